@@ -1,0 +1,1 @@
+"""A fast, fault-tolerant data loader with the `mindspore.dataset` API."""

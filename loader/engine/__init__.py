@@ -1,0 +1,1 @@
+"""Runs a plan: tasks, batching, stream operators, the iterator and its state."""

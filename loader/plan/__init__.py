@@ -1,0 +1,1 @@
+"""Immutable plan nodes and the planner. Nothing here starts a process or runs a stage."""
