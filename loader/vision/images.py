@@ -1,0 +1,101 @@
+"""The layout of images: (H, W), or (..., H, W, C) with any leading dimensions, or a PIL image."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loader.dtypes import Array, ColumnSpec
+from loader.errors import DataError, ShapeError
+from loader.extras import LazyModule
+from loader.formats.image import pillow
+from loader.vision.arguments import Colour, Size
+
+Image = Any
+"""An array or a PIL image. Pillow is optional, so its type cannot be named."""
+
+UINT8 = np.dtype(np.uint8)
+FLOAT32 = np.dtype(np.float32)
+
+cv2 = LazyModule("cv2", "vision")
+
+
+def is_pil(value: object) -> bool:
+    """Whether `value` is a PIL image, without importing Pillow."""
+    module = sys.modules.get("PIL.Image")
+    return type(value) is not np.ndarray and isinstance(value, getattr(module, "Image", ()))
+
+
+def extent(image: Image) -> Size:
+    """Return the height and the width."""
+    if is_pil(image):
+        return image.height, image.width
+    if image.ndim < 2:
+        advice = " If it is an encoded file, Decode it first." if image.dtype.kind in "uSV" else ""
+        raise DataError(f"An image needs the shape (H, W) or (..., H, W, C), got {image.shape}.{advice}")
+    height, width = image.shape if image.ndim == 2 else image.shape[-3:-1]
+    if not image.size:
+        raise ShapeError(f"The image is empty: its shape is {image.shape}.")
+    return height, width
+
+
+def channels(image: Array) -> int:
+    """Return the number of channels."""
+    return 1 if image.ndim == 2 else int(image.shape[-1])
+
+
+def region(image: Array, rows: slice | Array, columns: slice | Array) -> Array:
+    """Index the rows and the columns."""
+    return image[rows, columns] if image.ndim == 2 else image[..., rows, columns, :]
+
+
+def per_frame(function: Callable[[Array], Array], image: Array) -> Array:
+    """Apply a function of one image to every image of a batch or video."""
+    if image.ndim > 3:
+        return np.stack([per_frame(function, frame) for frame in image])
+    result = function(image)
+    # OpenCV drops a lone channel.
+    return result[..., None] if result.ndim < image.ndim else result
+
+
+def via_array(function: Callable[[Array], Array], image: Image) -> Image:
+    """Apply a function of arrays. A PIL image stays one, and keeps its mode."""
+    if not is_pil(image):
+        return function(image)
+    array = function(np.asarray(image))
+    if image.mode == "1":
+        return pillow.fromarray(array)
+    result = pillow.frombytes(image.mode, extent(array)[::-1], array.tobytes())
+    if image.mode == "P":
+        result.putpalette(image.getpalette())
+    return result
+
+
+def fill_for(count: int, fill: Colour) -> tuple[int, ...]:
+    """Return one fill value for each of `count` channels."""
+    if count == 3:
+        return fill
+    if count > 1 and len(set(fill)) > 1:
+        raise DataError(f"The fill value {fill} needs an image of 3 channels, got {count}.")
+    return fill[:1] * count
+
+
+def spec_extent(spec: ColumnSpec) -> tuple[int | None, int | None]:
+    """Return what is known of the height and the width."""
+    if spec.shape is None or len(spec.shape) < 2:
+        return None, None
+    height, width = spec.shape if len(spec.shape) == 2 else spec.shape[-3:-1]
+    return height, width
+
+
+def with_extent(spec: ColumnSpec, height: int | None, width: int | None) -> ColumnSpec:
+    """Return `spec` with another height and width."""
+    shape = spec.shape
+    if shape is None or len(shape) < 2:
+        return ColumnSpec(None, spec.dtype)
+    return ColumnSpec(
+        (height, width) if len(shape) == 2 else (*shape[:-3], height, width, shape[-1]), spec.dtype
+    )
