@@ -1,0 +1,1 @@
+"""The standard contenders, which run every workload that has a recipe."""

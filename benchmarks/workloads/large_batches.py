@@ -1,0 +1,32 @@
+"""Batches of 37 MiB with no work to do, so that copies and page faults decide."""
+
+import numpy as np
+
+from benchmarks.model import Workload
+from benchmarks.recipe import Recipe
+
+ROWS = 1024
+DISTINCT_IMAGES = 64
+
+
+class ReadyImages:
+    def __init__(self):
+        self.images = np.random.default_rng(0).random((DISTINCT_IMAGES, 3, 224, 224), np.float32)
+
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, index):
+        return self.images[index % DISTINCT_IMAGES], index % 1000
+
+
+WORKLOADS = [
+    Workload(
+        "large-batches",
+        "ready 3x224x224 float32 rows, batches of 64",
+        rows=ROWS,
+        target=2.5,
+        recipe=lambda folder: Recipe(ReadyImages(), ["image", "label"], batch_size=64),
+        position=2,
+    )
+]

@@ -1,0 +1,31 @@
+"""A few slow reads, which idle the other workers unless the loader looks far enough ahead."""
+
+import time
+
+import numpy as np
+
+from benchmarks.model import Workload
+from benchmarks.recipe import Recipe
+
+ROWS = 1024
+
+
+class UnevenStorage:
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, index):
+        time.sleep(0.06 if index % 128 == 0 else 0.0001)
+        return np.full(64, index, np.float32), index % 10
+
+
+WORKLOADS = [
+    Workload(
+        "slow-rows",
+        "one row in 128 sleeps 60 ms, the others 0.1 ms, batches of 16",
+        rows=ROWS,
+        target=1,
+        recipe=lambda folder: Recipe(UnevenStorage(), ["features", "label"], batch_size=16),
+        position=5,
+    )
+]
