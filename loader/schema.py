@@ -75,7 +75,7 @@ class Schema:
     def parse_columns(self, columns: Any) -> None:
         """Replace the columns with those of a list of dicts, or of a dict of dicts sorted by name.
 
-        Each has a "type", in a list a "name", and may have a "shape" or a "rank". With neither it is a scalar.
+        Each has a "type" and, in a list, a "name". It is a scalar unless it has a "shape" or a "rank".
         """
         try:
             self._columns = _parse_columns(columns)

@@ -1,0 +1,45 @@
+"""Built-in operations on any column, and the containers that combine operations."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from loader.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, not_random
+from loader.transforms.labels import OneHot, Unique
+from loader.transforms.shapes import Concatenate, Duplicate, PadEnd, Slice
+from loader.transforms.values import Fill, Mask, Relational, TypeCast
+
+__all__ = [
+    "Compose",
+    "Concatenate",
+    "Duplicate",
+    "Fill",
+    "Mask",
+    "OneHot",
+    "PadEnd",
+    "RandomApply",
+    "RandomChoice",
+    "RandomOrder",
+    "Relational",
+    "Slice",
+    "TypeCast",
+    "Unique",
+    "not_random",
+]
+
+_ALIASES = ("c_transforms", "py_transforms", "transforms")
+_SUBCLASS_ADVICE = "Write a function, or a class with __call__, and pass it to map()."
+_NOT_BUILT = {
+    "Plugin": "Call the shared library from a Python function, with ctypes, and pass that to map().",
+    "TensorOperation": _SUBCLASS_ADVICE,
+    "PyTensorOperation": _SUBCLASS_ADVICE,
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ALIASES:
+        return importlib.import_module(f"{__name__}.{name}")
+    from loader.unbuilt import not_built
+
+    raise not_built(__name__, name, _NOT_BUILT)
