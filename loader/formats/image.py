@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
 _LOST_PIXELS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 
 pillow = LazyModule("PIL.Image", "vision")
-_simplejpeg = LazyModule("simplejpeg", "vision")
+simplejpeg = LazyModule("simplejpeg", "vision")
 
 
 def decode_image(encoded: Encoded) -> Array:
@@ -30,17 +30,29 @@ def decode_image(encoded: Encoded) -> Array:
 
     Raises DataError if it is damaged, cut off, of an unknown format or larger than `MAX_PIXELS`.
     """
-    data = memoryview(np.ascontiguousarray(encoded) if isinstance(encoded, np.ndarray) else encoded)
-    if data[:2] == b"\xff\xd8":
+    data = as_bytes(encoded)
+    if is_jpeg(data):
         try:
-            height, width, colours, _ = _simplejpeg.decode_jpeg_header(data)
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
             check_pixels(height, width)
             if colours not in ("CMYK", "YCCK"):
-                return _simplejpeg.decode_jpeg(data)
+                return cast(Array, simplejpeg.decode_jpeg(data))
         except (ValueError, KeyError) as error:
             if any(sign in str(error).lower() for sign in _LOST_PIXELS):
                 raise DataError(f"The image is damaged or cut off: {error}.") from error
     return _decode_with_pillow(data)
+
+
+def as_bytes(encoded: Encoded) -> memoryview:
+    """View the contents of a file as plain bytes."""
+    if isinstance(encoded, np.ndarray):
+        encoded = np.ascontiguousarray(encoded).reshape(-1).view(np.uint8)
+    return memoryview(cast(bytes, encoded))
+
+
+def is_jpeg(data: memoryview) -> bool:
+    """Whether the data starts as a JPEG does."""
+    return bytes(data[:2]) == b"\xff\xd8"
 
 
 def check_pixels(height: int, width: int) -> None:

@@ -1,6 +1,96 @@
-"""Image operations."""
+"""Image operations. Most need the `vision` extra, which is imported when the first is created."""
 
-from loader.vision.crops import RandomCrop
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from loader.transforms import not_random
+from loader.vision.colour import (
+    AutoContrast,
+    Equalize,
+    GaussianBlur,
+    Invert,
+    RandomColor,
+    RandomColorAdjust,
+    RandomLighting,
+    RandomPosterize,
+    RandomSharpness,
+    RandomSolarize,
+)
+from loader.vision.conversion import ConvertColor, Grayscale, RandomGrayscale, ToNumpy, ToPIL, ToType
+from loader.vision.crops import CenterCrop, Crop, Pad, RandomCrop
+from loader.vision.decoding import Decode, RandomCropDecodeResize
 from loader.vision.enums import AutoAugmentPolicy, Border, ConvertMode, ImageBatchFormat, Inter
+from loader.vision.erasing import CutOut, RandomErasing
+from loader.vision.flips import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
+from loader.vision.mixing import CutMixBatch, MixUpBatch
+from loader.vision.policies import AutoAugment, RandAugment, TrivialAugmentWide
+from loader.vision.resizing import RandomResizedCrop, Resize
+from loader.vision.scaling import HWC2CHW, Normalize, NormalizePad, Rescale, ToTensor
+from loader.vision.unbuilt import refuse
+from loader.vision.utils import get_image_num_channels, get_image_size
+from loader.vision.warps import RandomAffine, RandomPerspective, RandomRotation, Rotate
 
-__all__ = ["AutoAugmentPolicy", "Border", "ConvertMode", "ImageBatchFormat", "Inter", "RandomCrop"]
+__all__ = [
+    "HWC2CHW",
+    "AutoAugment",
+    "AutoAugmentPolicy",
+    "AutoContrast",
+    "Border",
+    "CenterCrop",
+    "ConvertColor",
+    "ConvertMode",
+    "Crop",
+    "CutMixBatch",
+    "CutOut",
+    "Decode",
+    "Equalize",
+    "GaussianBlur",
+    "Grayscale",
+    "HorizontalFlip",
+    "ImageBatchFormat",
+    "Inter",
+    "Invert",
+    "MixUpBatch",
+    "Normalize",
+    "NormalizePad",
+    "Pad",
+    "RandAugment",
+    "RandomAffine",
+    "RandomColor",
+    "RandomColorAdjust",
+    "RandomCrop",
+    "RandomCropDecodeResize",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomLighting",
+    "RandomPerspective",
+    "RandomPosterize",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSharpness",
+    "RandomSolarize",
+    "RandomVerticalFlip",
+    "Rescale",
+    "Resize",
+    "Rotate",
+    "ToNumpy",
+    "ToPIL",
+    "ToTensor",
+    "ToType",
+    "TrivialAugmentWide",
+    "VerticalFlip",
+    "get_image_num_channels",
+    "get_image_size",
+    "not_random",
+]
+
+_ALIASES = ("c_transforms", "py_transforms", "transforms")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ALIASES:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise refuse(__name__, name)

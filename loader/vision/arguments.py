@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from loader import checks
+from loader.vision.enums import Inter
 
 LARGEST = 2**24
 """The largest size or factor."""
@@ -75,3 +76,25 @@ def padding(value: object) -> tuple[int, int, int, int]:
     sides = items("padding", value, 2, 4, wrong_length=ValueError) if is_sequence(value) else [value]
     left, top, right, bottom = (checks.integer("padding", n, 0, checks.INT32_MAX) for n in (sides * 4)[:4])
     return left, top, right, bottom
+
+
+def area_range(value: object) -> Range:
+    """Read `scale`, whose upper end must be above 0."""
+    low, high = interval("scale", value)
+    return low, positive("scale", high)
+
+
+def ratio_range(value: object) -> Range:
+    """Read `ratio`, whose ends must be above 0."""
+    low, high = interval("ratio", value)
+    return positive("ratio", low), high
+
+
+def warp_interpolation(name: str, value: object) -> Inter:
+    """Read the interpolation of a rotation or another warp."""
+    interpolation = checks.instance(name, value, Inter)
+    if interpolation in (Inter.ANTIALIAS, Inter.PILCUBIC):
+        raise ValueError(
+            f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: {interpolation.name} only resizes."
+        )
+    return interpolation

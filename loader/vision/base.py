@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from loader import checks
 from loader.columns import to_column
-from loader.dtypes import ColumnSpec
+from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
-from loader.operation import Operation, Specs, settle
-from loader.vision.arguments import Size
+from loader.extras import require
+from loader.operation import Operation, OperationError, Specs, infer_steps, settle
 from loader.vision.images import Image, extent, is_pil
+
+Choice = TypeVar("Choice")
 
 
 class VisionOperation(Operation):
@@ -23,10 +26,22 @@ class VisionOperation(Operation):
     keeps_pil = False
     """Whether it is given PIL images as they are. Otherwise they become arrays first."""
 
+    libraries: tuple[str, ...] = ("cv2",)
+    """The modules of the extra that it needs for arrays."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Importing now reports a missing extra at once, and saves every forked worker the time.
+        for library in cls.libraries:
+            require(library, "vision")
+        return super().__new__(cls)
+
     def __call__(self, *values: Any) -> Any:
         for value in values:
             self.check_call(value)
-        return super().__call__(*values)
+        result = super().__call__(*values)
+        if type(result) is tuple:
+            return tuple(map(_detached, result, values))
+        return _detached(result, values[0])
 
     def check_call(self, value: object) -> None:
         """Raise TypeError if the operation cannot be called on `value`."""
@@ -36,13 +51,19 @@ class VisionOperation(Operation):
     def accept(self, value: Any) -> Image:
         if self.keeps_pil and is_pil(value):
             return value
-        image = settle(to_column(value))
-        if isinstance(image, dict):
-            raise DataError("An image must be an array, got a dict.")
+        image = self.accept_numbers(value)
         extent(image)
-        if image.dtype.kind not in "biuf":
-            raise DataError(f"An image must hold real numbers, got {image.dtype}.")
         return image
+
+    def accept_numbers(self, value: Any) -> Array:
+        """Convert one input to an array of real numbers, of any shape."""
+        array: Array = settle(to_column(value))
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            got = array.dtype if isinstance(array, np.ndarray) else "a dict"
+            raise DataError(
+                f"It needs an array of real numbers, got {got}. Does the image need a Decode first?"
+            )
+        return array
 
     def infer(self, *specs: ColumnSpec) -> Specs:
         return tuple(map(self.infer_image, specs))
@@ -65,14 +86,69 @@ class ImageOperation(VisionOperation):
         """Compute the result."""
 
 
-def common_extent(images: Sequence[Image]) -> Size:
-    """Return the height and the width of images that share one random crop."""
-    extents = [extent(image) for image in images]
-    if len(set(extents)) != 1:
-        raise DataError(f"Images that are cropped together need the same height and width, got {extents}.")
-    return extents[0]
+class JointOperation(VisionOperation, Generic[Choice]):
+    """An operation that makes one choice for all of its columns, such as an image and its mask."""
+
+    keeps_pil = True
+
+    def apply(self, *columns: Image) -> Any:
+        choice = self.choose_for(columns)
+        results = tuple(self.transform(image, choice) for image in columns)
+        return results[0] if len(results) == 1 else results
+
+    @abstractmethod
+    def choose_for(self, images: Sequence[Image]) -> Choice:
+        """Decide what is done to this row."""
+
+    @abstractmethod
+    def transform(self, image: Image, choice: Choice) -> Image:
+        """Compute one result."""
 
 
-def one_or_tuple(results: Sequence[Image]) -> Any:
-    """Pack results as `Operation.apply` returns them."""
-    return results[0] if len(results) == 1 else tuple(results)
+class FusedOperation(Operation):
+    """Neighbouring operations with a shortcut for their usual input. Other input goes through each."""
+
+    def __init__(self, steps: Sequence[Operation]) -> None:
+        self.steps = tuple(steps)
+        self.random = any(step.random for step in steps)
+
+    @property
+    def name(self) -> str:
+        return "+".join(step.name for step in self.steps)
+
+    @property
+    def members(self) -> Sequence[Operation]:
+        return self.steps
+
+    def accept(self, value: Any) -> Any:
+        return settle(value)
+
+    def apply(self, *columns: Any) -> Any:
+        result = self.shortcut(columns[0]) if len(columns) == 1 else None
+        if result is None:
+            for step in self.steps:
+                result = step.run(*columns)
+                columns = result if type(result) is tuple else (result,)
+        return result
+
+    def infer(self, *specs: ColumnSpec) -> Specs | None:
+        return infer_steps(self.steps, specs)
+
+    @abstractmethod
+    def shortcut(self, value: Any) -> Any:
+        """Return what the steps would, or None, before any draw, to leave it to them."""
+
+
+@contextlib.contextmanager
+def blaming(step: Operation) -> Iterator[None]:
+    """Report bad data as it would be reported if `step` had run by itself."""
+    try:
+        yield
+    except DataError as error:
+        raise OperationError(step.name, error) from error
+
+
+def _detached(result: Any, value: Any) -> Any:
+    """Copy a view of the caller's array, so that changing one does not change the other."""
+    are_arrays = isinstance(result, np.ndarray) and isinstance(value, np.ndarray)
+    return result.copy() if are_arrays and np.may_share_memory(result, value) else result

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from loader import checks
 from loader.dtypes import Array, ColumnSpec
-from loader.errors import ShapeError
+from loader.errors import DataError, ShapeError
 from loader.formats.image import check_pixels
 from loader.vision import arguments
-from loader.vision.arguments import Colour
-from loader.vision.base import VisionOperation, common_extent, one_or_tuple
+from loader.vision.arguments import Colour, Size
+from loader.vision.base import ImageOperation, JointOperation
 from loader.vision.enums import Border
-from loader.vision.images import Image, channels, extent, fill_for, is_pil, region, via_array, with_extent
+from loader.vision.images import (
+    Image,
+    channels,
+    extent,
+    fill_for,
+    is_pil,
+    region,
+    spec_extent,
+    via_array,
+    with_extent,
+)
 
 
 class Box(NamedTuple):
@@ -29,6 +40,11 @@ class Box(NamedTuple):
     def is_inside(self, height: int, width: int) -> bool:
         """Whether it lies within an image of this size."""
         return 0 <= self.top <= height - self.height and 0 <= self.left <= width - self.width
+
+
+def up_to(rng: np.random.Generator, last: int) -> int:
+    """Draw an integer from 0 to `last`, in a fraction of the time that `rng.integers` takes."""
+    return int(rng.random() * (last + 1))
 
 
 def cut(image: Image, box: Box, fill: Colour = (0, 0, 0), mode: Border = Border.CONSTANT) -> Image:
@@ -76,7 +92,80 @@ def _fold(start: int, length: int, limit: int, mode: Border) -> Array:
     return np.minimum(positions, 2 * limit - 1 - positions)
 
 
-class RandomCrop(VisionOperation):
+class Cropping(JointOperation[Box]):
+    """Cuts a box that depends only on the size of the image, so that decoding can stop below it."""
+
+    libraries: tuple[str, ...] = ()
+    size: Size
+
+    @abstractmethod
+    def choose(self, height: int, width: int) -> Box:
+        """Pick the box."""
+
+    def choose_for(self, images: Sequence[Image]) -> Box:
+        extents = [extent(image) for image in images]
+        if len(set(extents)) != 1:
+            raise DataError(
+                f"Images that are cropped together need the same height and width, got {extents}."
+            )
+        return self.choose(*extents[0])
+
+    def transform(self, image: Image, choice: Box) -> Image:
+        return cut(image, choice)
+
+    def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
+        return with_extent(spec, *self.size)
+
+
+class Crop(Cropping):
+    """Cut a fixed rectangle, which must lie within the image.
+
+    Args:
+        coordinates: Its (top, left).
+        size: The side of a square, or (height, width).
+    """
+
+    keeps_pil = False
+
+    def __init__(self, coordinates: Sequence[int], size: int | Sequence[int]) -> None:
+        corner = arguments.items("coordinates", coordinates, 2)
+        top, left = (checks.integer("coordinates", n, 0, checks.INT32_MAX) for n in corner)
+        self.coordinates = top, left
+        self.size = arguments.size(size)
+
+    def choose(self, height: int, width: int) -> Box:
+        box = Box(*self.coordinates, *self.size)
+        if not box.is_inside(height, width):
+            raise DataError(
+                f"A crop of size {self.size} at {self.coordinates} reaches outside the image, "
+                f"whose (height, width) is {height, width}."
+            )
+        return box
+
+
+class CenterCrop(Cropping):
+    """Cut a rectangle from the middle. A smaller image is padded with 0.
+
+    Args:
+        size: The side of a square, or (height, width).
+    """
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self.size = arguments.size(size)
+
+    def choose(self, height: int, width: int) -> Box:
+        return Box((height - self.size[0]) // 2, (width - self.size[1]) // 2, *self.size)
+
+    def choose_for(self, images: Sequence[Image]) -> Box:
+        box = super().choose_for(images)
+        if not is_pil(images[0]):
+            return box
+        # MindSpore, like torchvision, rounds half a pixel to even for PIL images.
+        height, width = extent(images[0])
+        return Box(round((height - box.height) / 2), round((width - box.width) / 2), *self.size)
+
+
+class RandomCrop(Cropping):
     """Cut a rectangle from a random place. Several columns get the same place.
 
     Args:
@@ -88,7 +177,6 @@ class RandomCrop(VisionOperation):
     """
 
     random = True
-    keeps_pil = True
 
     def __init__(
         self,
@@ -104,8 +192,7 @@ class RandomCrop(VisionOperation):
         self.fill_value = arguments.fill(fill_value)
         self.padding_mode = checks.instance("padding_mode", padding_mode, Border)
 
-    def apply(self, *columns: Image) -> Any:
-        height, width = common_extent(columns)
+    def choose(self, height: int, width: int) -> Box:
         left, top, right, bottom = self.padding
         padded = (height + top + bottom, width + left + right)
         spare_rows, spare_columns = padded[0] - self.size[0], padded[1] - self.size[1]
@@ -114,11 +201,44 @@ class RandomCrop(VisionOperation):
                 f"The crop size {self.size} is bigger than the image, whose (height, width) with padding is "
                 f"{padded}. Resize the image first, or pass pad_if_needed=True."
             )
-        box = Box(self._offset(spare_rows) - top, self._offset(spare_columns) - left, *self.size)
-        return one_or_tuple([cut(image, box, self.fill_value, self.padding_mode) for image in columns])
+        return Box(self._offset(spare_rows) - top, self._offset(spare_columns) - left, *self.size)
 
     def _offset(self, spare: int) -> int:
-        return min(spare, 0) + int(self.rng.random() * (abs(spare) + 1))
+        return min(spare, 0) + up_to(self.rng, abs(spare))
+
+    def transform(self, image: Image, choice: Box) -> Image:
+        return cut(image, choice, self.fill_value, self.padding_mode)
+
+
+class Pad(ImageOperation):
+    """Add a border.
+
+    Args:
+        padding: One width, (left and right, top and bottom) or (left, top, right, bottom).
+        fill_value: A grey level or (R, G, B), for `Border.CONSTANT`.
+        padding_mode: What the border holds.
+    """
+
+    keeps_pil = True
+    libraries = ()
+
+    def __init__(
+        self,
+        padding: int | Sequence[int],
+        fill_value: int | Colour = 0,
+        padding_mode: Border = Border.CONSTANT,
+    ) -> None:
+        self.padding = arguments.padding(padding)
+        self.fill_value = arguments.fill(fill_value)
+        self.padding_mode = checks.instance("padding_mode", padding_mode, Border)
+
+    def transform(self, image: Image) -> Image:
+        height, width = extent(image)
+        left, top, right, bottom = self.padding
+        box = Box(-top, -left, top + height + bottom, left + width + right)
+        return cut(image, box, self.fill_value, self.padding_mode)
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
-        return with_extent(spec, *self.size)
+        height, width = spec_extent(spec)
+        left, top, right, bottom = self.padding
+        return with_extent(spec, height and top + height + bottom, width and left + width + right)

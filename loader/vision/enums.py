@@ -53,3 +53,14 @@ class AutoAugmentPolicy(StrEnum):
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"
+
+
+# Each library's number for a filter.
+OPENCV_FILTERS = {Inter.NEAREST: 0, Inter.BILINEAR: 1, Inter.BICUBIC: 2, Inter.AREA: 3}
+PILLOW_FILTERS = {
+    Inter.NEAREST: 0,
+    Inter.ANTIALIAS: 1,
+    Inter.BILINEAR: 2,
+    Inter.BICUBIC: 3,
+    Inter.PILCUBIC: 3,
+}

@@ -34,7 +34,7 @@ def extent(image: Image) -> Size:
     if is_pil(image):
         return image.height, image.width
     if image.ndim < 2:
-        advice = " If it is an encoded file, Decode it first." if image.dtype.kind in "uSV" else ""
+        advice = " If it is an encoded file, Decode it first." if image.dtype == UINT8 else ""
         raise DataError(f"An image needs the shape (H, W) or (..., H, W, C), got {image.shape}.{advice}")
     height, width = image.shape if image.ndim == 2 else image.shape[-3:-1]
     if not image.size:
@@ -59,6 +59,57 @@ def per_frame(function: Callable[[Array], Array], image: Array) -> Array:
     result = function(image)
     # OpenCV drops a lone channel.
     return result[..., None] if result.ndim < image.ndim else result
+
+
+def with_opencv(function: Callable[[Array], Array], image: Array) -> Array:
+    """Like `per_frame`, for a function that OpenCV has only for some types."""
+    if image.dtype in (UINT8, FLOAT32, np.uint16):
+        return per_frame(function, image)
+    exact = np.float32 if image.dtype.itemsize <= 2 else np.float64
+    return cast_like(per_frame(function, image.astype(exact)), image)
+
+
+def with_pillow(function: Callable[[Image], Image], image: Image) -> Image:
+    """Apply a function of PIL images. An array stays one."""
+    if is_pil(image):
+        return function(image)
+    return per_frame(lambda frame: np.array(function(to_pil(frame))), require_type(image, UINT8))
+
+
+def to_pil(image: Array) -> Image:
+    """Convert one image."""
+    if image.ndim > 3 or channels(image) > 4:
+        raise DataError(f"A PIL image needs the shape (H, W) or (H, W, 1 to 4), got {image.shape}.")
+    if channels(image) == 1:
+        return pillow.fromarray(image.reshape(image.shape[:2]))
+    return pillow.fromarray(require_type(image, UINT8))
+
+
+def cast_like(values: Array, image: Array) -> Array:
+    """Give floats the type of `image`, rounded and kept in range if that holds integers."""
+    if image.dtype.kind == "b":
+        return values > 0.5
+    if image.dtype.kind != "f":
+        limits = np.iinfo(image.dtype)
+        values = np.clip(np.rint(values), limits.min, limits.max)
+    return values.astype(image.dtype, copy=False)
+
+
+def require_type(image: Array, *dtypes: np.dtype[Any]) -> Array:
+    """Return `image` if it has one of `dtypes`."""
+    if image.dtype not in dtypes:
+        raise DataError(f"The image must be of type {' or '.join(map(str, dtypes))}, got {image.dtype}.")
+    return image
+
+
+def require_channels(image: Array, *counts: int) -> Array:
+    """Return `image` if it has one of these numbers of channels."""
+    if channels(image) not in counts:
+        raise DataError(
+            f"The image must have {' or '.join(map(str, counts))} channels, in its last dimension, "
+            f"but its shape is {image.shape}."
+        )
+    return image
 
 
 def via_array(function: Callable[[Array], Array], image: Image) -> Image:
@@ -99,3 +150,8 @@ def with_extent(spec: ColumnSpec, height: int | None, width: int | None) -> Colu
     return ColumnSpec(
         (height, width) if len(shape) == 2 else (*shape[:-3], height, width, shape[-1]), spec.dtype
     )
+
+
+def with_channels(spec: ColumnSpec, count: int, dtype: np.dtype[Any] | None) -> ColumnSpec:
+    """Describe one image of the same size with other channels. A lone channel gets no dimension."""
+    return ColumnSpec(spec_extent(spec) if count == 1 else (*spec_extent(spec), count), dtype)

@@ -1,0 +1,104 @@
+"""Decodes less of a JPEG: only its upper rows, or at a reduced scale.
+
+Entropy decoding takes most of the time and can only run from the top, so the rows below a crop are the
+ones worth leaving out. libjpeg-turbo stops there when the frame header says that the image does.
+"""
+
+from __future__ import annotations
+
+import struct
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from loader.dtypes import Array
+from loader.formats.image import MAX_PIXELS, decode_image, is_jpeg, simplejpeg
+
+# Markers, from table B.1 of ITU-T T.81.
+_SEQUENTIAL, _PROGRESSIVE, _START_OF_SCAN = (0xC0, 0xC1), 0xC2, 0xDA
+_END_OF_IMAGE = b"\xff\xd9"
+
+# Colour is interpolated from the next row of a plane of half the height.
+_CONTEXT_ROWS = 2
+_MOST_BYTES_KEPT = 1 << 27
+
+
+class Jpeg(NamedTuple):
+    """A plain grey or colour JPEG whose header has been read."""
+
+    data: memoryview
+    height: int
+    width: int
+    height_offset: int
+    can_stop_early: bool
+
+    def reduction(self, factor: float) -> int:
+        """Return the largest of the scale's fast divisors that is at most `factor`."""
+        return next((n for n in (8, 4, 2) if n <= min(factor, self.height / 8, self.width / 8)), 1)
+
+    def decode(self, rows: int, reduction: int = 1) -> Array:
+        """Return the image, of which only the first `rows` rows need be right.
+
+        It is divided in size by `reduction`, rounded up, and lasts until this thread's next call.
+        """
+        height, width = -(-self.height // reduction), -(-self.width // reduction)
+        data, decoded_rows = self.data, height
+        if self.can_stop_early and rows + _CONTEXT_ROWS < height:
+            # With a whole block of rows, the size leaves no doubt about which scale is meant.
+            decoded_rows = min(max(rows + _CONTEXT_ROWS, 8), height)
+            data = memoryview(bytearray(data))
+            struct.pack_into(">H", data, self.height_offset, min(decoded_rows * reduction, self.height))
+        image = _scratch.array(height, width)
+        try:
+            simplejpeg.decode_jpeg(data, min_height=decoded_rows, min_width=width, buffer=image)
+        except ValueError as error:
+            # The rows that were left out are reported as extraneous, after all others have been written.
+            if decoded_rows == height or "extraneous bytes" not in str(error):
+                return decode_image(self.data)[::reduction, ::reduction]
+        return image
+
+
+def read_jpeg(data: memoryview) -> Jpeg | None:
+    """Read a header. None for other formats and for anything unusual, which `decode_image` then judges."""
+    if not is_jpeg(data):
+        return None
+    position, frame = 2, None
+    try:
+        while True:
+            prefix, marker, length, scan_components = struct.unpack_from(">BBHB", data, position)
+            if prefix != 0xFF or not 0xC0 <= marker < 0xFF or length < 2:
+                return None
+            if marker == _START_OF_SCAN:
+                break
+            if marker in _SEQUENTIAL or marker == _PROGRESSIVE:
+                frame = (marker, position + 5, *struct.unpack_from(">BHHB", data, position + 4))
+            position += 2 + length
+    except struct.error:
+        return None
+    if frame is None:
+        return None
+    kind, height_offset, precision, height, width, components = frame
+    if precision != 8 or components not in (1, 3) or not 0 < height * width <= MAX_PIXELS:
+        return None
+    # A file without its end marker may be cut off, which only decoding all of it can show.
+    can_stop_early = (
+        kind in _SEQUENTIAL and scan_components == components and bytes(data[-2:]) == _END_OF_IMAGE
+    )
+    return Jpeg(data, height, width, height_offset, can_stop_early)
+
+
+class _Scratch(threading.local):
+    """Memory to decode into. For a large image, touching new pages would take as long as decoding."""
+
+    memory: Array = np.empty(0, np.uint8)
+
+    def array(self, height: int, width: int) -> Array:
+        size = height * width * 3
+        memory = self.memory if size <= self.memory.size else np.empty(size, np.uint8)
+        if size <= _MOST_BYTES_KEPT:
+            self.memory = memory
+        return memory[:size].reshape(height, width, 3)
+
+
+_scratch = _Scratch()

@@ -1,0 +1,168 @@
+"""Decoding, alone and fused with the resize and the crop that follow it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loader import checks
+from loader.columns import to_column
+from loader.dtypes import ColumnSpec
+from loader.errors import DataError
+from loader.formats.image import as_bytes, decode_image, pillow
+from loader.formats.image_jpeg import Jpeg, read_jpeg
+from loader.operation import Operation, settle
+from loader.vision import arguments
+from loader.vision.base import FusedOperation, ImageOperation, blaming
+from loader.vision.crops import Box, Cropping
+from loader.vision.enums import OPENCV_FILTERS, Inter
+from loader.vision.images import UINT8, Image, extent
+from loader.vision.resizing import RandomResizedCrop, Resize
+
+# OpenCV's filters read this many rows past the one that they map to.
+_FILTER_REACH = 3
+
+
+class _Decoding(ImageOperation):
+    """An operation on the bytes of an image file."""
+
+    libraries = ("cv2", "simplejpeg")
+
+    def check_call(self, value: object) -> None:
+        if not isinstance(value, bytes) and not (isinstance(value, np.ndarray) and _is_encoded(value)):
+            raise checks.wrong_type(f"The input of {self.name}", value, "bytes or a 1-d uint8 array")
+
+    def accept(self, value: Any) -> memoryview:
+        if isinstance(value, bytes):
+            return as_bytes(value)
+        column = settle(to_column(value))
+        if isinstance(column, dict) or not _is_encoded(column):
+            got = "a dict" if isinstance(column, dict) else ColumnSpec.of(column)
+            raise DataError(
+                f"It needs the bytes of an image file, as bytes or a 1-d uint8 array, got {got}. "
+                "Is the image decoded already?"
+            )
+        return as_bytes(column.item() if column.dtype.hasobject else column)
+
+
+def _is_encoded(array: np.ndarray[Any, Any]) -> bool:
+    return array.size == 1 if array.dtype.kind in "SVO" else array.ndim == 1 and array.dtype == UINT8
+
+
+class Decode(_Decoding):
+    """Turn the bytes of an image file into RGB pixels, (H, W, 3) uint8. EXIF orientation is not applied.
+
+    Args:
+        to_pil: Give a PIL image.
+        min_size: Decode a JPEG at 1/2, 1/4 or 1/8 of its size if its shorter side is then still this long.
+            That is faster, and gives other pixels than resizing the whole image does.
+    """
+
+    def __init__(self, to_pil: bool = False, *, min_size: int | None = None) -> None:
+        self.to_pil = checks.boolean("to_pil", to_pil)
+        self.min_size = checks.optional_integer("min_size", min_size, 1, arguments.LARGEST)
+
+    def transform(self, image: memoryview) -> Image:
+        if self.min_size and (jpeg := read_jpeg(image)):
+            reduction = jpeg.reduction(min(jpeg.height, jpeg.width) / self.min_size)
+            pixels = jpeg.decode(jpeg.height, reduction).copy()
+        else:
+            pixels = decode_image(image)
+        return pillow.fromarray(pixels) if self.to_pil else pixels
+
+    def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
+        return ColumnSpec((None, None, 3), UINT8)
+
+    def fuse(self, following: Operation) -> Operation | None:
+        if self.to_pil or self.min_size:
+            return None
+        if isinstance(following, Cropping):
+            return _PartialDecode(self, None, following)
+        if isinstance(following, Resize) and following.interpolation in OPENCV_FILTERS:
+            return _PartialDecode(self, following, None)
+        return None
+
+
+class RandomCropDecodeResize(_Decoding):
+    """`Decode` and then `RandomResizedCrop`, which has the other arguments, without decoding below the crop.
+
+    Args:
+        reduced_scale: Decode a JPEG at 1/2, 1/4 or 1/8 of its size if the crop then still covers `size`.
+            That is faster, and gives other pixels than resizing the whole crop does.
+    """
+
+    random = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Inter = Inter.BILINEAR,
+        max_attempts: int = 10,
+        *,
+        reduced_scale: bool = False,
+    ) -> None:
+        self._crop = RandomResizedCrop(size, scale, ratio, interpolation, max_attempts)
+        self.reduced_scale = checks.boolean("reduced_scale", reduced_scale)
+
+    def on_stream(self, stream: int) -> RandomCropDecodeResize:
+        bound = super().on_stream(stream)
+        bound._crop = self._crop.on_stream(stream)
+        return bound
+
+    def transform(self, image: memoryview) -> Image:
+        crop = self._crop
+        jpeg = read_jpeg(image)
+        if jpeg is None:
+            pixels = decode_image(image)
+            return crop.transform(pixels, crop.choose(*extent(pixels)))
+        box, reduction = crop.choose(jpeg.height, jpeg.width), 1
+        if self.reduced_scale:
+            reduction = jpeg.reduction(min(box.height / crop.size[0], box.width / crop.size[1]))
+            box = Box(*(n // reduction for n in box))
+        return crop.transform(jpeg.decode(box.top + box.height, reduction), box)
+
+    def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
+        return ColumnSpec((*self._crop.size, 3), UINT8)
+
+
+class _PartialDecode(FusedOperation):
+    """Decodes into memory that is used again, and only as far down as the crop needs. No pixel changes."""
+
+    def __init__(self, decode: Decode, resize: Resize | None, crop: Cropping | None) -> None:
+        super().__init__([step for step in (decode, resize, crop) if step])
+        self._decode, self._resize, self._crop = decode, resize, crop
+
+    def fuse(self, following: Operation) -> Operation | None:
+        if self._crop is None and isinstance(following, Cropping):
+            return _PartialDecode(self._decode, self._resize, following)
+        return None
+
+    def shortcut(self, value: Any) -> Any:
+        with blaming(self._decode):
+            jpeg = read_jpeg(self._decode.accept(value))
+        if jpeg is None:
+            return None
+        resize, crop = self._resize, self._crop
+        size = resize.size_for(jpeg.height, jpeg.width) if resize else (jpeg.height, jpeg.width)
+        if crop is None:
+            return self._decode_rows(jpeg, jpeg.height)
+        with blaming(crop):
+            box = crop.choose(*size)
+        # Padding may mirror any row.
+        rows = box.top + box.height if box.is_inside(*size) else size[0]
+        if resize:
+            rows = math.ceil(rows * jpeg.height / size[0]) + _FILTER_REACH
+        image = self._decode_rows(jpeg, rows)
+        with blaming(crop):
+            result = crop.transform(image, box)
+        return result.copy() if resize is None and np.may_share_memory(result, image) else result
+
+    def _decode_rows(self, jpeg: Jpeg, rows: int) -> Image:
+        with blaming(self._decode):
+            image = jpeg.decode(rows)
+        return self._resize.run(image) if self._resize else image

@@ -1,0 +1,66 @@
+"""Mirror images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loader.vision import arguments
+from loader.vision.base import JointOperation
+from loader.vision.images import FLOAT32, UINT8, Image, cv2, is_pil, per_frame, region
+
+
+class _Flip(JointOperation[bool]):
+    horizontal: bool
+
+    def transform(self, image: Image, choice: bool) -> Image:
+        if not choice:
+            return image
+        if is_pil(image):
+            return image.transpose(0 if self.horizontal else 1)
+        if not self.horizontal:
+            return region(image, slice(None, None, -1), slice(None))
+        if image.dtype in (UINT8, FLOAT32) and (image.ndim == 2 or image.shape[-1] <= 4):
+            # NumPy would copy a mirrored view one pixel at a time, thirty times slower.
+            return per_frame(lambda frame: cv2.flip(frame, 1), image)
+        return region(image, slice(None), slice(None, None, -1))
+
+
+class _CertainFlip(_Flip):
+    keeps_pil = False
+
+    def choose_for(self, images: Sequence[Image]) -> bool:
+        return True
+
+
+class _RandomFlip(_Flip):
+    random = True
+
+    def __init__(self, prob: float = 0.5) -> None:
+        self.prob = arguments.probability(prob)
+
+    def choose_for(self, images: Sequence[Image]) -> bool:
+        return self.rng.random() < self.prob
+
+
+class HorizontalFlip(_CertainFlip):
+    """Swap left and right."""
+
+    horizontal = True
+
+
+class VerticalFlip(_CertainFlip):
+    """Swap top and bottom."""
+
+    horizontal = False
+
+
+class RandomHorizontalFlip(_RandomFlip):
+    """Swap left and right with probability `prob`. Several columns get the same draw."""
+
+    horizontal = True
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Swap top and bottom with probability `prob`. Several columns get the same draw."""
+
+    horizontal = False
