@@ -21,12 +21,13 @@ from typing import Any
 import psutil
 
 from benchmarks.consumer import Consumer
-from benchmarks.model import ROOT, Job, Settings, Unavailable, all_workloads
+from benchmarks.model import BUILD, ROOT, Job, Settings, Unavailable, all_workloads
 
 # glibc then serves large arrays from the heap and keeps freed memory, so that pages are faulted in once.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 31)}
 REPLY_SECONDS = 180
-CLOSE_SECONDS = 5
+CLOSE_SECONDS = 1
+LOG = BUILD / "contenders.log"
 
 
 class Failed(Exception):
@@ -39,13 +40,15 @@ class Host:
     def __init__(self, command: Sequence[str], imports: Sequence[str], tuned: bool) -> None:
         self._channel, theirs = multiprocessing.Pipe()
         environment = {name: value for name, value in os.environ.items() if name not in TUNED_ALLOCATOR}
-        with theirs:
+        LOG.parent.mkdir(parents=True, exist_ok=True)
+        with theirs, LOG.open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, "-m", "benchmarks.host", str(theirs.fileno()), *imports],
                 cwd=ROOT,
                 env=environment | TUNED_ALLOCATOR if tuned else environment,
                 stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,
+                stdout=log,
+                stderr=log,
                 pass_fds=[theirs.fileno()],
             )
 
@@ -84,14 +87,16 @@ class Trainer:
         return total_pss([psutil.Process(self._host_pid), *family(self._pid)])
 
     def close(self) -> None:
+        processes = family(self._pid)
         self._signal(signal.SIGCONT)
         with contextlib.suppress(OSError):
             self._channel.send(None)
             self._channel.poll(CLOSE_SECONDS)
-        for process in family(self._pid):
+        for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        self._signal(signal.SIGKILL)
+                # A resource tracker ends by itself, once it has removed what the others left in /dev/shm.
+                if "resource_tracker" not in " ".join(process.cmdline()):
+                    process.kill()
         self._channel.close()
 
     def _take_turn(self, request: Any) -> Any:
@@ -135,7 +140,7 @@ def _reply(channel: Connection) -> Any:
     try:
         kind, value = channel.recv()
     except (EOFError, ConnectionError):
-        raise Failed("Its process died.") from None
+        raise Failed(f"Its process died. Its output is in {LOG}.") from None
     if kind != "ok":
         raise (Unavailable if kind == "unavailable" else Failed)(value)
     return value
@@ -160,7 +165,8 @@ def _serve(channel: Connection, imports: Sequence[str]) -> None:
             try:
                 _train(Connection(handle), workloads)
             finally:
-                os.killpg(0, signal.SIGKILL)
+                os.killpg(0, signal.SIGTERM)
+                os._exit(0)
         os.close(handle)
 
 

@@ -10,19 +10,21 @@ def pipeline(recipe, workers):
     data = ds.GeneratorDataset(recipe.source, columns, shuffle=True, num_parallel_workers=workers)
     if recipe.transform:
         data = data.map(recipe.transform, input_columns=columns[0])
+    return batched(data, recipe)
+
+
+def batched(data, recipe, **options):
+    """Add the steps after the transform, to a dataset of this library or of MindSpore."""
+    columns = list(recipe.columns)
     if recipe.keep:
         data = data.filter(recipe.keep, input_columns=columns[0])
     if recipe.boundaries:
         sizes = [recipe.batch_size] * (len(recipe.boundaries) + 1)
         return data.bucket_batch_by_length(columns[:1], list(recipe.boundaries), sizes)
     if recipe.collate:
-        return data.batch(
-            recipe.batch_size,
-            per_batch_map=recipe.collate,
-            input_columns=columns,
-            output_columns=list(recipe.output_columns),
-        )
-    return data.batch(recipe.batch_size)
+        outputs = list(recipe.output_columns)
+        options |= {"per_batch_map": recipe.collate, "input_columns": columns, "output_columns": outputs}
+    return data.batch(recipe.batch_size, **options)
 
 
 def epochs_of(dataset):
