@@ -1,4 +1,4 @@
-"""Turns a `dataset_files` argument into the files that it names."""
+"""Turns arguments such as `dataset_files` into the files that they name."""
 
 from __future__ import annotations
 
@@ -20,6 +20,16 @@ def file_name(name: str, value: object) -> str:
     if not text:
         raise ValueError(f"{name} must not be an empty name.")
     return os.path.expanduser(text)
+
+
+def output_path(name: str, value: object) -> str:
+    """Return the absolute path of a file to write, in a folder that exists."""
+    folder, base = os.path.split(file_name(name, value))
+    if base in ("", os.curdir, os.pardir):
+        raise ValueError(f"{name} must name a file, not a folder, got {value!r}.")
+    if not os.path.isdir(folder := os.path.abspath(folder)):
+        raise ValueError(f"{name}: the folder {folder!r} does not exist.")
+    return os.path.join(folder, base)
 
 
 def find_files(dataset_files: object, *, sort: bool = True) -> list[str]:

@@ -1,0 +1,126 @@
+"""Decodes many Examples at once, by stepping through the fields of all of them in array operations.
+
+It follows only the encoding that protocol buffer libraries write, with features in any order. For
+anything else, valid or not, it raises `Unusual`, and the caller parses one record at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from loader.dtypes import Array
+from loader.formats.example import FIRST, SECOND, Kind
+from loader.formats.protobuf import WireError, decode_varint_runs, overlapping, tag
+
+_MOST_FEATURES = 4096
+_HEADER_BYTES = 4
+
+
+class Unusual(Exception):
+    """The records need the general parser."""
+
+
+def _expect(condition: Array) -> None:
+    if not condition.all():
+        raise Unusual
+
+
+class ExampleBatch:
+    """The features called `names` in each of `records`. A column is a position in `names`."""
+
+    def __init__(self, records: Sequence[bytes], names: Sequence[bytes]) -> None:
+        self.data = b"".join([*records, bytes(_HEADER_BYTES)])
+        self._octets = np.frombuffer(self.data, np.uint8)
+        self._words = overlapping(self.data, "<u4")
+        sizes = np.fromiter(map(len, records), np.int64, len(records))
+        record_ends = sizes.cumsum()
+        owners, starts, ends = self._entries(self._only_field(record_ends - sizes, record_ends), record_ends)
+        name_starts, name_ends = self._field(starts, ends)
+        value_starts = self._only_field(name_ends, ends, SECOND)
+        wanted = np.full((len(names), len(records)), -1)
+        for entries, columns in self._match(names, name_starts, name_ends - name_starts):
+            # Entries are in the order of their records' bytes, so a name's last one wins, as it must.
+            wanted[columns, owners[entries]] = entries
+        _expect(wanted >= 0)
+        self._starts, self._ends = value_starts[wanted], ends[wanted]
+        self._tags = self._octets[self._starts[:, :1]]
+        self._list_starts = self._only_field(self._starts, self._ends, self._tags)
+
+    def kind(self, column: int) -> Kind:
+        """Return the kind that a feature has in all records."""
+        for kind in Kind:
+            if self._tags[column, 0] == tag(kind):
+                return kind
+        raise Unusual
+
+    def spans(self, column: int) -> list[tuple[int, int]]:
+        """Return where a feature of each record lies in `data`."""
+        return list(zip(self._starts[column].tolist(), self._ends[column].tolist(), strict=True))
+
+    def numbers(self, column: int) -> tuple[Array, Array]:
+        """Return the numbers of a feature in all records, and where each record's end."""
+        starts, ends = self._list_starts[column].copy(), self._ends[column]
+        filled = starts < ends
+        starts[filled] = self._only_field(starts[filled], ends[filled])
+        sizes, data = ends - starts, self.data
+        if sizes[0] and (sizes == sizes[0]).all():
+            runs = overlapping(data, f"V{sizes[0]}")[starts].tobytes()
+        else:
+            runs = b"".join([data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)])
+        if self.kind(column) is Kind.FLOAT:
+            _expect(sizes % 4 == 0)
+            return np.frombuffer(runs, "<f4"), sizes.cumsum() // 4
+        # An empty run follows a length, whose last byte passes too.
+        _expect(self._octets[ends - 1] < 0x80)
+        try:
+            return decode_varint_runs(runs, sizes.cumsum())
+        except WireError:
+            raise Unusual from None
+
+    def _field(self, positions: Array, limits: Array, key: int | Array = FIRST) -> tuple[Array, Array]:
+        """Read a tag and a length of up to three bytes at each position. Return the values' bounds."""
+        words = self._words[positions].astype(np.int64)
+        second = words >> 15 & 1
+        third = words >> 23 & second
+        starts = positions + 2 + second + third
+        ends = (
+            starts + (words >> 8 & 0x7F) + second * (words >> 9 & 0x3F80) + third * (words >> 10 & 0x1FC000)
+        )
+        _expect((words & 0xFF == key) & (ends <= limits) & (words >> 31 & third == 0))
+        return starts, ends
+
+    def _only_field(self, positions: Array, limits: Array, key: int | Array = FIRST) -> Array:
+        starts, ends = self._field(positions, limits, key)
+        _expect(ends == limits)
+        return starts
+
+    def _entries(self, positions: Array, limits: Array) -> list[Array]:
+        """Return the record, start and end of every map entry."""
+        owners, steps = np.arange(len(positions)), []
+        for _ in range(_MOST_FEATURES):
+            starts, positions = self._field(positions, limits)
+            steps.append((owners, starts, positions))
+            more = positions < limits
+            if not more.any():
+                return [np.concatenate(part) for part in zip(*steps, strict=True)]
+            owners, positions, limits = owners[more], positions[more], limits[more]
+        raise Unusual
+
+    def _match(self, names: Sequence[bytes], starts: Array, sizes: Array) -> list[tuple[Array, Array]]:
+        """For each length of name, return the entries that are wanted and their columns."""
+        by_size: dict[int, list[int]] = {}
+        for column in sorted(range(len(names)), key=names.__getitem__):
+            by_size.setdefault(len(names[column]), []).append(column)
+        matches = []
+        for size, columns in by_size.items():
+            entries = (sizes == size).nonzero()[0]
+            if not size or not len(entries):
+                raise Unusual
+            found = overlapping(self.data, f"S{size}")[starts[entries]]
+            known = np.array([names[column] for column in columns], found.dtype)
+            nearest = known[:-1].searchsorted(found)
+            same = known[nearest] == found
+            matches.append((entries[same], np.array(columns)[nearest[same]]))
+        return matches

@@ -1,0 +1,195 @@
+"""Turns the features of Examples into columns of stated types and shapes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loader.dtypes import Array, ColumnSpec
+from loader.errors import DataError
+from loader.formats.example import Kind, Values, check_size, decode_feature, find_features
+from loader.formats.example_batch import ExampleBatch, Unusual
+
+_NATURAL_TYPES: dict[Kind, Any] = {Kind.BYTES: np.uint8, Kind.FLOAT: np.float32, Kind.INT64: np.int64}
+_MOST_NAMES_SHOWN = 20
+# Outside these bounds, one record at a time is as fast and needs less memory.
+_FEWEST_RECORDS = 8
+_LARGEST_MEAN_BYTES = 32 * 1024
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature to read. `kind` is set if the type comes from the first record and not from a schema."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] = (None,)
+    kind: Kind | None = None
+
+    @property
+    def spec(self) -> ColumnSpec:
+        """The column that it gives."""
+        return ColumnSpec(self.shape, self.dtype)
+
+    def column(self, kind: Kind, values: Values) -> Array:
+        """Give one record's values their type and shape, in a new array."""
+        self.check_kind(kind)
+        array = self._from_bytes(values) if isinstance(values, list) else values.astype(self.dtype)
+        return array if self.shape == (None,) else array.reshape(self.shape_for(len(array)))
+
+    def check_kind(self, kind: Kind) -> None:
+        """Refuse values that would change their meaning in this type."""
+        if self.kind is not None:
+            if kind is not self.kind:
+                raise DataError(f"has the type {kind}, but it has the type {self.kind} in the first record.")
+        elif kind is Kind.BYTES:
+            if self.dtype.kind != "U" and self.dtype != np.uint8:
+                raise self._wrong_type(kind, "string or uint8")
+        elif kind is Kind.FLOAT:
+            if self.dtype.kind != "f":
+                raise self._wrong_type(kind, "a float type")
+        elif self.dtype.kind not in "biu":
+            raise self._wrong_type(kind, "an integer type or bool")
+
+    def shape_for(self, count: int) -> tuple[int, ...]:
+        """Return the shape that holds `count` values."""
+        if self.shape.count(None) > 1:
+            raise DataError(f"has the shape {self._shape_text()} in the schema, but only one size can be -1.")
+        fixed = math.prod(size for size in self.shape if size is not None)
+        shape = tuple(count // max(fixed, 1) if size is None else size for size in self.shape)
+        if math.prod(shape) != count:
+            raise DataError(f"has {count} values, which do not fit the schema's shape {self._shape_text()}.")
+        return shape
+
+    def _shape_text(self) -> str:
+        return str([-1 if size is None else size for size in self.shape])
+
+    def _wrong_type(self, kind: Kind, fitting: str) -> DataError:
+        name = "string" if self.dtype.kind == "U" else self.dtype.name
+        return DataError(f"has the type {kind}, which can be read as {fitting}, but the schema says {name}.")
+
+    def _from_bytes(self, items: list[bytes]) -> Array:
+        longest = max(map(len, items), default=0)
+        if self.dtype.kind == "U":
+            check_size(4 * longest * len(items))
+            try:
+                return np.array([item.decode() for item in items], str)
+            except UnicodeDecodeError as error:
+                raise DataError(f"is not UTF-8 text ({error}). Read binary data as uint8.") from None
+        if self.kind is not None:
+            # Without a schema, MindSpore pads the strings so that a reshape can part them again.
+            check_size(longest * len(items))
+            items = [item.ljust(longest) for item in items]
+        return np.frombuffer(b"".join(items), np.uint8).copy()
+
+
+def features_of(record: bytes, names: Sequence[str] | None = None) -> list[Feature]:
+    """Describe the named features of a record, or all of them in order of name."""
+    found = find_features(record)
+    if names is None:
+        try:
+            names = sorted(name.decode() for name in found)
+        except UnicodeDecodeError as error:
+            raise DataError(f"The feature name {error.object!r:.80} is not UTF-8 text.") from None
+        if not names:
+            raise DataError("The record has no features, so it is probably not a tf.train.Example.")
+    features = []
+    for name in names:
+        try:
+            kind = _decode(record, found, name)[0]
+        except DataError as error:
+            raise DataError(f"Feature '{name}' {error}") from None
+        features.append(Feature(name, np.dtype(_NATURAL_TYPES[kind]), kind=kind))
+    return features
+
+
+def parse_record(record: bytes, features: Sequence[Feature]) -> list[Array]:
+    """Return one record's columns."""
+    found, columns = find_features(record), []
+    for feature in features:
+        try:
+            columns.append(feature.column(*_decode(record, found, feature.name)))
+        except DataError as error:
+            raise DataError(f"Feature '{feature.name}' {error}") from None
+    return columns
+
+
+def _decode(record: bytes, found: dict[bytes, Any], name: str) -> tuple[Kind, Values]:
+    spans = found.get(name.encode())
+    if spans is None:
+        names = [key[:80].decode(errors="replace") for key in sorted(found)[:_MOST_NAMES_SHOWN]]
+        more = " and more" if len(found) > len(names) else ""
+        raise DataError(f"is missing. The record has {names}{more}.")
+    return decode_feature(record, spans)
+
+
+def parse_together(records: Sequence[bytes], features: Sequence[Feature]) -> list[Array | list[Array]] | None:
+    """Parse many records in array operations. Each column comes stacked or, if it varies, as a list.
+
+    None means that `parse_record` must do it: it is as fast for these records, or they are encoded
+    in an unusual way, or one is at fault.
+    """
+    if len(records) >= _FEWEST_RECORDS and sum(map(len, records)) <= _LARGEST_MEAN_BYTES * len(records):
+        with contextlib.suppress(Unusual, DataError):
+            batch = ExampleBatch(records, [feature.name.encode() for feature in features])
+            return [_batch_column(batch, column, feature) for column, feature in enumerate(features)]
+    return None
+
+
+def _batch_column(batch: ExampleBatch, column: int, feature: Feature) -> Array | list[Array]:
+    kind = batch.kind(column)
+    if kind is Kind.BYTES:
+        return [feature.column(*decode_feature(batch.data, [span])) for span in batch.spans(column)]
+    feature.check_kind(kind)
+    values, ends = batch.numbers(column)
+    values = values.astype(feature.dtype)
+    count = int(ends[0])
+    if (ends[1:] - ends[:-1] == count).all():
+        return values.reshape(len(ends), *feature.shape_for(count))
+    rows = [values[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
+    return rows if feature.shape == (None,) else [row.reshape(feature.shape_for(len(row))) for row in rows]
+
+
+def parse_rows(records: Sequence[bytes], features: Sequence[Feature]) -> list[list[Array]] | None:
+    """Return each record's columns, or None as `parse_together` does."""
+    columns = parse_together(records, features)
+    if columns is None:
+        return None
+    # Iterating over a 1-d array would give NumPy scalars, and a column is an array.
+    parts = [
+        [column[row, ...] for row in range(len(records))] if isinstance(column, np.ndarray) else column
+        for column in columns
+    ]
+    return list(map(list, zip(*parts, strict=True)))
+
+
+def parse_stacked(records: Sequence[bytes], features: Sequence[Feature]) -> list[Array]:
+    """Return the columns of one or more records as a batch."""
+    columns = parse_together(records, features)
+    if columns is None:
+        rows = []
+        for number, record in enumerate(records):
+            try:
+                rows.append(parse_record(record, features))
+            except DataError as error:
+                raise DataError(f"Record {number} of the batch: {error}") from None
+        columns = list(map(list, zip(*rows, strict=True)))
+    return [_stack(column, feature) for column, feature in zip(columns, features, strict=True)]
+
+
+def _stack(column: Array | list[Array], feature: Feature) -> Array:
+    if isinstance(column, np.ndarray):
+        return column
+    for number, value in enumerate(column):
+        if value.shape != column[0].shape:
+            raise DataError(
+                f"Feature '{feature.name}' has the shape {list(column[0].shape)} in record 0 of the batch, "
+                f"but {list(value.shape)} in record {number}. Parse before batching, and use padded_batch."
+            )
+    return np.array(column)

@@ -1,0 +1,206 @@
+"""The TFRecord container: a run of [length, its checksum, payload, its checksum], perhaps compressed."""
+
+from __future__ import annotations
+
+import array
+import functools
+import io
+import itertools
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from loader.dtypes import Array
+from loader.errors import DataError
+from loader.extras import LazyModule
+
+COMPRESSION_TYPES = ("", "GZIP", "ZLIB")
+LARGEST_RECORD_BYTES = 2**30
+
+_crc32c = LazyModule("google_crc32c", "records")
+_WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+_HEADER_BYTES, _FOOTER_BYTES = 12, 4
+_FRAME_BYTES = _HEADER_BYTES + _FOOTER_BYTES
+_BLOCK_BYTES = 256 * 1024
+# Past this size it is cheaper to seek to each header than to read what lies between them.
+_LARGE_RECORD_BYTES = 16 * 1024
+
+
+def locate(path: str, number: int) -> str:
+    """Name a record. Numbers count from 0."""
+    return f"record {number} of {path}"
+
+
+def record_error(path: str, number: int, problem: object) -> DataError:
+    """Build the error for a record at fault."""
+    return DataError(f"Cannot read {locate(path, number)}. {problem}")
+
+
+def frame(payload: bytes) -> bytes:
+    """Return a record as it stands in a file."""
+    _check_length(len(payload))
+    length = len(payload).to_bytes(8, "little")
+    return b"".join((length, _checksum(length), payload, _checksum(payload)))
+
+
+def index_file(path: str) -> Array:
+    """Return where each record of an uncompressed file starts, and then the file's size."""
+    offsets = array.array("q", [0])
+    with open(path, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        position = length = 0
+        try:
+            while position < size:
+                wanted = _HEADER_BYTES if length > _LARGE_RECORD_BYTES else _BLOCK_BYTES
+                block, base = os.pread(file.fileno(), wanted, position), position
+                last_header = max(len(block) - _HEADER_BYTES, 0)
+                while (start := position - base) <= last_header:
+                    length = _payload_length(block[start : start + _HEADER_BYTES])
+                    position += length + _FRAME_BYTES
+                    if position > size:
+                        raise _cut_off(length + _FRAME_BYTES, size - base - start)
+                    offsets.append(position)
+        except DataError as error:
+            number = len(offsets) - 1
+            raise record_error(path, number, _wrong_format(path, "", number) or error) from None
+    return np.frombuffer(offsets, np.int64)
+
+
+def read_records(path: str, offsets: Array, numbers: Sequence[int] | Array, verify: bool) -> list[bytes]:
+    """Return the payloads of some records of a file that `index_file` gave `offsets` for."""
+    numbers = np.asarray(numbers)
+    starts = offsets[numbers] + _HEADER_BYTES
+    sizes = (offsets[numbers + 1] - starts).tolist()
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        bodies = list(map(os.pread, itertools.repeat(descriptor), sizes, starts.tolist()))
+    finally:
+        os.close(descriptor)
+    payloads = []
+    try:
+        for body, size in zip(bodies, sizes, strict=True):
+            payloads.append(_payload(body, size, verify))
+    except DataError as error:
+        raise record_error(path, numbers[len(payloads)], error) from None
+    return payloads
+
+
+def stream_records(path: str, compression: str, verify: bool) -> Iterator[bytes]:
+    """Yield the payloads of a file, in order."""
+    number = 0
+    with open(path, "rb") as stored:
+        file = io.BufferedReader(_Inflater(stored, compression), _BLOCK_BYTES) if compression else stored
+        try:
+            while header := file.read(_HEADER_BYTES):
+                size = _payload_length(header) + _FOOTER_BYTES
+                yield _payload(_read_up_to(file, size), size, verify)
+                number += 1
+        except DataError as error:
+            raise record_error(path, number, _wrong_format(path, compression, number) or error) from None
+        except zlib.error as error:
+            problem = f"The {compression} data is damaged or cut off: {error}."
+            raise record_error(path, number, _wrong_format(path, compression, number) or problem) from None
+
+
+def _checksum(data: bytes) -> bytes:
+    crc: int = _crc32c.value(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+# Lengths repeat, so most headers need checking only once.
+@functools.lru_cache(maxsize=8192)
+def _payload_length(header: bytes) -> int:
+    if len(header) < _HEADER_BYTES:
+        raise _cut_off(_HEADER_BYTES, len(header))
+    if not _is_header(header):
+        raise DataError(
+            "The checksum of its length is wrong: the file is damaged, or is not a TFRecord file."
+        )
+    return _check_length(int.from_bytes(header[:8], "little"))
+
+
+def _is_header(header: bytes) -> bool:
+    return _checksum(header[:8]) == header[8:]
+
+
+def _check_length(length: int) -> int:
+    if length > LARGEST_RECORD_BYTES:
+        raise DataError(f"Its length is {length} bytes, and the limit is {LARGEST_RECORD_BYTES}.")
+    return length
+
+
+def _payload(body: bytes, size: int, verify: bool) -> bytes:
+    if len(body) < size:
+        raise _cut_off(size, len(body))
+    payload = body[:-_FOOTER_BYTES]
+    if verify and _checksum(payload) != body[-_FOOTER_BYTES:]:
+        raise DataError("The checksum of its data is wrong: the file is damaged, or changed while in use.")
+    return payload
+
+
+def _cut_off(needed: int, left: int) -> DataError:
+    return DataError(f"It is cut off: it needs {needed} more bytes, but the file has only {left}.")
+
+
+def _read_up_to(file: BinaryIO, size: int) -> bytes:
+    """Like `read`, which would reserve all that a false length asks for."""
+    if size <= _BLOCK_BYTES:
+        return file.read(size)
+    blocks = []
+    while block := file.read(min(size, _BLOCK_BYTES)):
+        blocks.append(block)
+        size -= len(block)
+    return b"".join(blocks)
+
+
+def _wrong_format(path: str, compression: str, number: int) -> str | None:
+    """Explain a failure at the first record, if the file is compressed in another way than was said."""
+    if number > 0:
+        return None
+    with open(path, "rb") as file:
+        start = file.read(_HEADER_BYTES)
+    if _is_header(start):
+        actual = ""
+    elif start.startswith(b"\x1f\x8b\x08"):
+        actual = "GZIP"
+    elif start[:2] in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"):
+        actual = "ZLIB"
+    else:
+        return None
+    if actual == compression:
+        return None
+    if not actual:
+        return "The file is not compressed. Leave compression_type out."
+    return f"The file looks compressed with {actual}. Pass compression_type='{actual}'."
+
+
+class _Inflater(io.RawIOBase):
+    """Reads compressed streams that stand end to end. The standard library has no file class for ZLIB."""
+
+    def __init__(self, file: BinaryIO, compression: str) -> None:
+        self._file = file
+        self._window_bits = _WINDOW_BITS[compression]
+        self._stream: Any = None
+        self._input = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            self._input = self._input or self._file.read(_BLOCK_BYTES // 4)
+            at_end = not self._input
+            if self._stream is None or self._stream.eof:
+                if at_end:
+                    return 0
+                self._stream = zlib.decompressobj(self._window_bits)
+            output = self._stream.decompress(self._input, len(buffer))
+            self._input = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            if output:
+                buffer[: len(output)] = output
+                return len(output)
+            if at_end and not self._stream.eof:
+                raise zlib.error("the file ends early")

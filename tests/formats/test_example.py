@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loader.errors import DataError
+from loader.formats import example as codec
+from loader.formats import protobuf
+from loader.formats.example_columns import features_of, parse_record, parse_rows, parse_together
+from tests.formats.examples import (
+    INT64S,
+    NAMES,
+    VALUES,
+    entry,
+    example,
+    example_class,
+    field,
+    floats,
+    ints,
+    odd_examples,
+    same,
+    strings,
+    varint,
+)
+
+Example = example_class()
+seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+KINDS = st.dictionaries(NAMES, st.sampled_from(list(VALUES)), min_size=1, max_size=4)
+
+
+def by_library(record):
+    features = Example.FromString(record).features.feature
+    kinds = {name: feature.WhichOneof("kind") for name, feature in features.items()}
+    return {name: (kind, list(getattr(features[name], kind).value)) for name, kind in kinds.items()}
+
+
+def by_us(record):
+    decoded = {
+        name: codec.decode_feature(record, spans) for name, spans in codec.find_features(record).items()
+    }
+    return {name.decode(): (str(kind), list(values)) for name, (kind, values) in decoded.items()}
+
+
+def serialize(features):
+    message = Example()
+    for name, (kind, values) in features.items():
+        getattr(message.features.feature[name], kind).SetInParent()
+        getattr(message.features.feature[name], kind).value.extend(values)
+    return message.SerializeToString()
+
+
+def draw_features(data, kinds):
+    return {name: (kind, data.draw(VALUES[kind])) for name, kind in kinds.items()}
+
+
+@seeded
+@given(KINDS, st.data())
+def test_we_read_what_protobuf_writes_and_it_reads_what_we_write(kinds, data):
+    features = draw_features(data, kinds)
+    assert by_us(serialize(features)) == features
+    arrays = {
+        name: values if kind == "bytes_list" else np.array(values, "f4" if kind == "float_list" else "i8")
+        for name, (kind, values) in features.items()
+    }
+    assert by_library(codec.encode_example(arrays)) == features
+
+
+@seeded
+@given(odd_examples())
+def test_unusual_encodings_mean_what_they_mean_to_protobuf(record):
+    assert by_us(record) == by_library(record)
+
+
+@settings(seeded, max_examples=40)
+@given(KINDS, st.data())
+def test_the_batch_parser_follows_features_in_any_order_among_others(kinds, data):
+    records = []
+    for _ in range(3):
+        features = draw_features(data, data.draw(KINDS) | kinds)
+        entries = [serialize({name: feature}) for name, feature in features.items()]
+        bodies = [record[next(protobuf.fields(record, 0, len(record)))[1] :] for record in entries]
+        records += [field(1, b"".join(data.draw(st.permutations(bodies))))] * 3
+    wanted = features_of(records[0], list(kinds))
+    for record, row in zip(records, parse_rows(records, wanted), strict=True):
+        assert all(map(same, row, parse_record(record, wanted)))
+
+
+@seeded
+@given(st.lists(st.lists(INT64S, max_size=20), min_size=1, max_size=5), st.integers(0, 9))
+def test_runs_of_varints_of_every_width(runs, padding):
+    encoded = [b"".join(varint(value, padding) for value in run) for run in runs]
+    values, ends = protobuf.decode_varint_runs(b"".join(encoded), np.cumsum(list(map(len, encoded))))
+    assert [part.tolist() for part in np.split(values.astype(np.int64), ends[:-1])] == runs
+
+
+GOOD = example(a=ints(1, 300, -2), b=floats(0.5), c=strings(b"xy"))
+
+
+def test_every_damaged_byte_is_treated_alike_in_a_batch_and_alone():
+    wanted, agreed = features_of(GOOD), 0
+    for position in range(len(GOOD)):
+        for flip in (0x01, 0x08, 0x80):
+            record = GOOD[:position] + bytes([GOOD[position] ^ flip]) + GOOD[position + 1 :]
+            if rows := parse_rows([GOOD] * 7 + [record], wanted):
+                assert all(map(same, rows[-1], parse_record(record, wanted)))
+                agreed += 1
+    assert agreed > 30
+
+
+def test_the_last_of_a_repeated_name_wins_in_a_batch():
+    record = field(1, entry("a", ints(1)) + entry("b", ints(2)) + entry("a", ints(3)))
+    assert parse_together([record] * 8, features_of(record))[0].tolist() == [[3]] * 8
+
+
+def test_an_unwanted_feature_is_not_decoded():
+    record = example(a=ints(7), broken=b"\xff\xff")
+    wanted = features_of(record, ["a"])
+    assert parse_record(record, wanted)[0].tolist() == [7]
+    assert parse_together([record] * 8, wanted)[0].tolist() == [[7]] * 8
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        (GOOD[:-1], "not a serialized tf.train.Example: a field needs"),
+        (b"\x0a\xff", "varint is cut off"),
+        (b"\x00", "a field has the number 0"),
+        (b"\x0f", "unknown wire type 7"),
+        (b"\x0b" * 5000, "nested more than 100"),
+        (b"\x0b", "not closed"),
+        (b"\x0c", "not started"),
+        (b"", "has no features"),
+        (field(1, field(1, field(1, b"\xff"))), "not UTF-8"),
+        (example(a=b""), "Feature 'a' has no kind"),
+        (example(a=field(3, field(1, b"\x01\x80"))), "Feature 'a' is damaged: its last number is cut off"),
+        (example(a=field(2, field(1, b"abcde"))), "Feature 'a' is damaged: its last number is cut off"),
+        (example(a=field(3, field(1, b"\x80" * 10 + b"\x01"))), "longer than 10 bytes"),
+        (example(a=field(3, field(1, b"\x80" * 200 + b"\x01"))), "longer than 10 bytes"),
+        (example(a=strings(bytes(2**16), *[b""] * 2**14)), "Feature 'a' could take .* The limit is"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_messages_are_explained(record, words):
+    with pytest.raises(DataError, match=words):
+        parse_record(record, features_of(record))

@@ -1,0 +1,132 @@
+"""What must hold for any bytes: rows or a `DataError`, and the same rows by every path.
+
+Each target is a check, called with the bytes and a scratch folder, and a function that gives valid inputs.
+"""
+
+import contextlib
+import gzip
+import json
+import shutil
+import zlib
+
+import numpy as np
+
+from loader.errors import DataError
+from loader.formats import tfrecord
+from loader.formats.example_columns import Feature, features_of, parse_record, parse_rows
+from loader.formats.mindrecord_reader import open_set, select_fields
+from loader.formats.mindrecord_rows import RowCodec
+from tests.formats.examples import example, field, floats, ints, same, strings
+from tests.formats.stored import FIXTURES
+
+EXAMPLE = example(a=ints(1, 300, -2, 2**40), b=floats(0.5, 2), c=strings(b"xy", b"z"))
+SCHEMA = [
+    Feature("a", np.dtype("i2"), (None, 2)),
+    Feature("b", np.dtype("f8"), (2,)),
+    Feature("c", np.dtype(str)),
+]
+CODEC = RowCodec(
+    {name: {"type": name} for name in ["int32", "int64", "float32", "float64", "string", "bytes"]}
+    | {f"{name}s": {"type": name, "shape": [-1, 2]} for name in ["int32", "int64", "float32"]}
+)
+
+
+def outcome(function, *arguments):
+    with contextlib.suppress(DataError):
+        return function(*arguments)
+
+
+def rewrite(path, data):
+    # Some file systems flush a file that is truncated and written again, which is slow.
+    path.unlink(missing_ok=True)
+    path.write_bytes(data)
+
+
+def check_example(data, scratch):
+    for features, neighbour in [(SCHEMA, EXAMPLE), (outcome(features_of, data), data)]:
+        if features:
+            alone = outcome(parse_record, data, features)
+            if together := parse_rows([neighbour] * 4 + [data] * 4, features):
+                assert alone is not None
+                assert all(map(same, together[-1], alone))
+
+
+def example_seeds():
+    return [EXAMPLE, example(a=ints(*range(0, 9000, 90))), example(a=field(3, b"\x08\x01\x08\x02"))]
+
+
+def check_tfrecord(data, scratch):
+    path = scratch / "file"
+    rewrite(path, data)
+    streamed = [
+        outcome(list, tfrecord.stream_records(str(path), kind, False)) for kind in ("", "GZIP", "ZLIB")
+    ]
+    offsets = outcome(tfrecord.index_file, str(path))
+    assert (offsets is None) == (streamed[0] is None)
+    if streamed[0]:
+        assert tfrecord.read_records(str(path), offsets, list(range(len(offsets) - 1)), False) == streamed[0]
+
+
+def tfrecord_seeds():
+    plain = b"".join(map(tfrecord.frame, [EXAMPLE, b"", b"abc"]))
+    return [plain, gzip.compress(plain, mtime=0), zlib.compress(plain)]
+
+
+def check_mindrecord_row(data, scratch):
+    raw, _, blob = data.partition(b"|")
+    fields = list(CODEC.fields.values())
+    if values := outcome(CODEC.decode, raw, blob, fields):
+        raw, blob, _ = CODEC.encode(dict(zip(CODEC.fields, values, strict=True)))
+        assert all(map(same, map(np.asarray, CODEC.decode(raw, blob, fields)), values))
+
+
+def mindrecord_row_seeds():
+    row = {"int32": 1, "int64": 2**40, "float32": 0.5, "float64": 0.1, "string": "é", "bytes": b"xy"}
+    arrays = {"int32s": [1, -300, 70000, 0], "int64s": [2**40, -1], "float32s": [0.5, 2]}
+    return [b"|".join(CODEC.encode(row | arrays)[:2])]
+
+
+def read_mindrecord(path):
+    shards = open_set(str(path))
+    fields = select_fields(shards, None)
+    return [list(shard.rows(range(len(shard)), fields)) for shard in shards]
+
+
+def check_mindrecord_header(data, scratch):
+    path = scratch / "rows.mindrecord"
+    if not path.exists():
+        shutil.copytree(FIXTURES, scratch, dirs_exist_ok=True)
+    with path.open("r+b") as file:
+        file.write(len(data).to_bytes(8, "little") + data)
+    outcome(read_mindrecord, path)
+
+
+def mindrecord_header_seeds():
+    stored = (FIXTURES / "rows.mindrecord").read_bytes()
+    return [json.dumps(json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")])).encode()]
+
+
+def check_mindrecord_index(data, scratch):
+    """The index is larger than an input, so each three bytes are a position in it and a new value."""
+    path = scratch / "rows.mindrecord"
+    if not path.exists():
+        shutil.copy(FIXTURES / path.name, path)
+    index = bytearray((FIXTURES / "rows.mindrecord.db").read_bytes())
+    for start in range(0, len(data) - 2, 3):
+        index[int.from_bytes(data[start : start + 2]) % len(index)] = data[start + 2]
+    rewrite(scratch / "rows.mindrecord.db", index)
+    outcome(read_mindrecord, path)
+
+
+def mindrecord_index_seeds():
+    # SQLite fills its pages from the end.
+    return [(4096 * page - 20).to_bytes(2) + b"\x01" for page in range(1, 5)]
+
+
+TARGETS = {
+    "example": (check_example, example_seeds),
+    "tfrecord": (check_tfrecord, tfrecord_seeds),
+    "mindrecord_row": (check_mindrecord_row, mindrecord_row_seeds),
+    "mindrecord_header": (check_mindrecord_header, mindrecord_header_seeds),
+    "mindrecord_index": (check_mindrecord_index, mindrecord_index_seeds),
+}
