@@ -54,7 +54,7 @@ class Jpeg(NamedTuple):
             simplejpeg.decode_jpeg(data, min_height=decoded_rows, min_width=width, buffer=image)
         except ValueError as error:
             # The rows that were left out are reported as extraneous, after all others have been written.
-            if decoded_rows == height or "extraneous bytes" not in str(error):
+            if not (self.can_stop_early and "extraneous bytes" in str(error)):
                 return decode_image(self.data)[::reduction, ::reduction]
         return image
 

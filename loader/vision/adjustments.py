@@ -133,7 +133,7 @@ def auto_contrast(image: Image, cutoff: float = 0, ignore: Sequence[int] = ()) -
     def stretch(plane: Array) -> Any:
         counts = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
         counts[list(ignore)] = 0
-        cut = int(plane.size * cutoff / 100)
+        cut = int(counts.sum() * cutoff / 100)
         low = int(np.searchsorted(counts.cumsum(), cut, "right"))
         high = 255 - int(np.searchsorted(counts[::-1].cumsum(), cut, "right"))
         if low >= high:

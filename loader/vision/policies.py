@@ -44,6 +44,7 @@ class _Strongest(NamedTuple):
 
 class _Policy(ImageOperation):
     random = True
+    _highest_threshold = 255
     _strongest = _Strongest(
         shear=0.3, shift_share=150 / 331, shift_pixels=0, degrees=30, blend=0.9, dropped_bits=4
     )
@@ -67,7 +68,7 @@ class _Policy(ImageOperation):
         if change == "Posterize":
             return adjustments.posterize(image, 8 - round(strength * strongest.dropped_bits))
         if change == "Solarize":
-            return adjustments.solarize(image, int(255 * (1 - strength)))
+            return adjustments.solarize(image, self._highest_threshold * (1 - strength))
         if self.rng.random() < 0.5:
             strength = -strength
         if change in _BLENDS:
@@ -90,6 +91,8 @@ class AutoAugment(_Policy):
         interpolation: The filter of rotations, shears and shifts.
         fill_value: A grey level or (R, G, B), for what those uncover.
     """
+
+    _highest_threshold = 256
 
     def __init__(
         self,

@@ -58,6 +58,8 @@ class Resize(ImageOperation):
         if isinstance(self.size, tuple):
             return self.size
         # These round as MindSpore does, which can be a pixel short of an exact quotient.
+        if pil and min(height, width) == self.size:
+            return height, width
         if pil:
             longer = int(self.size / (width / height) if width < height else self.size * (width / height))
         else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from loader.unbuilt import not_built
+
 _GROUPS = {
     "AdjustBrightness AdjustContrast AdjustHue AdjustSaturation": "Use RandomColorAdjust with ranges (f, f).",
     "AdjustSharpness": "Use RandomSharpness((f, f)).",
@@ -36,6 +38,4 @@ _ADVICE = {name: advice for names, advice in _GROUPS.items() for name in names.s
 
 def refuse(module: str, name: str) -> AttributeError:
     """Build the error for a name that `module` lacks."""
-    from loader.unbuilt import not_built
-
     return not_built(module, name, _ADVICE)

@@ -1,0 +1,139 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from loader import vision
+from loader.errors import DataError, DatasetError
+from loader.formats.image import as_bytes, decode_image
+from loader.formats.image_jpeg import read_jpeg
+from loader.randomness import seed_direct_calls
+from tests.vision.support import WALLPAPERS, difference, encode, files_as_people_keep_them, photograph
+
+FILES = files_as_people_keep_them()
+DECODERS = [vision.Decode(), vision.RandomCropDecodeResize(8), vision.Decode().fuse(vision.Crop((0, 0), 8))]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_kind_of_file_becomes_the_same_upright_rgb(name):
+    image, expected = decode_image(FILES[name]), photograph()
+    if name.startswith("grey"):
+        grey = expected[..., 0] if "16-bit" in name else Image.fromarray(expected).convert("L")
+        expected = np.dstack([grey] * 3)
+    lossless = "jpeg" not in name and name not in ("webp", "gif", "palette png")
+    assert difference(image, expected).mean() <= (0 if lossless else 10)
+    assert image.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "wrap", [bytes, lambda data: np.array(bytes(data)), lambda data: np.array([bytes(data)])]
+)
+def test_bytes_in_the_forms_that_record_files_give(wrap):
+    assert np.array_equal(vision.Decode()(wrap(FILES["png"])), photograph())
+
+
+def test_to_pil():
+    assert np.array_equal(vision.Decode(to_pil=True)(FILES["png"]).convert("RGB"), photograph())
+
+
+@pytest.mark.parametrize("value", ["photo.jpg", photograph(), np.zeros(5), [1, 2]])
+def test_what_is_not_a_file_is_a_type_error(value):
+    with pytest.raises(TypeError, match="bytes or a 1-d uint8 array"):
+        vision.Decode()(value)
+
+
+@pytest.mark.parametrize("decoder", DECODERS, ids=repr)
+@pytest.mark.parametrize("name", FILES)
+def test_a_cut_off_file_is_an_error_even_below_the_crop(name, decoder):
+    with pytest.raises(DatasetError, match=r"Decode(Resize)?\] failed.*damaged"):
+        decoder(FILES[name][: len(FILES[name]) * 9 // 10])
+
+
+def test_a_jpeg_that_lost_its_middle_is_an_error():
+    with pytest.raises(DataError, match="damaged"):
+        decode_image(np.delete(FILES["jpeg"], slice(1500, 2500)))
+
+
+@pytest.mark.parametrize("data", [b"", b"\xff\xd8", b"<html>Not found</html>", b"%!PS-Adobe-3.0 EPSF-3.0\n"])
+def test_other_files_are_not_images(data):
+    with pytest.raises(DataError, match="damaged"):
+        decode_image(data)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("decoder", DECODERS, ids=repr)
+@pytest.mark.parametrize("side", [13_300, 60_000])
+def test_the_pixel_limit_is_read_from_the_header(side, decoder):
+    jpeg, png = bytearray(FILES["jpeg"]), bytearray(FILES["png"])
+    struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, side, side)
+    struct.pack_into(">II", png, 16, side, side)
+    struct.pack_into(">I", png, 29, zlib.crc32(png[12:29]))
+    for data in (jpeg, png):
+        with pytest.raises(DatasetError, match="limit of 175,000,000 pixels"):
+            decoder(bytes(data))
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if "jpeg" in name and "cmyk" not in name])
+def test_upper_rows_are_those_of_the_whole_image(name):
+    whole, jpeg = decode_image(FILES[name]), read_jpeg(as_bytes(FILES[name]))
+    for reduction in (1, 2, 4, 8):
+        expected = jpeg.decode(jpeg.height, reduction).copy() if reduction > 1 else whole
+        for rows in range(1, len(expected) + 1):
+            jpeg.decode(jpeg.height, reduction)[...] = 0
+            assert np.array_equal(jpeg.decode(rows, reduction)[:rows], expected[:rows])
+
+
+def test_lower_rows_are_not_decoded():
+    jpeg = read_jpeg(as_bytes(FILES["jpeg"]))
+    jpeg.decode(jpeg.height)[...] = 0
+    assert not jpeg.decode(30)[32:].any()
+
+
+@pytest.mark.parametrize("name", ["Picture_1A_by_freespace.jpg", "umang_by_Abhishek_Mudgal.jpg"])
+def test_real_photographs_decode_as_pillow_decodes_them(name):
+    data = np.fromfile(WALLPAPERS / name, np.uint8)
+    with Image.open(WALLPAPERS / name) as image:
+        expected = np.asarray(image)
+    assert np.array_equal(vision.Decode()(data), expected)
+    assert np.array_equal(vision.Decode().fuse(vision.Crop((9, 9), 500))(data), expected[9:509, 9:509])
+
+
+@pytest.mark.parametrize(
+    ("min_size", "shape"), [(60, (100, 151)), (50, (50, 76)), (20, (25, 38)), (1, (13, 19))]
+)
+@pytest.mark.parametrize("name", ["jpeg", "progressive jpeg"])
+def test_min_size_reduces_a_jpeg_but_not_below_it(name, min_size, shape):
+    image = vision.Decode(min_size=min_size)(FILES[name])
+    assert image.shape == (*shape, 3)
+    assert np.abs(image.mean(axis=(0, 1)) - photograph().mean(axis=(0, 1))).max() < 4
+
+
+def test_reduced_scale_shows_the_same_crop():
+    data = encode(Image.fromarray(photograph()).resize((1200, 800)), quality=95)
+    results = []
+    for reduced in (False, True):
+        seed_direct_calls(0)
+        operation = vision.RandomCropDecodeResize(64, interpolation=vision.Inter.AREA, reduced_scale=reduced)
+        results.append([operation(data) for _ in range(8)])
+    assert 0 < difference(*results).mean() < 8
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(
+    st.sampled_from(["jpeg", "progressive jpeg", "jpeg with restarts", "png", "webp", "gif"]),
+    st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255)), max_size=3),
+    st.none() | st.integers(0, 2000),
+)
+def test_mutated_files_give_an_image_or_a_data_error(name, changes, length):
+    data = FILES[name].copy()
+    for position, byte in changes:
+        data[position] = byte
+    try:
+        assert vision.RandomCropDecodeResize(8)(data[:length]).shape == (8, 8, 3)
+    except DatasetError as error:
+        assert isinstance(error.__cause__, DataError)
