@@ -1,0 +1,70 @@
+"""The image recipes in OpenCV and NumPy, for the loaders that have no image operations of their own."""
+
+import functools
+import math
+import random
+
+import numpy as np
+
+SIDE, SHORTER_SIDE = 224, 256
+MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+AREAS, RATIOS = (0.08, 1.0), (3 / 4, 4 / 3)
+
+_MEAN, _STD = (np.array(values, np.float32)[:, None, None] for values in (MEAN, STD))
+
+
+class Files:
+    """The bytes and the class of each file of an image folder."""
+
+    def __init__(self, folder):
+        self.paths = sorted(map(str, folder.glob("*/*.jpg")))
+        self.labels = [int(path.split("/")[-2]) for path in self.paths]
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        with open(self.paths[index], "rb", buffering=0) as file:
+            return np.frombuffer(file.read(), np.uint8), self.labels[index]
+
+
+@functools.cache
+def opencv():
+    import cv2
+
+    cv2.setNumThreads(1)
+    return cv2
+
+
+def for_training(encoded):
+    cv2 = opencv()
+    image = cv2.imdecode(encoded, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    image = cv2.resize(image[random_box(*image.shape[:2])], (SIDE, SIDE))
+    return normalized_planes(cv2.flip(image, 1) if random.random() < 0.5 else image)
+
+
+def for_evaluation(encoded):
+    cv2 = opencv()
+    image = cv2.imdecode(encoded, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    height, width = (side * SHORTER_SIDE // min(image.shape[:2]) for side in image.shape[:2])
+    top, left = (height - SIDE) // 2, (width - SIDE) // 2
+    return normalized_planes(cv2.resize(image, (width, height))[top : top + SIDE, left : left + SIDE])
+
+
+def random_box(height, width):
+    for _ in range(10):
+        ratio = math.exp(random.uniform(*map(math.log, RATIOS)))
+        columns = round(math.sqrt(random.uniform(*AREAS) * height * width * ratio))
+        rows = round(columns / ratio)
+        if rows <= height and columns <= width:
+            top, left = random.randint(0, height - rows), random.randint(0, width - columns)
+            return slice(top, top + rows), slice(left, left + columns)
+    return slice(None), slice(None)
+
+
+def normalized_planes(bgr):
+    # Several times faster than the usual `((rgb - mean) / std).transpose(2, 0, 1)`.
+    planes = bgr.transpose(2, 0, 1)[::-1].astype(np.float32, order="C")
+    planes -= _MEAN
+    planes /= _STD
+    return planes

@@ -1,0 +1,190 @@
+"""Folders of JPEG photographs, through the usual ImageNet recipes for training and for evaluation."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contenders.batchloader import epochs_of
+from benchmarks.model import Contender, Workload, grid, in_epochs
+from benchmarks.recipe import Recipe
+from benchmarks.workloads import _photos_opencv as plain
+from benchmarks.workloads._photos_opencv import AREAS, MEAN, RATIOS, SHORTER_SIDE, SIDE, STD
+
+SMALL_ROWS, LARGE_ROWS = 1024, 40
+CLASSES = 8
+QUALITY = 90
+
+# The photographs of Debian's lomiri-wallpapers-16.04, by the names of their authors. The rest are drawings.
+WALLPAPERS = Path("/usr/share/backgrounds")
+PHOTOGRAPHERS = ("Berasategi", "Klootwijk", "Bolly", "Mede", "Engelhardt")
+
+
+def write_folder(folder, images, rows):
+    """Save the images as cameras do, as baseline JPEG with 4:2:0 colour, and link the rest of the rows."""
+    paths = [folder / str(row % CLASSES) / f"{row:04}.jpg" for row in range(rows)]
+    for path in paths[:CLASSES]:
+        path.parent.mkdir()
+    for path, image in zip(paths, images, strict=False):
+        image.save(path, quality=QUALITY)
+    for row in range(len(images), rows):
+        os.link(paths[row % len(images)], paths[row])
+
+
+def small(folder):
+    import skimage.data
+    import sklearn.datasets
+    from PIL import Image, ImageOps
+
+    names = ["astronaut", "chelsea", "coffee", "hubble_deep_field", "immunohistochemistry", "rocket"]
+    arrays = [getattr(skimage.data, name)() for name in names] + sklearn.datasets.load_sample_images().images
+    images = [
+        ImageOps.fit(Image.fromarray(array), (500, 375), bleed=bleed)
+        for bleed in np.linspace(0, 0.07, 8)
+        for array in arrays
+    ]
+    write_folder(folder, images, SMALL_ROWS)
+
+
+def large(folder):
+    from PIL import Image
+
+    paths = sorted(path for path in WALLPAPERS.glob("*.jpg") if path.stem.endswith(PHOTOGRAPHERS))
+    if not paths:
+        raise FileNotFoundError("This workload needs Debian's package lomiri-wallpapers-16.04.")
+    write_folder(folder, [Image.open(path) for path in paths], LARGE_ROWS)
+
+
+def pipeline(ds, job, planes_first=False, **options):
+    """The same program for this library and for MindSpore."""
+    vision = ds.vision
+    if job.recipe.transform is plain.for_training:
+        operations = [vision.RandomCropDecodeResize(SIDE, **options), vision.RandomHorizontalFlip()]
+    else:
+        operations = [vision.Decode(), vision.Resize(SHORTER_SIDE), vision.CenterCrop(SIDE)]
+    if planes_first:
+        operations += [vision.HWC2CHW(), vision.Normalize(MEAN, STD, is_hwc=False)]
+    else:
+        operations += [vision.Normalize(MEAN, STD), vision.HWC2CHW()]
+    data = ds.ImageFolderDataset(str(job.folder), shuffle=True, num_parallel_workers=job.workers)
+    return data.map(operations, "image", num_parallel_workers=job.workers).batch(job.recipe.batch_size)
+
+
+def with_loader(job, **options):
+    import loader
+
+    yield from epochs_of(pipeline(loader, job, **options))
+
+
+def with_mindspore(job, planes_first, prefetch):
+    import mindspore.dataset as ds
+
+    ds.config.set_prefetch_size(prefetch)
+    data = pipeline(ds, job, planes_first)
+    iterator = data.create_tuple_iterator(num_epochs=-1, output_numpy=True, do_copy=False)
+    while True:
+        yield iterator
+
+
+def with_tf_data(job, scale_by, autotune):
+    """`scale_by` says whether each `"row"` or each `"batch"` is normalized and transposed."""
+    import tensorflow as tf
+
+    def for_training(encoded):
+        start, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.image.extract_jpeg_shape(encoded),
+            tf.zeros([1, 0, 4]),
+            min_object_covered=0,
+            aspect_ratio_range=RATIOS,
+            area_range=AREAS,
+            max_attempts=10,
+            use_image_if_no_bounding_boxes=True,
+        )
+        image = tf.image.decode_and_crop_jpeg(encoded, tf.concat([start[:2], size[:2]], 0), channels=3)
+        return tf.image.random_flip_left_right(tf.image.resize(image, (SIDE, SIDE)))
+
+    def for_evaluation(encoded):
+        # TensorFlow's own recipe: crop first, which gives nearly the same pixels for less work.
+        shape = tf.image.extract_jpeg_shape(encoded)[:2]
+        side = tf.reduce_min(shape) * SIDE // SHORTER_SIDE
+        image = tf.image.decode_and_crop_jpeg(
+            encoded, tf.concat([(shape - side) // 2, [side] * 2], 0), channels=3
+        )
+        return tf.image.resize(image, (SIDE, SIDE))
+
+    def scale(images, labels):
+        planes = tf.experimental.numpy.moveaxis(images, -1, -3)
+        return (planes - tf.reshape(MEAN, (3, 1, 1))) / tf.reshape(STD, (3, 1, 1)), labels
+
+    def load(path, label):
+        image = decode(tf.io.read_file(path))
+        return scale(image, label) if scale_by == "row" else (image, label)
+
+    decode = for_training if job.recipe.transform is plain.for_training else for_evaluation
+    calls, files = tf.data.AUTOTUNE if autotune else job.workers, job.recipe.source
+    data = tf.data.Dataset.from_tensor_slices((files.paths, files.labels)).shuffle(job.rows).repeat()
+    data = data.map(load, calls, deterministic=False).batch(job.recipe.batch_size)
+    if scale_by == "batch":
+        data = data.map(scale, calls)
+    yield from in_epochs(data.prefetch(2), job.rows // job.recipe.batch_size)
+
+
+CONTENDERS = [
+    Contender("batchloader", with_loader, role="ours", imports=("loader",)),
+    Contender(
+        "MindSpore",
+        with_mindspore,
+        settings=grid(planes_first=[False, True], prefetch=[16, 64]),
+        imports=("mindspore.dataset",),
+        environment="mindspore",
+    ),
+    Contender(
+        "tf.data",
+        with_tf_data,
+        settings=grid(scale_by=["row", "batch"], autotune=[False, True]),
+        imports=("tensorflow",),
+    ),
+]
+REDUCED_SCALE = Contender(
+    "batchloader, reduced scale (other pixels)",
+    functools.partial(with_loader, reduced_scale=True),
+    role="reference",
+    imports=("loader",),
+)
+
+
+def recipe(transform, batch_size):
+    return lambda folder: Recipe(plain.Files(folder), ["image", "label"], batch_size, transform)
+
+
+WORKLOADS = [
+    Workload(
+        "imagenet",
+        "500x375 JPEGs, random resized crop to 224, flip, normalize, channels first, batches of 64",
+        rows=SMALL_ROWS,
+        target=1.6,
+        recipe=recipe(plain.for_training, 64),
+        prepare=small,
+        contenders=CONTENDERS,
+        position=20,
+    ),
+    Workload(
+        "imagenet-evaluation",
+        "500x375 JPEGs, resize to 256, centre crop to 224, normalize, channels first, batches of 64",
+        rows=SMALL_ROWS,
+        recipe=recipe(plain.for_evaluation, 64),
+        prepare=small,
+        contenders=CONTENDERS,
+        position=21,
+    ),
+    Workload(
+        "large-photos",
+        "JPEGs of 6 to 16 megapixels, through the ImageNet training recipe, batches of 4",
+        rows=LARGE_ROWS,
+        recipe=recipe(plain.for_training, 4),
+        prepare=large,
+        contenders=[*CONTENDERS, REDUCED_SCALE],
+        position=22,
+    ),
+]
