@@ -123,7 +123,9 @@ class RandomCropDecodeResize(_Decoding):
         box, reduction = crop.choose(jpeg.height, jpeg.width), 1
         if self.reduced_scale:
             reduction = jpeg.reduction(min(box.height / crop.size[0], box.width / crop.size[1]))
-            box = Box(*(n // reduction for n in box))
+            edges = (box.top, box.left, box.top + box.height, box.left + box.width)
+            top, left, bottom, right = ((edge + reduction // 2) // reduction for edge in edges)
+            box = Box(top, left, bottom - top, right - left)
         return crop.transform(jpeg.decode(box.top + box.height, reduction), box)
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:

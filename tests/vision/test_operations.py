@@ -1,8 +1,9 @@
-"""What each family computes, against NumPy, Pillow and values worked out by hand."""
+"""What each family computes, against NumPy, OpenCV, Pillow and values worked out by hand."""
 
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -24,11 +25,19 @@ def seeded():
     seed_direct_calls(None)
 
 
-@pytest.mark.parametrize("mode", Border)
+@pytest.mark.parametrize(
+    ("mode", "border"),
+    [
+        (Border.CONSTANT, cv2.BORDER_CONSTANT),
+        (Border.EDGE, cv2.BORDER_REPLICATE),
+        (Border.REFLECT, cv2.BORDER_REFLECT_101),
+        (Border.SYMMETRIC, cv2.BORDER_REFLECT),
+    ],
+)
 @pytest.mark.parametrize("shape", [(6, 8), (1, 1), (2, 3)])
-def test_padding_is_numpys(mode, shape):
+def test_padding_is_opencvs(mode, border, shape):
     image = GRID[: shape[0], : shape[1]]
-    expected = np.pad(image, ((2, 20), (17, 3)), mode.value)
+    expected = cv2.copyMakeBorder(image, 2, 20, 17, 3, border)
     assert np.array_equal(vision.Pad((17, 2, 3, 20), padding_mode=mode)(image), expected)
     assert np.array_equal(
         vision.RandomCrop(expected.shape, (17, 2, 3, 20), padding_mode=mode)(image), expected
