@@ -117,9 +117,10 @@ def all_workloads() -> dict[str, Workload]:
     return {workload.name: workload for workload in found}
 
 
-def grid(**choices: Sequence[Any]) -> list[Settings]:
-    """Every combination of the choices, as settings."""
-    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+def grid(**choices: Any) -> list[Settings]:
+    """Every combination of the choices, as settings. Each is a list of values, or a single value."""
+    lists = [values if isinstance(values, list | tuple) else [values] for values in choices.values()]
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*lists)]
 
 
 def in_epochs(stream: Iterable[Any], length: int) -> Iterator[Iterable[Any]]:

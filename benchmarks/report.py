@@ -18,6 +18,7 @@ from benchmarks.model import BUILD, ROOT, Workload, all_workloads
 from benchmarks.race import Rules
 
 RESULTS = BUILD / "results"
+CLAIMS = RESULTS / "claims.md"
 PAGE = ROOT / "docs" / "benchmarks.md"
 CHART = PAGE.with_suffix(".svg")
 START, END = "<!-- results: start -->", "<!-- results: end -->"
@@ -63,11 +64,20 @@ def tables(results: Sequence[Result]) -> str:
         "Target",
     ]
     ratios = [_ratios(result, entry) for result in results for entry in _with_role(result, "ours")]
-    parts = [_table(heading, ratios)] if ratios else []
-    heading = ["Contender", "Settings", "Rows/s", "Tuned allocator", "Trainer CPU", "PSS", "First batch"]
+    parts = [table(heading, ratios)] if ratios else []
+    heading = [
+        "Contender",
+        "Settings",
+        "Rows/s",
+        "Our ratio",
+        "Tuned allocator",
+        "Trainer CPU",
+        "PSS",
+        "First batch",
+    ]
     for result in results:
         parts.append(f"### `{result['workload']}`: {result['title']}")
-        parts.append(_table(heading, [_figures(result, entry) for entry in _ranked(result)]))
+        parts.append(table(heading, [_figures(result, entry) for entry in _ranked(result)]))
     parts += [f"Measured on: {text}." for text in dict.fromkeys(result["conditions"] for result in results)]
     return "\n\n".join(parts)
 
@@ -144,10 +154,14 @@ def _verdict(speed: float, target: float, rival: float, ceiling: float | None) -
 
 def _figures(result: Result, entry: Entry) -> list[str]:
     tuned = _tuned(result, entry)
+    ours = next(
+        (other for other in result["entries"] if other["role"] == "ours" and not other["rival"]), entry
+    )
     return [
         f"**{entry['name']}**" if entry["role"] == "ours" else entry["name"],
         entry["settings"],
         f"{_speed(entry):,.0f}",
+        f"{_speed(ours) / _speed(entry):.2f}x" if ours is not entry else "",
         f"{_speed(tuned):,.0f}" if tuned else "",
         f"{entry['trainer_cpu']:.0%}",
         f"{entry['pss'] / 2**20:,.0f} MiB",
@@ -155,7 +169,7 @@ def _figures(result: Result, entry: Entry) -> list[str]:
     ]
 
 
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
@@ -170,7 +184,8 @@ def main() -> None:
     after = rest.split(END)[1]
     draw_chart(results, CHART)
     picture = f"![Rows per second of each contender on each workload]({CHART.name})"
-    PAGE.write_text(f"{before}{START}\n\n{picture}\n\n{tables(results)}\n\n{END}{after}")
+    claims = ["### Epochs, memory and size", CLAIMS.read_text()] if CLAIMS.exists() else []
+    PAGE.write_text("\n\n".join([before + START, picture, tables(results), *claims, END + after]))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.model import Workload
+from benchmarks.model import Workload, grid
 from benchmarks.recipe import Recipe
 
 ROWS = 1024
@@ -20,6 +20,13 @@ class ReadyImages:
         return self.images[index % DISTINCT_IMAGES], index % 1000
 
 
+SHORTLIST = {
+    "Grain": grid(mode="threads", prefetch=[2, 16]),
+    "MindSpore": grid(mode="threads", unit="batch", prefetch=2),
+    "PyTorch": grid(collate="default", prefetch=8),
+    "SPDL": grid(mode="threads", prefetch=[1, 2]),
+    "SPDL arenas": grid(prefetch=2),
+}
 WORKLOADS = [
     Workload(
         "large-batches",
@@ -27,6 +34,7 @@ WORKLOADS = [
         rows=ROWS,
         target=2.5,
         recipe=lambda folder: Recipe(ReadyImages(), ["image", "label"], batch_size=64),
+        shortlist=SHORTLIST,
         position=2,
     )
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.model import Workload
+from benchmarks.model import Workload, grid
 from benchmarks.recipe import Recipe
 
 ROWS = 1024
@@ -42,6 +42,13 @@ def recipe(folder):
     return Recipe(Lines(), ["image", "label"], batch_size=8, collate=pad_and_mask, output_columns=outputs)
 
 
+SHORTLIST = {
+    "Grain": grid(mode="threads", prefetch=[2, 16]),
+    "MindSpore": grid(mode="threads", unit="batch", prefetch=16),
+    "PyTorch": grid(collate="tensors", prefetch=8),
+    "SPDL": grid(mode="threads", prefetch=[2, 8]),
+    "SPDL arenas": grid(prefetch=[2, 8]),
+}
 WORKLOADS = [
     Workload(
         "ocr-collator",
@@ -49,6 +56,7 @@ WORKLOADS = [
         rows=ROWS,
         target=3,
         recipe=recipe,
+        shortlist=SHORTLIST,
         position=3,
     )
 ]

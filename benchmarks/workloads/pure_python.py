@@ -4,7 +4,7 @@ import timeit
 
 import numpy as np
 
-from benchmarks.model import Workload
+from benchmarks.model import Workload, grid
 from benchmarks.recipe import Recipe
 
 ROWS = 1024
@@ -38,6 +38,13 @@ def recipe(folder):
     return Recipe(Computed(int((folder / "steps").read_text())), ["features", "label"], batch_size=32)
 
 
+SHORTLIST = {
+    "Grain": grid(mode="pipes", prefetch=16),
+    "MindSpore": grid(mode="processes", unit="batch", prefetch=16),
+    "PyTorch": grid(collate="arrays", prefetch=8),
+    "SPDL": grid(mode="processes", prefetch=2),
+    "SPDL arenas": grid(prefetch=8),
+}
 WORKLOADS = [
     Workload(
         "pure-python",
@@ -46,6 +53,7 @@ WORKLOADS = [
         target=1.1,
         recipe=recipe,
         prepare=calibrate,
+        shortlist=SHORTLIST,
         position=4,
     )
 ]

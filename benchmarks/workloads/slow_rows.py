@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from benchmarks.model import Workload
+from benchmarks.model import Workload, grid
 from benchmarks.recipe import Recipe
 
 ROWS = 1024
@@ -19,6 +19,13 @@ class UnevenStorage:
         return np.full(64, index, np.float32), index % 10
 
 
+SHORTLIST = {
+    "Grain": grid(mode="threads", prefetch=16),
+    "MindSpore": grid(mode="threads", unit="batch", prefetch=2),
+    "PyTorch": grid(collate="arrays", prefetch=8),
+    "SPDL": [*grid(mode="threads", prefetch=2), *grid(mode="processes", prefetch=8)],
+    "SPDL arenas": grid(prefetch=8),
+}
 WORKLOADS = [
     Workload(
         "slow-rows",
@@ -26,6 +33,7 @@ WORKLOADS = [
         rows=ROWS,
         target=1,
         recipe=lambda folder: Recipe(UnevenStorage(), ["features", "label"], batch_size=16),
+        shortlist=SHORTLIST,
         position=5,
     )
 ]

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from benchmarks.model import Workload
+from benchmarks.model import Workload, grid
 from benchmarks.recipe import Recipe
 
 ROWS = 4096
@@ -64,6 +64,13 @@ def recipe(folder):
     )
 
 
+SHORTLIST = {
+    "Grain": grid(mode="pipes", prefetch=16),
+    "MindSpore": grid(mode="threads", unit="row", prefetch=16),
+    "PyTorch": grid(collate="arrays", prefetch=2),
+    "SPDL": grid(mode="processes", prefetch=2),
+    "SPDL arenas": grid(prefetch=2),
+}
 WORKLOADS = [
     Workload(
         "text",
@@ -72,6 +79,7 @@ WORKLOADS = [
         target=1,
         recipe=recipe,
         prepare=write_corpus,
+        shortlist=SHORTLIST,
         position=6,
     )
 ]

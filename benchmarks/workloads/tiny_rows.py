@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.model import Workload
+from benchmarks.model import Workload, grid
 from benchmarks.recipe import Recipe
 
 ROWS = 16384
@@ -30,6 +30,13 @@ def recipe(folder, rows=ROWS):
     return Recipe(Digits(rows), ["image", "label"], batch_size=256, transform=scale)
 
 
+SHORTLIST = {
+    "Grain": grid(mode="threads", prefetch=2),
+    "MindSpore": grid(mode="processes", unit="batch", prefetch=16),
+    "PyTorch": grid(collate="arrays", prefetch=8),
+    "SPDL": grid(mode="threads", prefetch=1),
+    "SPDL arenas": grid(prefetch=2),
+}
 WORKLOADS = [
     Workload(
         "tiny-rows",
@@ -37,6 +44,7 @@ WORKLOADS = [
         rows=ROWS,
         target=3,
         recipe=recipe,
+        shortlist=SHORTLIST,
         position=1,
     )
 ]
