@@ -48,7 +48,8 @@ class _ChainPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(value, BaseException):
             return _by_name_if_inherited(value) or super().reducer_override(value)
         frames = None if value.__traceback__ is None else Traceback(value.__traceback__).to_dict()
-        rebuild, arguments, *state = value.__reduce__()
+        reduced: Any = value.__reduce__()
+        rebuild, arguments, *state = reduced
         links = (frames, value.__cause__, value.__context__, value.__suppress_context__)
         return rebuild, arguments, (value.args, state[0] if state else None, links), None, None, _relink
 

@@ -1,0 +1,103 @@
+"""Pickled messages, and descriptors with them, between two processes."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import errno
+import os
+import pickle
+import socket
+import struct
+from collections import deque
+from typing import Any
+
+from workers import forks
+
+_LENGTH = struct.Struct("=Q")
+_READ_BYTES = 1 << 16
+_DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * 4)
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+_CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+_DESCRIPTORS_CUT = int(socket.MSG_CTRUNC)
+
+
+class Channel:
+    """One end of a private connection. A message cut short by its sender's death is never delivered."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)  # whatever socket.setdefaulttimeout() says
+        self._socket.set_inheritable(False)
+        self._scratch = memoryview(bytearray(_READ_BYTES))
+        self._unparsed = bytearray()
+        self._descriptors: deque[int] = deque()
+        self.messages: deque[Any] = deque()
+        forks.private(self)
+
+    @classmethod
+    def pair(cls) -> tuple[Channel, Channel]:
+        """Create both ends."""
+        left, right = socket.socketpair()
+        return cls(left.detach()), cls(right.detach())
+
+    def fileno(self) -> int:
+        """The descriptor to wait on."""
+        return self._socket.fileno()
+
+    def send(self, message: Any, descriptor: int | None = None) -> None:
+        """Send a message. A dead peer is no error here, since reading finds that out."""
+        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        frame = _LENGTH.pack(len(body)) + body
+        try:
+            if descriptor is not None:
+                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))
+                frame = frame[self._socket.sendmsg([frame], [rights], _NO_SIGPIPE) :]
+            if frame:
+                self._socket.sendall(frame, _NO_SIGPIPE)
+        except ConnectionError:
+            pass
+
+    def read(self) -> bool:
+        """Wait for bytes and add what they complete to `messages`. False once the peer is gone."""
+        try:
+            count, rights, flags, _ = self._socket.recvmsg_into(
+                [self._scratch], _DESCRIPTOR_SPACE, _CLOSE_ON_EXEC
+            )
+        except ConnectionError:
+            return False
+        for _, _, descriptors in rights:
+            self._descriptors.extend(array.array("i", descriptors))
+        if flags & _DESCRIPTORS_CUT:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        unparsed = self._unparsed
+        unparsed += self._scratch[:count]
+        while len(unparsed) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(unparsed)[0]
+            if len(unparsed) < end:
+                break
+            self.messages.append(pickle.loads(unparsed[_LENGTH.size : end]))
+            del unparsed[:end]
+        return count > 0
+
+    def receive(self) -> Any:
+        """Wait for the next message. None once the peer is gone."""
+        while not self.messages:
+            if not self.read():
+                return None
+        return self.messages.popleft()
+
+    def take_descriptor(self) -> int:
+        """Return the descriptor that came with the message being handled. The caller closes it."""
+        return self._descriptors.popleft()
+
+    def hang_up(self) -> None:
+        """Give the peer its end of file, and keep listening."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        """Close this process's copy."""
+        self._socket.close()
+        while self._descriptors:
+            os.close(self._descriptors.pop())

@@ -1,0 +1,66 @@
+"""A nameless file through which large jobs reach the workers without passing through the scheduler."""
+
+from __future__ import annotations
+
+import os
+import struct
+import tempfile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers import forks, segment
+
+_STAMP = struct.Struct("=q")
+
+
+class Inbox:
+    """The pool writes a job once, and whichever worker is dealt it reads a private copy."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        if descriptor is None and segment.supported():
+            descriptor = os.memfd_create("batchloader-inbox")
+        elif descriptor is None:
+            with tempfile.TemporaryFile() as file:
+                descriptor = os.dup(file.fileno())
+        self._file = open(descriptor, "r+b", buffering=0)  # noqa: SIM115
+        self._ranges: dict[int, tuple[int, int]] = {}
+        forks.private(self)
+
+    def fileno(self) -> int:
+        """The descriptor to hand to a new process."""
+        return self._file.fileno()
+
+    def write(self, ticket: int, data: bytearray) -> tuple[int, int]:
+        """Store a job in the first gap that fits, whose pages are likely in use already."""
+        size = _STAMP.size + len(data)
+        offset = 0
+        for start, end in sorted(self._ranges.values()):
+            if offset + size <= start:
+                break
+            offset = end
+        os.pwrite(self.fileno(), _STAMP.pack(ticket), offset)
+        written = 0
+        while written < len(data):
+            written += os.pwrite(self.fileno(), memoryview(data)[written:], offset + _STAMP.size + written)
+        self._ranges[ticket] = offset, offset + size
+        return offset, len(data)
+
+    def free(self, ticket: int) -> None:
+        """Give up a job's space, if it has any."""
+        if ticket in self._ranges:
+            os.pwrite(self.fileno(), _STAMP.pack(-1), self._ranges.pop(ticket)[0])
+
+    def read(self, ticket: int, offset: int, nbytes: int) -> NDArray[np.uint8] | None:
+        """Return a job's bytes, or None if it was finished or cancelled in the meantime."""
+        data = np.empty(nbytes, np.uint8)
+        done = 0
+        while done < nbytes:
+            done += os.preadv(self.fileno(), [data[done:].data], offset + _STAMP.size + done)
+        # Checked last: the stamp is erased before any of the space is used again.
+        return data if os.pread(self.fileno(), _STAMP.size, offset) == _STAMP.pack(ticket) else None
+
+    def close(self) -> None:
+        """Close this process's copy."""
+        self._file.close()
+        self._ranges.clear()

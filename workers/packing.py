@@ -1,0 +1,105 @@
+"""Packs Python values with their arrays set apart, so that unpacking makes views and no copies."""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import pickle
+import types
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.arena import SMALLEST_BYTES, Arena
+from workers.segment import ALIGNMENT
+
+reducers: dict[type, Callable[[Any], Any]] = {}
+"""Pickle reducers for array-like types. One that exposes an ndarray gets it packed like any other."""
+
+_STAND_IN = bytearray(1)
+_PADDING = bytes(ALIGNMENT)
+
+
+Place = tuple[int, int]
+"""`(segment number, nbytes)`, or `(~offset in the blob, nbytes)`."""
+
+Parcel = list[Place]
+"""A packed value: where its pickle is, then where each of its arrays is."""
+
+
+class Packer:
+    """Packs several values. Large arrays go to the arena, if there is one, and all else into `blob`."""
+
+    def __init__(self, arena: Arena | None = None) -> None:
+        self._arena = arena
+        self.blob = bytearray()
+
+    def pack(self, value: Any) -> Parcel:
+        """Take a snapshot of `value`."""
+        try:
+            stream, arrays = _set_apart(value, pickle.Pickler)
+        except (pickle.PicklingError, AttributeError):  # a lambda, or a class that cannot be imported
+            stream, arrays = _set_apart(value, _ByValuePickler)
+        return [self._place(np.frombuffer(stream, np.uint8)), *map(self._place, arrays)]
+
+    def _place(self, array: NDArray[Any]) -> Place:
+        nbytes = array.nbytes
+        if nbytes >= SMALLEST_BYTES and self._arena is not None:
+            number = self._arena.place(array)
+            if number is not None:
+                return number, nbytes
+        blob = self.blob
+        offset = len(blob)
+        blob += array.tobytes()
+        blob += _PADDING[: -nbytes % ALIGNMENT]
+        return ~offset, nbytes
+
+
+def unpack(parcel: Parcel, blob: NDArray[np.uint8], open_segment: Any = None) -> Any:
+    """Rebuild a value on `blob` and on the buffers that `open_segment(number, nbytes)` returns."""
+    stream, *buffers = [
+        blob[~where : ~where + nbytes] if where < 0 else open_segment(where, nbytes)
+        for where, nbytes in parcel
+    ]
+    return pickle.loads(stream.data, buffers=buffers)
+
+
+def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[bytes, list[NDArray[Any]]]:
+    arrays: list[NDArray[Any]] = []
+
+    def reduce_array(array: NDArray[Any]) -> Any:
+        dtype = array.dtype
+        if dtype.hasobject or not array.nbytes:
+            return array.__reduce__()
+        arrays.append(array)
+        # The real array may be read-only or strided, which a PickleBuffer would refuse or remember.
+        name = dtype.str if dtype.kind != "V" else dtype
+        return np.ndarray, (array.shape, name, pickle.PickleBuffer(_STAND_IN))
+
+    stream = io.BytesIO()
+    pickler = pickler_type(stream, pickle.HIGHEST_PROTOCOL, buffer_callback=_is_in_band)
+    pickler.dispatch_table = {**copyreg.dispatch_table, **reducers, np.ndarray: reduce_array}
+    pickler.dump(value)
+    return stream.getvalue(), arrays
+
+
+def _is_in_band(buffer: pickle.PickleBuffer) -> bool:
+    return memoryview(buffer).obj is not _STAND_IN
+
+
+class _ByValuePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | types.FunctionType) and not _is_importable(value):
+            return pickle.loads, (cloudpickle.dumps(value),)
+        return NotImplemented
+
+
+def _is_importable(value: Any) -> bool:
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError):
+        return False
+    return True

@@ -1,0 +1,106 @@
+"""An executor on threads of the calling process, for work that must share its state."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workers.executor import Executor, ExecutorError, Finished, Raised
+from workers.remote_error import RemoteError
+
+JOIN_SECONDS = 1.0
+WATCH_SECONDS = 0.1
+
+
+class Threads(Executor):
+    """Daemon threads, since those of `concurrent.futures` would let one stuck task block the exit."""
+
+    def __init__(
+        self, size: int, run: Callable[[Any], Any], weigh: Callable[[Any], int], watch: Callable[[], None]
+    ) -> None:
+        """`weigh` gives a result's bytes. `watch` is called now and then during a wait, and may raise."""
+        self.size = size
+        self._run, self._weigh, self._watch = run, weigh, watch
+        self._tickets = itertools.count()
+        self._waiting: dict[int, Sequence[Any]] = {}
+        self._wanted: set[int] = set()
+        self._finished: dict[int, Finished] = {}
+        self._closed = False
+        lock = threading.RLock()
+        self._has_job, self._has_result = threading.Condition(lock), threading.Condition(lock)
+        self._threads = [
+            threading.Thread(target=self._serve, name="loader", daemon=True) for _ in range(size)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, tasks: Sequence[Any]) -> int:
+        with self._has_job:
+            ticket = next(self._tickets)
+            self._waiting[ticket] = tasks
+            self._wanted.add(ticket)
+            self._has_job.notify()
+        return ticket
+
+    def collect(self, tickets: Sequence[int]) -> Finished:
+        with self._has_result:
+            while not self._closed:
+                for ticket in tickets:
+                    if ticket in self._finished:
+                        self._wanted.discard(ticket)
+                        return self._finished.pop(ticket)
+                self._has_result.wait(WATCH_SECONDS)
+                self._watch()
+        raise ExecutorError("The threads are closed.")
+
+    def cancel(self, ticket: int) -> None:
+        with self._has_job:
+            self._wanted.discard(ticket)
+            self._waiting.pop(ticket, None)
+            self._finished.pop(ticket, None)
+
+    def close(self) -> None:
+        with self._has_job:
+            self._closed = True
+            self._has_job.notify_all()
+            self._has_result.notify_all()
+        join_briefly(self._threads)
+
+    def _serve(self) -> None:
+        while True:
+            with self._has_job:
+                self._has_job.wait_for(lambda: self._waiting or self._closed)
+                if self._closed:
+                    return
+                ticket = next(iter(self._waiting))
+                tasks = self._waiting.pop(ticket)
+            self._run_job(ticket, tasks)
+
+    def _run_job(self, ticket: int, tasks: Sequence[Any]) -> None:
+        began = time.perf_counter()
+        results: deque[Any] = deque()
+        nbytes = 0
+        for task in tasks:
+            if self._closed:
+                return
+            try:
+                results.append(self._run(task))
+                nbytes += self._weigh(results[-1])
+            except BaseException as error:
+                results.append(Raised("running a task", RemoteError.capture(error)))
+        with self._has_result:
+            if ticket in self._wanted:
+                self._finished[ticket] = Finished(ticket, results, time.perf_counter() - began, nbytes)
+                self._has_result.notify_all()
+
+
+def join_briefly(threads: Sequence[threading.Thread]) -> None:
+    """Wait for threads that were asked to stop. One that is stuck in a task is left behind."""
+    deadline = time.monotonic() + JOIN_SECONDS
+    for thread in threads:
+        if thread is not threading.current_thread():
+            thread.join(max(0, deadline - time.monotonic()))
