@@ -1,1 +1,88 @@
-"""A fast, fault-tolerant data loader with the `mindspore.dataset` API."""
+"""A fast, fault-tolerant data loader with the `mindspore.dataset` API: `import loader as ds`."""
+
+from typing import TYPE_CHECKING
+
+from loader import config, mindrecord, transforms, unbuilt, vision
+from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset
+from loader.dataset import zip_datasets as zip
+from loader.engine.recovery import SkippedRow
+from loader.errors import DatasetError
+from loader.frameworks import Tensor
+from loader.iterators import DictIterator, TupleIterator
+from loader.plan.batching import BatchInfo
+from loader.samplers import (
+    BuiltinSampler,
+    DistributedSampler,
+    IterSampler,
+    PKSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    Shuffle,
+    SubsetRandomSampler,
+    SubsetSampler,
+    WeightedRandomSampler,
+)
+from loader.schema import Schema
+from loader.settings import ErrorSamplesMode
+from loader.sources.generator import GeneratorDataset
+from loader.sources.image_arrays import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
+from loader.sources.image_files import ImageFolderDataset, ManifestDataset
+from loader.sources.in_memory import NumpySlicesDataset, PaddedDataset
+from loader.sources.mindrecord import MindDataset
+from loader.sources.random_rows import RandomDataset
+from loader.sources.text_files import CSVDataset, TextFileDataset
+from loader.transforms.containers import Implementation
+from loader.worker_info import WorkerInfo, get_worker_info
+
+__all__ = [
+    "BatchDataset",
+    "BatchInfo",
+    "BuiltinSampler",
+    "CSVDataset",
+    "Cifar10Dataset",
+    "Cifar100Dataset",
+    "ConcatDataset",
+    "Dataset",
+    "DatasetError",
+    "DictIterator",
+    "DistributedSampler",
+    "ErrorSamplesMode",
+    "FashionMnistDataset",
+    "GeneratorDataset",
+    "ImageFolderDataset",
+    "Implementation",
+    "IterSampler",
+    "ManifestDataset",
+    "MapDataset",
+    "MindDataset",
+    "MnistDataset",
+    "NumpySlicesDataset",
+    "PKSampler",
+    "PaddedDataset",
+    "RandomDataset",
+    "RandomSampler",
+    "Sampler",
+    "Schema",
+    "SequentialSampler",
+    "Shuffle",
+    "SkippedRow",
+    "SubsetRandomSampler",
+    "SubsetSampler",
+    "Tensor",
+    "TextFileDataset",
+    "TupleIterator",
+    "WeightedRandomSampler",
+    "WorkerInfo",
+    "config",
+    "get_worker_info",
+    "mindrecord",
+    "transforms",
+    "vision",
+    "zip",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise unbuilt.not_built(__name__, name, unbuilt.TOP_LEVEL)

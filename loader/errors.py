@@ -76,14 +76,20 @@ def pipeline_error(
 
 
 def library_error(
-    cause: BaseException, stage: str | None = None, origin: Origin = None, *, prefix: str = ""
+    cause: BaseException,
+    stage: str | None = None,
+    origin: Origin = None,
+    *,
+    prefix: str = "",
+    advice: str = "",
 ) -> DatasetError:
     """Build the error for an exception from a built-in source or operation."""
     if isinstance(cause, DataError):
         headline, message = cause.headline, str(cause)
     else:
         headline, message = PIPELINE_HEADLINE, f"{type(cause).__name__}: {cause}"
-    error = _build(headline, None, prefix + message, traceback.extract_tb(cause.__traceback__), stage, origin)
+    message = f"{prefix}{message}\n{advice}".rstrip()
+    error = _build(headline, None, message, traceback.extract_tb(cause.__traceback__), stage, origin)
     error.__cause__ = cause
     return error
 
@@ -93,9 +99,7 @@ def user_error(
 ) -> DatasetError:
     """Build the error for an exception from the user's code."""
     stack = prefix + "".join(traceback.format_exception(cause)).rstrip()
-    message = "Execute user Python code failed, check 'Python Call Stack' above."
-    if advice:
-        message += "\n" + advice
+    message = f"Execute user Python code failed, check 'Python Call Stack' above.\n{advice}".rstrip()
     error = _build(USER_HEADLINE, stack, message, traceback.extract_tb(cause.__traceback__), stage, origin)
     error.__cause__ = cause
     return error
@@ -147,4 +151,6 @@ def _build(
 
 
 def _lay_out(headline: str, sections: Sequence[tuple[str, str]]) -> str:
-    return f"{headline} \n\n" + "".join(f"{_RULE}\n- {title} \n{_RULE}\n{body}\n\n" for title, body in sections)
+    return f"{headline} \n\n" + "".join(
+        f"{_RULE}\n- {title} \n{_RULE}\n{body}\n\n" for title, body in sections
+    )

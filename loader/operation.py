@@ -71,6 +71,15 @@ class Operation(ABC):
     def infer(self, *specs: ColumnSpec) -> Specs | None:
         """State the outputs' shapes and types from the inputs'. None if even their number is unknown."""
 
+    @property
+    def takes_batches(self) -> bool:
+        """Whether it has an `apply_batch`, which a batch that follows then calls in place of `apply`."""
+        return type(self).apply_batch is not Operation.apply_batch
+
+    def apply_batch(self, *columns: list[Any]) -> Sequence[Any] | None:
+        """Compute the stacked results of many rows, given a list per column. None sends them one by one."""
+        return None
+
     def flatten(self) -> Sequence[Callable[..., Any]]:
         """Return steps that do the same when run one after another."""
         return (self,)
@@ -107,9 +116,6 @@ def runs_user_code(steps: Iterable[Callable[..., Any]]) -> bool:
 def infer_steps(steps: Iterable[Callable[..., Any]], specs: Specs | None) -> Specs | None:
     """Chain inference through `steps`. None if the number of outputs is unknown."""
     for step in steps:
-        if isinstance(step, Operation):
-            # After a user function nothing is known, but a cast still fixes the type of its one input.
-            specs = step.infer(*(specs or (ColumnSpec(),)))
-        else:
-            specs = None
+        # After a user function nothing is known, but a cast still fixes the type of its one input.
+        specs = step.infer(*(specs or (ColumnSpec(),))) if isinstance(step, Operation) else None
     return specs

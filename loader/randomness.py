@@ -50,10 +50,10 @@ def globals_preserved() -> Iterator[None]:
 class Draws:
     """The generators of one task, one per stream. Use it as a context around the task."""
 
-    __slots__ = ("_current_stage", "_generators", "_key", "_outer")
+    __slots__ = ("_current_stage", "_generators", "_outer", "key")
 
     def __init__(self, key: object, current_stage: Callable[[], int]) -> None:
-        self._key = key
+        self.key = key
         self._current_stage = current_stage
         self._generators: dict[int, np.random.Generator] = {}
 
@@ -69,7 +69,7 @@ class Draws:
         if stream is None:
             stream = -1 - self._current_stage()
         if stream not in self._generators:
-            self._generators[stream] = generator_for(self._key, stream)
+            self._generators[stream] = generator_for(self.key, stream)
         return self._generators[stream]
 
 

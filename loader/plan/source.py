@@ -46,6 +46,10 @@ class IndexedSource(Source):
         """
         return None
 
+    def read_many(self, indices: Sequence[int]) -> list[Row] | None:
+        """Like `gather`, but return the rows apart, for when something stands between source and batch."""
+        return None
+
     def describe(self, index: int) -> str:
         """Say where a row comes from, such as its file, for errors in any later stage."""
         return ""

@@ -1,0 +1,174 @@
+"""Steps through the epochs of a plan, and keeps the cursor that says how far the consumer got."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from loader.columns import Row
+from loader.engine import state
+from loader.engine.recovery import SkippedRow
+from loader.engine.run import Leg, Run
+from loader.engine.state import Cursor
+from loader.errors import DatasetError, pipeline_error
+from loader.plan import resharding
+from loader.plan.nodes import Node, Project, Sample
+from loader.plan.picks import Shard
+from loader.plan.planner import Plan, shards_of
+from loader.settings import Settings
+from workers.executor import ExecutorError, Launcher
+
+# An endless sampler has no pass to finish, so catching one up gives up after this many times the rows.
+_LONGEST_PASS = 64
+
+
+class Progress:
+    """The engine behind an iterator. The run starts at the first row, and can be restarted at the cursor."""
+
+    def __init__(
+        self,
+        root: Node,
+        columns: tuple[str, ...] | None,
+        settings: Settings,
+        cursor: Cursor,
+        num_epochs: int | None,
+        launch: Launcher,
+    ) -> None:
+        self._pipeline = root
+        self.root = root if columns is None else Project((root,), columns)
+        self._settings = settings
+        self._launch = launch
+        self._first = dataclasses.replace(cursor)
+        self._cursor = cursor
+        self._num_epochs = self._last_epoch_count = num_epochs
+        self.skipped: list[SkippedRow] = []
+        self.run: Run | None = None
+        self._epochs: Iterator[Iterator[Row]] = iter(())
+        self._rows: Iterator[Row] | None = None
+        self._closed = False
+
+    def next_row(self) -> Row | None:
+        """The next row, or None at the end of an epoch."""
+        try:
+            if self._rows is None or self.run is None or self.run.pid != os.getpid():
+                if self._closed:
+                    return None
+                self._begin_epoch()
+                assert self._rows is not None
+            row = next(self._rows, None)
+        except ExecutorError as error:
+            if self._closed:
+                return None  # closed by another thread
+            self.close()
+            raise pipeline_error(str(error)) from error
+        except DatasetError:
+            if self._has_epochs_left():
+                self.close()
+            raise
+        except BaseException:
+            self._stop_run()  # an interrupt: the next call starts again at the cursor
+            raise
+        if row is None:
+            self._end_epoch()
+        else:
+            self._cursor.position += 1
+        return row
+
+    def close(self) -> None:
+        """End the run for good."""
+        self._closed = True
+        self._stop_run()
+
+    def rewind(self) -> None:
+        """Go back to where the iterator began."""
+        self._move_to(dataclasses.replace(self._first))
+
+    def save(self) -> dict[str, Any]:
+        """The cursor in its stored form."""
+        cursor = self._cursor
+        if self._rows is None and not cursor.position:
+            cursor = dataclasses.replace(cursor, sampler_passes=self._sampler_passes())
+        return state.dump(cursor, state.fingerprint(self._pipeline, self._settings), self._shard_counts())
+
+    def load(self, stored: object) -> None:
+        """Move to a stored cursor."""
+        cursor, old_shards = state.parse(stored, state.fingerprint(self._pipeline, self._settings))
+        if old_shards != self._shard_counts() and (cursor.position or cursor.first_shards):
+            self._check_can_reshard(old_shards)
+            cursor.dealt += cursor.position * resharding.rows_per_step(self.root) * old_shards[0]
+            cursor.first_shards = cursor.first_shards or old_shards[0]
+            cursor.position = 0
+        for (sampler, n), passes in zip(state.user_samplers(self.root), cursor.sampler_passes, strict=False):
+            for _ in range(passes - sampler.count_so_far.passes):
+                collections.deque(itertools.islice(sampler.one_pass(n), _LONGEST_PASS * (n + 1)), maxlen=0)
+        self._move_to(cursor)
+
+    def _move_to(self, cursor: Cursor) -> None:
+        self._stop_run()
+        self._cursor, self._closed = cursor, False
+        # An iterator with fewer epochs than the saved one had done still finishes the saved epoch.
+        self._last_epoch_count = self._num_epochs and max(self._num_epochs, cursor.epochs_done + 1)
+        if cursor.epochs_done == self._num_epochs and not cursor.position:
+            self._closed = True
+
+    def _begin_epoch(self) -> None:
+        if not self._has_epochs_left():
+            raise pipeline_error(
+                f"The iterator was created with num_epochs={self._num_epochs}, and has none left. "
+                "Create it with a larger num_epochs, or with -1 for any number."
+            )
+        if self.run is None or self.run.pid != os.getpid():
+            self.run = Run(Plan(self.root, self._settings), self.skipped)
+            self.run.start(self._launch)
+            self._epochs = self.run.epochs(self._legs(self.run.plan.root, dataclasses.replace(self._cursor)))
+        if not self._cursor.position:
+            self._cursor.sampler_passes = self._sampler_passes()
+        self._rows = next(self._epochs)
+
+    def _end_epoch(self) -> None:
+        if self._closed:
+            return
+        cursor = self._cursor
+        self._cursor = Cursor(cursor.seed, cursor.seeded, cursor.epoch + 1, cursor.epochs_done + 1)
+        self._rows = None
+        if not self._has_epochs_left():
+            self._stop_run()
+
+    def _has_epochs_left(self) -> bool:
+        return self._last_epoch_count is None or self._cursor.epochs_done < self._last_epoch_count
+
+    def _legs(self, root: Node, cursor: Cursor) -> Iterator[Leg]:
+        rest = root
+        if cursor.first_shards:
+            rest = resharding.redealt(root, cursor.first_shards, cursor.dealt, *shards_of(root)[0])
+        yield Leg(rest, cursor.pass_of(root, cursor.epoch, cursor.dealt), cursor.position)
+        later = None if self._last_epoch_count is None else self._last_epoch_count - cursor.epochs_done - 1
+        for epoch in itertools.islice(itertools.count(cursor.epoch + 1), later):
+            yield Leg(root, cursor.pass_of(root, epoch))
+
+    def _stop_run(self) -> None:
+        run, self.run = self.run, None
+        if run is not None:
+            run.close()
+        self._rows, self._epochs = None, iter(())
+
+    def _sampler_passes(self) -> list[int]:
+        return [sampler.count_so_far.passes for sampler, _ in state.user_samplers(self.root)]
+
+    def _shard_counts(self) -> list[int]:
+        return sorted({count for count, _ in shards_of(self.root)})
+
+    def _check_can_reshard(self, old_shards: list[int]) -> None:
+        pickers = [node.picker for node in self.root.walk() if isinstance(node, Sample)]
+        rotated = any(isinstance(picker, Shard) and picker.offset > 0 for picker in pickers)
+        uniform = len(old_shards) == len(set(shards_of(self.root))) == 1
+        if rotated or not uniform or not Plan(self.root, self._settings).root.indexed:
+            raise ValueError(
+                f"The state has num_shards {old_shards} and this pipeline has {self._shard_counts()}. "
+                "In mid-epoch only an indexed pipeline with one sharding and no offset can change its "
+                "number of shards: one without generators, filters, buckets, user samplers or an error mode."
+            )

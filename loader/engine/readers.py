@@ -1,0 +1,332 @@
+"""Readers turn a key into a row. A tree of them is the fused form of a phase, and is what a worker runs.
+
+A row that a reader returns is borrowed: it may be overwritten by the next read, and must not be changed.
+Whoever keeps it, or hands it to user code, calls `own` first.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from loader import checks
+from loader.columns import Deferred, Row, own, own_row, to_column
+from loader.engine.keys import Key, origin_of
+from loader.engine.stacking import stacked, type_name
+from loader.errors import DataError, DatasetError, library_error, pipeline_error, user_error
+from loader.operation import Operation, OperationError, settle
+from loader.plan import nodes
+from loader.plan.batching import Measure
+from loader.plan.source import IndexedSource, Source
+from loader.randomness import Draws
+from workers.executor import Marks
+
+STAGE, ROW, ITEM = range(3)
+"""The marks that a task leaves: the stage's number, the source row, and which of the task's keys."""
+
+Layouts = dict[tuple[int, int], list[tuple[str, int]]]
+"""The type and rank of each column, by concat and part."""
+
+
+class Context(Draws):
+    """What the readers of one task share."""
+
+    __slots__ = ("layouts", "marks", "preloaded")
+
+    def __init__(self, key: object, marks: Marks) -> None:
+        super().__init__(key, lambda: marks[STAGE])
+        self.marks = marks
+        self.layouts: Layouts = {}
+        self.preloaded: dict[tuple[int, int], Row] = {}
+
+
+class Reader(ABC):
+    """Makes the rows of one node."""
+
+    @abstractmethod
+    def read(self, key: Key, context: Context) -> Row | None:
+        """Return a new list of borrowed columns, or None for a row that a filter dropped."""
+
+    def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
+        """Return these rows already stacked, if there is a quicker way than reading each."""
+        return None
+
+    def preload(self, keys: Sequence[Key], context: Context) -> None:  # noqa: B027
+        """Hear of the keys that are about to be read."""
+
+    def whence(self, key: Key) -> str:
+        """Where a row came from, such as its file, if its source says."""
+        return ""
+
+
+class LoadedReader(Reader):
+    """Rows from a stream, a cut or an earlier phase."""
+
+    def read(self, key: Key, context: Context) -> Row | None:
+        row: Row | None
+        origin, row = key
+        if type(origin) is int:
+            context.marks[ROW] = origin
+        return row and row.copy()
+
+
+class SourceReader(Reader):
+    """Rows of an indexed source."""
+
+    def __init__(self, node: nodes.Read, stage: int) -> None:
+        assert isinstance(node.source, IndexedSource)
+        self._source = node.source
+        self._label, self._stage = node.label, stage
+
+    def read(self, key: Key, context: Context) -> Row:
+        marks = context.marks
+        marks[STAGE] = self._stage
+        marks[ROW] = key
+        if context.preloaded and (row := context.preloaded.pop((self._stage, key), None)):
+            return row
+        try:
+            return self._source.read(key)
+        except (Exception, SystemExit) as error:
+            raise source_error(error, self._source, self._label, key, self.whence(key)) from error
+
+    def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
+        return self._in_bulk(self._source.gather, keys, context)
+
+    def preload(self, keys: Sequence[Key], context: Context) -> None:
+        if rows := self._in_bulk(self._source.read_many, keys, context):
+            context.preloaded.update(((self._stage, key), row) for key, row in zip(keys, rows, strict=True))
+
+    def whence(self, key: Key) -> str:
+        return self._source.describe(key)
+
+    def _in_bulk(self, read: Any, keys: Sequence[Key], context: Context) -> list[Any] | None:
+        context.marks[STAGE], context.marks[ROW] = self._stage, keys[0]
+        try:
+            rows: list[Any] | None = read(keys)
+        except Exception:
+            return None  # reading one by one raises it again, and names the row
+        return rows
+
+
+def source_error(
+    error: BaseException, source: Source, stage: str, index: int, whence: str = ""
+) -> DatasetError:
+    """Build the error for a source that raised."""
+    if source.user_code and not isinstance(error, DataError):
+        return user_error(error, stage, index, advice=_came_from(whence))
+    return library_error(error, stage, index, advice=_came_from("" if whence in str(error) else whence))
+
+
+def _came_from(whence: str) -> str:
+    return whence and f"The row comes from {whence}."
+
+
+class RowWiseReader(Reader):
+    """The base of readers that work on their one input's row."""
+
+    def __init__(self, node: nodes.Node, stage: int, source: Reader) -> None:
+        self._label, self._stage = node.label, stage
+        self._input = source
+
+    def preload(self, keys: Sequence[Key], context: Context) -> None:
+        self._input.preload(keys, context)
+
+    def whence(self, key: Key) -> str:
+        return self._input.whence(key)
+
+    def _user_error(self, error: BaseException, key: Key, prefix: str = "") -> DatasetError:
+        return user_error(
+            error, self._label, origin_of(key), prefix=prefix, advice=_came_from(self.whence(key))
+        )
+
+
+class MapReader(RowWiseReader):
+    """Runs a map's steps. A tuple from one is spread into the next, and anything else is passed on raw."""
+
+    _PREFIX = "map operation: [PyFunc] failed. "
+
+    def __init__(self, node: nodes.Map, stage: int, source: Reader) -> None:
+        super().__init__(node, stage, source)
+        self._steps = node.steps
+        self._wiring = node.wiring
+        self._input_names = node.input.columns
+        self._take = own if node.user_code else _borrow
+        # Only the last step's result may stay deferred.
+        last = node.steps[-1]
+        self._calls = (*node.steps[:-1], last.run if isinstance(last, Operation) else last)
+        in_place = len(self._wiring.inputs) == len(self._wiring.outputs) == 1
+        self._position = self._wiring.inputs[0] if in_place else None
+
+    def read(self, key: Key, context: Context) -> Row | None:
+        row = self._input.read(key, context)
+        if row is None:
+            return None
+        context.marks[STAGE] = self._stage
+        position = self._position
+        call = None
+        try:
+            if position is None:
+                value: Any = tuple(self._take(row, position) for position in self._wiring.inputs)
+            else:
+                value = self._take(row, position)
+            for call in self._calls:
+                value = call(*value) if isinstance(value, tuple) else call(value)
+            call = None
+            if position is not None and not isinstance(value, tuple):
+                row[position] = to_column(value)
+                return row
+            results = list(map(to_column, value)) if isinstance(value, tuple) else [to_column(value)]
+        except (Exception, SystemExit) as error:
+            raise self._explain(error, key, call) from _cause_of(error, call)
+        if len(results) != len(self._wiring.outputs):
+            raise pipeline_error(
+                f"map returned {len(results)} values for the {len(self._wiring.outputs)} output columns "
+                f"{list(self._wiring.outputs)}. Return a tuple with one value for each of output_columns.",
+                self._label,
+                origin_of(key),
+            )
+        return self._wiring.arrange(row, results)
+
+    def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
+        step, wiring = self._steps[0], self._wiring
+        if len(self._steps) > 1 or not isinstance(step, Operation) or not step.takes_batches:
+            return None
+        self.preload(keys, context)
+        columns = list(zip(*(own_row(self._input.read(key, context) or []) for key in keys), strict=True))
+        context.marks[STAGE] = self._stage
+        try:
+            results = step.apply_batch(*(list(columns[position]) for position in wiring.inputs))
+            if results is None or len(results) != len(wiring.outputs):
+                return None
+            row: Row = [None] * len(columns)
+            for position in wiring.untouched:
+                row[position] = stacked(self._input_names[position], columns[position])
+        except Exception:
+            return None  # going row by row raises it again, and names the row
+        return wiring.arrange(row, results)
+
+    def _explain(self, error: BaseException, key: Key, call: Any) -> DatasetError:
+        advice = _came_from(self.whence(key))
+        cause = _cause_of(error, call)
+        if cause is not error:
+            assert isinstance(error, OperationError)
+            return library_error(cause, self._label, origin_of(key), prefix=error.prefix, advice=advice)
+        if isinstance(error, DataError):
+            return library_error(error, self._label, origin_of(key), advice=advice)
+        return self._user_error(error, key, self._PREFIX)
+
+
+def _cause_of(error: BaseException, call: Any) -> BaseException:
+    """Unwrap a built-in operation's failure, unless it was a function of the user's that called it."""
+    is_built_in = isinstance(getattr(call, "__self__", call), Operation)
+    return error.__cause__ or error if is_built_in and isinstance(error, OperationError) else error
+
+
+def _borrow(row: Row, position: int) -> Any:
+    value = row[position]
+    return value.compute() if type(value) is Deferred else value
+
+
+class FilterReader(RowWiseReader):
+    """Turns the rows that the predicate rejects into None."""
+
+    def __init__(self, node: nodes.Filter, stage: int, source: Reader) -> None:
+        super().__init__(node, stage, source)
+        self._predicate, self._positions = node.predicate, node.positions
+
+    def read(self, key: Key, context: Context) -> Row | None:
+        row = self._input.read(key, context)
+        if row is None:
+            return None
+        context.marks[STAGE] = self._stage
+        try:
+            return row if self._predicate(*_copies(row, self._positions)) else None
+        except (Exception, SystemExit) as error:
+            raise self._user_error(error, key) from error
+
+
+class MeasureReader(RowWiseReader):
+    """Appends each row's length."""
+
+    def __init__(self, node: Measure, stage: int, source: Reader) -> None:
+        super().__init__(node, stage, source)
+        self._function, self._positions = node.function, node.positions
+
+    def read(self, key: Key, context: Context) -> Row | None:
+        row = self._input.read(key, context)
+        if row is None:
+            return None
+        context.marks[STAGE] = self._stage
+        if self._function is None:
+            shape = getattr(row[self._positions[0]], "shape", ())
+            row.append(shape[0] if shape else 0)
+            return row
+        try:
+            length = to_column(self._function(*_copies(row, self._positions)))
+            row.append(checks.integer("The result of element_length_function", length.item()))
+        except (Exception, SystemExit) as error:
+            raise self._user_error(error, key) from error
+        return row
+
+
+def _copies(row: Row, positions: Sequence[int]) -> list[Any]:
+    """Copies for a function that only looks at a row, so that nothing it does can change the row."""
+    for position in positions:
+        row[position] = settle(row[position])
+    return [own(row.copy(), position) for position in positions]
+
+
+class ProjectReader(RowWiseReader):
+    """Picks columns."""
+
+    def __init__(self, node: nodes.Project, stage: int, source: Reader) -> None:
+        super().__init__(node, stage, source)
+        self._positions = node.positions
+
+    def read(self, key: Key, context: Context) -> Row | None:
+        return self._picked(self._input.read(key, context))
+
+    def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
+        return self._picked(self._input.gather(keys, context))
+
+    def _picked(self, row: Row | None) -> Row | None:
+        return row and [row[position] for position in self._positions]
+
+
+class ZipReader(Reader):
+    """Joins one row of each input."""
+
+    def __init__(self, inputs: Sequence[Reader]) -> None:
+        self._inputs = inputs
+
+    def read(self, key: Key, context: Context) -> Row:
+        row: Row = []
+        for reader, part in zip(self._inputs, key[1], strict=True):
+            # The next input may read from the same source, and refill its buffer.
+            own_row(row).extend(reader.read(part, context) or ())
+        return row
+
+    def whence(self, key: Key) -> str:
+        return self._inputs[0].whence(key[1][0])
+
+
+class ConcatReader(Reader):
+    """Reads from the part that a key names, and notes each part's layout for the trainer to compare."""
+
+    def __init__(self, stage: int, inputs: Sequence[Reader]) -> None:
+        self._stage = stage
+        self._inputs = inputs
+
+    def read(self, key: Key, context: Context) -> Row | None:
+        part: int
+        _, part, inner = key
+        row = self._inputs[part].read(inner, context)
+        if row is not None and (self._stage, part) not in context.layouts:
+            context.layouts[self._stage, part] = [
+                (type_name(value), len(getattr(value, "shape", ()))) for value in row
+            ]
+        return row
+
+    def whence(self, key: Key) -> str:
+        return self._inputs[int(key[1])].whence(key[2])

@@ -1,0 +1,114 @@
+"""Where an iterator is, and how that is stored."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import secrets
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from loader.engine.keys import Pass
+from loader.plan import nodes
+from loader.plan.batching import Batch
+from loader.plan.picks import Listed
+from loader.plan.planner import shards_of
+from loader.plan.user_sampler import UserSampler
+from loader.settings import UNSEEDED, Settings
+
+VERSION = 1
+
+
+@dataclass
+class Cursor:
+    """What has been consumed. Prefetched rows do not count."""
+
+    seed: int
+    seeded: bool
+    epoch: int
+    epochs_done: int = 0
+    position: int = 0
+    # How often each sampler of the user's had been iterated when the epoch began.
+    sampler_passes: list[int] = field(default_factory=list)
+    # If this epoch began on another number of shards: that number, and the rows dealt before the last change.
+    first_shards: int = 0
+    dealt: int = 0
+
+    @classmethod
+    def starting(cls, settings: Settings, epoch: int) -> Cursor:
+        """The start of a run. Entropy stays below 2**53, which every JSON reader keeps exact."""
+        seeded = settings.seed != UNSEEDED
+        return cls(settings.seed if seeded else secrets.randbits(53), seeded, epoch)
+
+    def pass_of(self, root: nodes.Node, epoch: int, dealt: int = 0, rehearsal: bool = False) -> Pass:
+        """The pass over `root` in `epoch`. Shards must agree on their order even without a seed."""
+        shards = shards_of(root)
+        order_seed = UNSEEDED if shards and not self.seeded else self.seed
+        siblings_differ = not (self.seeded or shards)
+        return Pass(epoch, (order_seed, epoch), (self.seed, epoch, shards, dealt), siblings_differ, rehearsal)
+
+
+def user_samplers(root: nodes.Node) -> list[tuple[UserSampler, int]]:
+    """The user's samplers in a plan, each with the number of rows that it picks from."""
+    found = []
+    for node in root.walk():
+        sampler = node.picker if isinstance(node, nodes.Sample) else isinstance(node, Batch) and node.size
+        if isinstance(sampler, UserSampler):
+            found.append((sampler, node.input.length or 0))
+    return found
+
+
+def fingerprint(root: nodes.Node, settings: Settings) -> str:
+    """A hash of what decides a pipeline's rows. Stored states hold it, so its recipe must never change."""
+    facts: list[Any] = [int(settings.error_samples_mode)]
+    for node in root.walk():
+        facts.append([node.label, len(node.inputs), node.columns])
+        if isinstance(node, nodes.Read) and node.indexed:
+            facts.append(node.length)
+        elif isinstance(node, Batch):
+            facts.append(node.drop_remainder)
+        elif isinstance(node, nodes.Sample):
+            facts.append(node.picker.limit)
+            if isinstance(node.picker, Listed):
+                facts.append(zlib.crc32(node.picker.indices.astype("<i8").tobytes()))
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+
+def dump(cursor: Cursor, pipeline: str, shards: list[int]) -> dict[str, Any]:
+    """Return the stored form."""
+    state = {"version": VERSION, "fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)}
+    return {**state, "checksum": _checksum(state)}
+
+
+def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
+    """Return the cursor and the shard counts of a stored state, or raise ValueError with the reason."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"The state must be a dict from state_dict(), got {type(state).__name__}.")
+    version = state.get("version")
+    if type(version) is int and version > VERSION:
+        raise ValueError(
+            f"The state has version {version}, which is newer than this release reads ({VERSION}). "
+            "Upgrade batchloader."
+        )
+    example = dump(Cursor(0, False, 0), "", [])
+    for name, like in example.items():
+        if name not in state:
+            raise ValueError(f"The state is damaged: '{name}' is missing.")
+        numbers = state[name] if isinstance(state[name], list) else [state[name]] * (type(like) is int)
+        if type(state[name]) is not type(like) or not all(type(n) is int and n >= 0 for n in numbers):
+            raise ValueError(f"The state is damaged: '{name}' is {state[name]!r:.80}.")
+    if state["checksum"] != _checksum({name: state[name] for name in example if name != "checksum"}):
+        raise ValueError("The state is damaged: its values do not match its checksum.")
+    if state["fingerprint"] != pipeline:
+        raise ValueError(
+            "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
+            "the columns, the source's length or the error mode have changed."
+        )
+    return Cursor(**{item.name: state[item.name] for item in dataclasses.fields(Cursor)}), state["num_shards"]
+
+
+def _checksum(state: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(state, sort_keys=True).encode())

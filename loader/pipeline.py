@@ -1,0 +1,218 @@
+"""What every dataset can be asked, and how it is iterated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from loader import checks, executors, frameworks, settings
+from loader.dtypes import ColumnSpec
+from loader.engine import probes
+from loader.engine.progress import Progress
+from loader.engine.state import Cursor
+from loader.errors import SYNTAX_HEADLINE, pipeline_error
+from loader.iterators import DictIterator, TupleIterator
+from loader.plan.batching import Batch, Buckets
+from loader.plan.explain import explain
+from loader.plan.nodes import Node, Repeat
+from loader.plan.planner import Plan
+
+_DICT_SPEC = ColumnSpec((0,), np.dtype(object))
+
+
+class Pipeline:
+    """The base of `Dataset`. Its own attributes start with an underscore, so users may set any others."""
+
+    _pinned_epoch: int | None = None
+    _next_loop = 0
+    _init_step = 0
+    _sampler_changes = 0
+    _counted: tuple[int, int] | None = None
+
+    def __init__(self, inputs: Sequence[Pipeline], build: Callable[[tuple[Node, ...]], Node]) -> None:
+        self._inputs = tuple(inputs)
+        self._build = build
+
+    def __iter__(self) -> TupleIterator:
+        """Iterate the next epoch, or the one that `set_epoch` pins, as lists of `Tensor`."""
+        pinned = self._epoch()
+        progress = self._progress(
+            None, 1, None, self._next_loop if pinned is None else pinned, first_loop_only=True
+        )
+        self._next_loop += 1
+        return TupleIterator(progress, frameworks.wrapper(False, None), _copies(False))
+
+    def __len__(self) -> int:
+        return self.get_dataset_size()
+
+    def __bool__(self) -> bool:
+        return True  # or `if dataset:` would count its rows
+
+    @property
+    def children(self) -> list[Any]:
+        """The datasets that this one reads from."""
+        return list(self._inputs)
+
+    def create_dict_iterator(
+        self,
+        num_epochs: int = -1,
+        output_numpy: bool = False,
+        do_copy: bool = False,
+        *,
+        framework: str | None = None,
+        executor: object = None,
+    ) -> DictIterator:
+        """Return an iterator of dicts for `num_epochs` loops, or any number with -1.
+
+        Numbers come as `Tensor`, or with `output_numpy` as plain arrays, or as the arrays of a `framework`:
+        "numpy", "torch", "jax" or "mindspore". `do_copy` moves them out of shared memory. `executor="ray"`
+        runs the workers on a Ray cluster.
+        """
+        progress = self._progress(None, num_epochs, executor)
+        return DictIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
+
+    def create_tuple_iterator(
+        self,
+        columns: str | Sequence[str] | None = None,
+        num_epochs: int = -1,
+        output_numpy: bool = False,
+        do_copy: bool = False,
+        *,
+        framework: str | None = None,
+        executor: object = None,
+    ) -> TupleIterator:
+        """Like `create_dict_iterator`, but yield lists of `columns`, by default all."""
+        progress = self._progress(checks.optional_column_names("columns", columns), num_epochs, executor)
+        return TupleIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
+
+    def to_device(self, device: Any, prefetch: int = 2, **options: Any) -> Any:
+        """Return an iterator that keeps the next batches on a torch or JAX device. See `DeviceIterator`."""
+        from loader.device_queue import DeviceIterator
+
+        return DeviceIterator(self, device, prefetch, **options)
+
+    def to_mindspore(self) -> Any:
+        """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`."""
+        from loader.mindspore_bridge import to_mindspore
+
+        return to_mindspore(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make new loops and iterators start at `epoch`, which decides their order and their draws."""
+        self._pinned_epoch = checks.integer("epoch", epoch)
+
+    def set_init_step(self, init_step: int) -> None:
+        """Make new iterators and the next loop start after `init_step` steps, counted across epochs."""
+        self._init_step = checks.integer("init_step", init_step)
+        self._next_loop = 0
+
+    def get_init_step(self) -> int:
+        """What `set_init_step` was given, here or on an input."""
+        return self._init_step or max((dataset.get_init_step() for dataset in self._inputs), default=0)
+
+    def reset(self) -> None:
+        """No effect: every loop over a dataset starts at the beginning of an epoch."""
+
+    def explain(self) -> str:
+        """Say what runs where, with the lengths, shapes and types that are known without running it."""
+        return explain(Plan(self._node(), settings.current))
+
+    def get_dataset_size(self) -> int:
+        """The rows or batches of an epoch, or of one pass of an endless one. Runs the source if it must."""
+        root = probes.one_pass(self._node())
+        if root.length is not None:
+            return root.length
+        if self._counted is None or self._counted[0] != self._version():
+            self._counted = self._version(), probes.count_rows(root)
+        return self._counted[1]
+
+    def get_col_names(self) -> list[str]:
+        """The column names. Nothing is run."""
+        return list(self._node().columns)
+
+    def get_batch_size(self) -> int:
+        """The size of the last `batch`: 1 if there is none, and -1 if it varies."""
+        for node in self._lineage():
+            if isinstance(node, Batch) and not isinstance(node.size, Buckets):
+                return node.size if isinstance(node.size, int) else -1
+        return 1
+
+    def get_repeat_count(self) -> int:
+        """The count of the last `repeat`: 1 if there is none, and -1 if it never ends."""
+        return next((node.count or -1 for node in self._lineage() if isinstance(node, Repeat)), 1)
+
+    def num_classes(self) -> int | None:
+        """The number of classes, if the source knows it."""
+        return self._inputs[0].num_classes() if self._inputs else None
+
+    def get_class_indexing(self) -> dict[str, Any]:
+        """The label of each class name, if the source has class names."""
+        return self._inputs[0].get_class_indexing() if self._inputs else {}
+
+    def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
+        """The first row's shapes. With `estimate`, an epoch is read and dimensions that vary are None."""
+        checks.boolean("estimate", estimate)
+        specs = self._specs(lambda spec: spec.shape is not None and None not in spec.shape, estimate)
+        if any(spec.shape is None for spec in specs):
+            raise pipeline_error("The shapes cannot be estimated: a column's rank differs between rows.")
+        return [list(spec.shape or ()) for spec in specs]
+
+    def output_types(self) -> list[np.dtype[Any]]:
+        """The first row's types. Strings have no width, and a dict is `object`."""
+        return [np.dtype(spec.dtype) for spec in self._specs(lambda spec: spec.dtype is not None)]
+
+    def _node(self) -> Node:
+        """The plan of this dataset as it stands now."""
+        return self._build(tuple(dataset._node() for dataset in self._inputs))
+
+    def _specs(self, suffices: Callable[[ColumnSpec], bool], all_rows: bool = False) -> Sequence[ColumnSpec]:
+        root = probes.one_pass(self._node())
+        if root.length and all(map(suffices, root.specs)):
+            return root.specs
+        rows = (
+            tuple(_DICT_SPEC if isinstance(value, dict) else ColumnSpec.of(value) for value in row)
+            for row in probes.first_rows(root, None if all_rows else 1)
+        )
+        return [reduce(ColumnSpec.either, specs) for specs in zip(*set(rows), strict=True)]
+
+    def _lineage(self) -> list[Node]:
+        nodes = [self._node()]
+        while nodes[-1].inputs:
+            nodes.append(nodes[-1].input)
+        return nodes
+
+    def _version(self) -> int:
+        return self._sampler_changes + sum(dataset._version() for dataset in self._inputs)
+
+    def _epoch(self) -> int | None:
+        epochs = (self._pinned_epoch, *(dataset._epoch() for dataset in self._inputs))
+        return next((epoch for epoch in epochs if epoch is not None), None)
+
+    def _progress(
+        self,
+        columns: tuple[str, ...] | None,
+        num_epochs: int,
+        executor: object,
+        epoch: int | None = None,
+        first_loop_only: bool = False,
+    ) -> Progress:
+        if checks.integer("num_epochs", num_epochs, -1, checks.INT32_MAX) == 0:
+            raise pipeline_error(
+                "num_epochs must be positive, or -1 for any number.", headline=SYNTAX_HEADLINE
+            )
+        cursor = Cursor.starting(settings.current, (self._epoch() or 0) if epoch is None else epoch)
+        if step := self.get_init_step():
+            endless = probes.one_pass(root := self._node()) is not root
+            epochs, position = (0, step) if endless else divmod(step, max(1, len(self)))
+            cursor.epoch += epochs if self._epoch() is None else 0
+            if not (first_loop_only and self._next_loop):
+                cursor.epochs_done, cursor.position = epochs, position
+        count = None if num_epochs == -1 else max(num_epochs, cursor.epochs_done + 1)
+        return Progress(self._node(), columns, settings.current, cursor, count, executors.launcher(executor))
+
+
+def _copies(do_copy: bool) -> bool:
+    return checks.boolean("do_copy", do_copy) or settings.current.do_copy

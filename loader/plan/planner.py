@@ -1,0 +1,173 @@
+"""Decides what runs where.
+
+Cuts divide a plan into segments, and a segment's work into tasks; neither depends on worker counts.
+A task passes through its segment's phases, each a group of stages fused in one place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from loader.plan.batching import Batch
+from loader.plan.nodes import Concat, Cut, Map, Node, Project, Read, Sample, Stage, Zip
+from loader.plan.picks import Shard
+from loader.plan.rewrites import fuse_operations, insert_cuts
+from loader.plan.source import StreamSource
+from loader.settings import Settings
+
+LOADED = -1
+"""The phase of rows that exist before their segment's tasks do: a stream's or a cut's."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Worker processes, or so many threads of the trainer process."""
+
+    in_workers: bool
+    threads: int = 1
+
+
+WORKERS = Place(True)
+TRAINER = Place(False)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """The nodes from `root` down to the next cuts."""
+
+    number: int
+    root: Node
+    phases: tuple[Place, ...]
+    phase_of: dict[Node, int]
+
+
+class Plan:
+    """A pipeline as it will run. Creating one checks the columns and the samplers."""
+
+    def __init__(self, root: Node, settings: Settings) -> None:
+        for node in root.walk():
+            _ = node.columns, node.length
+        self.settings = settings
+        self.root = insert_cuts(fuse_operations(root), settings.error_samples_mode)
+        self.nodes = list(self.root.walk())
+        self.numbers = {node: number for number, node in enumerate(self.nodes)}
+        self.places: dict[Node, Place] = {}
+        self._place(self.root)
+        self._draw_into_workers(self.root, False)
+        roots = [*(node.input for node in self.nodes if isinstance(node, Cut)), self.root]
+        self.segments = {node: self._segment(number, node) for number, node in enumerate(roots)}
+
+    @cached_property
+    def pool_size(self) -> int:
+        """The number of worker processes, which may be none."""
+        stages = [node for node, place in self.places.items() if place.in_workers and isinstance(node, Stage)]
+        asked = [node.request.workers or 0 for node in stages if not _only_follows(node)]
+        if not asked:
+            return 0
+        asked += [count for node in stages if (count := node.request.workers or 0) > 1]
+        return max(asked) or self.settings.num_parallel_workers
+
+    def _place(self, node: Node) -> tuple[Place, bool]:
+        """Place a tree. Return where its rows end up, and whether its last work was done in workers."""
+        below = [self._place(child) for child in node.inputs]
+        after_workers = any(in_workers for _, in_workers in below)
+        neighbour = max((place for place, _ in below), key=_strength, default=TRAINER)
+        if isinstance(node, Cut):
+            return TRAINER, after_workers
+        if isinstance(node, Stage):
+            neighbour = self._choose(node, neighbour, after_workers)
+            if node.user_code or neighbour.in_workers:
+                after_workers = neighbour.in_workers
+        if _does_work(node):
+            self.places[node] = neighbour
+        return neighbour, after_workers
+
+    def _choose(self, stage: Stage, neighbour: Place, after_workers: bool) -> Place:
+        workers, processes = stage.request.workers, stage.request.processes
+        threads = Place(False, workers or self.settings.num_parallel_workers)
+        if isinstance(stage, Read):
+            if not stage.indexed or threads.threads == 1:
+                return TRAINER
+            return threads if processes is False else WORKERS
+        if isinstance(stage, Batch) and not stage.user_code:
+            return neighbour  # stacking costs less than moving the rows would
+        if processes is False:
+            if stage.user_code or (not neighbour.in_workers and (workers or 1) > 1):
+                return threads
+            return neighbour
+        if processes or (workers or 1) > 1:
+            return WORKERS
+        if after_workers and (stage.user_code or isinstance(stage, Map)):
+            return WORKERS
+        return TRAINER if stage.user_code else neighbour
+
+    def _draw_into_workers(self, node: Node, consumer_in_workers: bool) -> None:
+        """Move built-in work into the workers that consume it, so that its rows need not travel."""
+        if node in self.places:
+            if consumer_in_workers and self.places[node] == TRAINER and self._can_move(node):
+                self.places[node] = WORKERS
+            consumer_in_workers = self.places[node].in_workers
+        for child in node.inputs:
+            self._draw_into_workers(child, consumer_in_workers and not isinstance(node, Cut))
+
+    def _can_move(self, node: Node) -> bool:
+        if isinstance(node, Map):
+            return not node.user_code
+        return not any(member.user_code or not _is_made_by_index(member) for member in node.walk())
+
+    def _segment(self, number: int, root: Node) -> Segment:
+        phases: list[Place] = []
+        phase_of: dict[Node, int] = {}
+        for node in walk_segment(root):
+            phase = max((phase_of[child] for child in inputs_in_segment(node)), default=LOADED)
+            if node in self.places:
+                place = self.places[node]
+                if place not in phases[max(phase, 0) :]:
+                    phases.append(place)
+                phase = phases.index(place, max(phase, 0))
+            phase_of[node] = phase
+        return Segment(number, root, tuple(phases), phase_of)
+
+
+def inputs_in_segment(node: Node) -> tuple[Node, ...]:
+    """The inputs on this side of a cut."""
+    return () if isinstance(node, Cut) else node.inputs
+
+
+def walk_segment(node: Node) -> Iterator[Node]:
+    """Yield the nodes down to and including the next cuts, inputs first."""
+    for child in inputs_in_segment(node):
+        yield from walk_segment(child)
+    yield node
+
+
+def shards_of(root: Node) -> tuple[tuple[int, int], ...]:
+    """`(num_shards, shard_id)` of everything in a plan that is sharded."""
+    shards = []
+    for node in root.walk():
+        if isinstance(node, Sample) and isinstance(node.picker, Shard):
+            shards.append((node.picker.num_shards, node.picker.shard_id))
+        elif isinstance(node, Read) and isinstance(node.source, StreamSource) and node.source.shards:
+            shards.append(node.source.shards)
+    return tuple(shards)
+
+
+def _does_work(node: Node) -> bool:
+    return node.indexed if isinstance(node, Read) else isinstance(node, Stage | Project | Zip | Concat)
+
+
+def _is_made_by_index(node: Node) -> bool:
+    return not isinstance(node, Cut) and not (isinstance(node, Read) and not node.indexed)
+
+
+def _only_follows(stage: Stage) -> bool:
+    """Whether a stage in the workers has no say in their number: a source moved there, or a plain batch."""
+    if isinstance(stage, Read):
+        return stage.request.workers == 1
+    return isinstance(stage, Batch) and not stage.user_code
+
+
+def _strength(place: Place) -> tuple[bool, int]:
+    return place.in_workers, place.threads

@@ -1,0 +1,108 @@
+"""What all source datasets share: the sampler arguments, and reading a row by its index."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from loader import arguments, checks
+from loader.dataset import SampledDataset
+from loader.engine import probes
+from loader.errors import pipeline_error
+from loader.plan import nodes, picks
+from loader.plan.source import IndexedSource, Source
+from loader.samplers import (
+    BuiltinSampler,
+    DistributedSampler,
+    IterSampler,
+    RandomSampler,
+    SequentialSampler,
+    Shuffle,
+    shuffles,
+)
+
+if TYPE_CHECKING:
+    from loader.cache import DatasetCache
+
+
+class ArgumentConflict(ValueError, RuntimeError):
+    """Arguments that do not go together. MindSpore raises one base for generators and the other for files."""
+
+
+def check_shards(num_shards: object, shard_id: object) -> tuple[int, int] | None:
+    """Return `(num_shards, shard_id)`, or None if neither is given."""
+    if (num_shards is None) != (shard_id is None):
+        raise ArgumentConflict("num_shards and shard_id must be given together.")
+    if num_shards is None:
+        return None
+    count = checks.integer("num_shards", num_shards, 1, checks.INT32_MAX)
+    return count, checks.integer("shard_id", shard_id, 0, count - 1)
+
+
+def choose_sampler(
+    sampler: Any,
+    shuffle: bool | Shuffle | None,
+    num_samples: int | None,
+    num_shards: int | None,
+    shard_id: int | None,
+) -> BuiltinSampler:
+    """Check the sampling arguments of an indexed source, which shuffles unless it is told not to."""
+    num_samples = checks.optional_integer("num_samples", num_samples)
+    shuffled = shuffle is None or shuffles(shuffle)
+    if isinstance(sampler, BuiltinSampler):
+        if any(value is not None for value in (shuffle, num_samples, num_shards, shard_id)):
+            raise ArgumentConflict(
+                "sampler cannot be combined with shuffle, num_samples, num_shards or shard_id. "
+                "Give those to the sampler."
+            )
+        return sampler
+    shards = check_shards(num_shards, shard_id)
+    if sampler is not None:
+        if shards:
+            raise ArgumentConflict("sampler cannot be combined with num_shards and shard_id.")
+        return IterSampler(sampler, num_samples)
+    if shards:
+        return DistributedSampler(*shards, shuffled, num_samples)
+    return RandomSampler(num_samples=num_samples) if shuffled else SequentialSampler(num_samples=num_samples)
+
+
+class SourceDataset(SampledDataset):
+    """The start of a pipeline. Unless `num_parallel_workers` says otherwise, it has the configured count."""
+
+    def __init__(
+        self,
+        source: Source,
+        sampler: BuiltinSampler | None = None,
+        num_parallel_workers: int | None = None,
+        python_multiprocessing: bool | None = None,
+        max_rowsize: int | None = None,
+        cache: DatasetCache | None = None,
+    ) -> None:
+        request = arguments.request(num_parallel_workers, python_multiprocessing, max_rowsize)
+        # Named after the library's class, so that a user's subclass resumes from the same states.
+        name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("loader."))
+        super().__init__((), partial(nodes.Read, source=source, name=name, request=request), sampler)
+        self._source = source
+        self._cache = cache
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        """The row at a position of the sampler's order or, if that is random, of the stored order."""
+        if not isinstance(self._source, IndexedSource):
+            raise TypeError("Only a dataset over a random-access source can be indexed.")
+        position = checks.integer("index", index, -checks.INT64_MAX)
+        rows = self._node().rewritten(_unshuffled)
+        found = list(probes.first_rows(nodes.Skip((rows,), position), 1)) if position >= 0 else []
+        if not found:
+            raise pipeline_error(f"The index {position} is out of range for {len(self)} rows.")
+        return tuple(found[0])
+
+    def _stack_sampler(self, new_sampler: BuiltinSampler, below: BuiltinSampler | None) -> None:
+        if not isinstance(self._source, IndexedSource):
+            raise ValueError("A sampler needs a source that can be read by index.")
+        super()._stack_sampler(new_sampler, below)
+
+
+def _unshuffled(node: nodes.Node) -> nodes.Node:
+    if isinstance(node, nodes.Sample) and isinstance(node.picker, picks.Shuffled):
+        return nodes.Sample(node.inputs, picks.Span(limit=node.picker.limit))
+    return node

@@ -1,0 +1,205 @@
+"""`GeneratorDataset`: rows from the user's own Python object."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from loader import checks
+from loader.columns import Row, copy_nested, to_column
+from loader.dtypes import ColumnSpec, to_dtype, without_width
+from loader.operation import Specs
+from loader.plan.batching import Batch, Collator
+from loader.plan.nodes import Node
+from loader.plan.source import IndexedSource, Source, StreamSource
+from loader.plan.user_sampler import PassCount, UserSampler
+from loader.replay import replayable
+from loader.samplers import BuiltinSampler, PKSampler, Sampler
+from loader.schema import Schema, schema_columns
+from loader.sources.base import SourceDataset, check_shards, choose_sampler
+
+Types = Sequence[np.dtype[Any] | None]
+
+
+class _UserSource(Source):
+    user_code = True
+
+    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
+        self.data = data
+        self.columns = columns
+        self._types = types
+
+    def specs(self) -> Specs:
+        return tuple(ColumnSpec(None, dtype) for dtype in self._types) if self._types else super().specs()
+
+    def _to_row(self, value: Any) -> Row:
+        row = list(map(to_column, value)) if isinstance(value, _SEVERAL_COLUMNS) else [to_column(value)]
+        if len(row) != len(self.columns):
+            raise ValueError(
+                f"The source gave {len(row)} values for {len(self.columns)} columns {list(self.columns)}. "
+                "A tuple or a list is one value per column; an array or a dict is one column."
+            )
+        if self._types:
+            for name, column, dtype in zip(self.columns, row, self._types, strict=True):
+                if dtype is not None and not _has_type(column, dtype):
+                    found = getattr(column, "dtype", "a dict")
+                    raise TypeError(
+                        f"The column '{name}' is declared as {dtype.name}, but the source gave {found}."
+                    )
+        return row
+
+
+_SEVERAL_COLUMNS = (tuple, list, set)
+
+
+def _has_type(column: Any, dtype: np.dtype[Any]) -> bool:
+    if isinstance(column, dict):
+        return False
+    return column.dtype.kind in "USVO" if dtype.kind in "US" else without_width(column.dtype) == dtype
+
+
+class _RandomAccess(_UserSource, IndexedSource):
+    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
+        super().__init__(data, columns, types)
+        self._length = len(data)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, index: int) -> Row:
+        return self._to_row(self.data[index])
+
+
+class _Iterable(_UserSource, StreamSource):
+    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None, limit: int | None) -> None:
+        super().__init__(replayable(data, copy_nested), columns, types)
+        self._stated = len(data) if isinstance(data, Sized) else None
+        self._limit = limit
+
+    def length(self) -> int | None:
+        return self._stated and min(self._stated, self._limit or self._stated)
+
+    def rows(self, rng: np.random.Generator) -> Iterator[Row]:
+        values = self.data if isinstance(self.data, Iterable) else self.data()
+        count = 0
+        for count, value in enumerate(itertools.islice(values, self._limit), 1):
+            if self._stated is not None and count > self._stated:
+                raise ValueError(f"The source's len() is {self._stated}, but it yields more rows than that.")
+            yield self._to_row(value)
+        if self._stated is not None and count != self.length():
+            raise ValueError(f"The source's len() is {self._stated}, but it yielded {count} rows.")
+
+
+class GeneratorDataset(SourceDataset):
+    """Rows from a Python object: a tuple or list of values per row, or one value for one column.
+
+    Args:
+        source: An object with `__getitem__` and `__len__`, an iterable, or a function that returns one.
+            Only the first kind can shuffle, shard, take a sampler and run in workers.
+        column_names: One name for each value of a row. May be left out if there is a `schema`.
+        column_types: The type that each column must have. Nothing is cast.
+        schema: A `Schema` or its JSON file, in place of names and types.
+        num_samples: The most rows of an epoch, for each shard. 0 or None means all.
+        num_parallel_workers: With more than one, the source runs in worker processes.
+        shuffle: Unless False, a random-access source is read in a new order each epoch.
+        sampler: A sampler, or an iterable of indices.
+        num_shards: The number of trainers that share the data. Each gets ceil(n / num_shards) rows.
+        shard_id: This trainer's number, from 0.
+        python_multiprocessing: False uses threads in place of worker processes.
+        max_rowsize: No effect: shared memory grows on demand.
+        batch_sampler: An iterable of index lists. Each list becomes a batch.
+        collate_fn: Makes such a batch from one list of rows per column.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        column_names: str | Sequence[str] | None = None,
+        column_types: Sequence[Any] | None = None,
+        schema: Schema | str | os.PathLike[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: BuiltinSampler | Iterable[int] | None = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: int | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        collate_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        random_access = hasattr(source, "__getitem__") and isinstance(source, Sized)
+        if not (random_access or callable(source) or isinstance(source, Iterable)):
+            if hasattr(source, "__getitem__"):
+                raise RuntimeError("A source with __getitem__ needs __len__ too.")
+            raise checks.wrong_type("source", source, "callable, iterable or random-access")
+        columns, types = _declared_columns(column_names, column_types, schema)
+        if shuffle is not None:
+            checks.boolean("shuffle", shuffle)
+        if isinstance(sampler, PKSampler):
+            raise ValueError(
+                "GeneratorDataset does not support PKSampler, since it does not know the labels."
+            )
+        self._batches = _batches(
+            batch_sampler, collate_fn, (num_samples, shuffle, sampler, num_shards, shard_id)
+        )
+        chosen = None
+        rows: Source
+        if random_access:
+            rows = _RandomAccess(source, columns, types)
+            if batch_sampler is None:
+                chosen = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
+        else:
+            if check_shards(num_shards, shard_id) or sampler is not None or batch_sampler is not None:
+                raise ValueError("Samplers and num_shards need a source with __getitem__ and __len__.")
+            rows = _Iterable(
+                source, columns, types, checks.optional_integer("num_samples", num_samples) or None
+            )
+        processes = checks.boolean("python_multiprocessing", python_multiprocessing)
+        super().__init__(rows, chosen, num_parallel_workers, processes, max_rowsize)
+        self.source = source
+        self.column_names = list(columns)
+
+    def _node(self) -> Node:
+        rows = super()._node()
+        return rows if self._batches is None else Batch((rows,), self._batches[0], collator=self._batches[1])
+
+
+def _declared_columns(names: object, types: object, schema: Any) -> tuple[tuple[str, ...], Types | None]:
+    if schema is not None:
+        specs, _ = schema_columns(schema)
+        return checks.column_names("The schema's columns", list(specs)), [
+            spec.dtype for spec in specs.values()
+        ]
+    if names is None:
+        raise ValueError("Give column_names or a schema.")
+    columns = checks.column_names("column_names", names)
+    if types is None:
+        return columns, None
+    listed = types if isinstance(types, list | tuple) else [types]
+    if len(listed) != len(columns):
+        raise ValueError(f"column_types has {len(listed)} types for {len(columns)} columns.")
+    return columns, [None if kind is None else to_dtype("Each of column_types", kind) for kind in listed]
+
+
+def _batches(
+    batch_sampler: object, collate_fn: object, sampling: Sequence[object]
+) -> tuple[UserSampler, Collator | None] | None:
+    if batch_sampler is None:
+        if collate_fn is not None:
+            raise ValueError("collate_fn needs a batch_sampler here. Otherwise give it to batch().")
+        return None
+    if not isinstance(batch_sampler, Iterable):
+        raise checks.wrong_type("batch_sampler", batch_sampler, "an iterable of index lists")
+    if any(value is not None for value in sampling):
+        raise ValueError("batch_sampler cannot be combined with num_samples, shuffle, sampler or shards.")
+    sampler = UserSampler(
+        replayable(batch_sampler, copy_nested), PassCount(), is_sampler=isinstance(batch_sampler, Sampler)
+    )
+    if collate_fn is None:
+        return sampler, None
+    return sampler, Collator(checks.function("collate_fn", collate_fn), "collate_fn", takes_info=False)

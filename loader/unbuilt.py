@@ -1,0 +1,42 @@
+"""Errors for the MindSpore names that this library does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+
+class NotBuiltError(AttributeError, NotImplementedError):
+    """A MindSpore name that is not built. As an AttributeError it keeps `hasattr` honest."""
+
+
+def not_built(owner: str, name: str, advice: Mapping[str, str]) -> AttributeError:
+    """Build the error that `owner`'s `__getattr__` raises for `name`."""
+    if name in advice:
+        return NotBuiltError(f"{owner}.{name} is part of MindSpore but is not built here. {advice[name]}")
+    return AttributeError(f"{owner!r} has no attribute {name!r}")
+
+
+_DATASETS = """
+    AGNews AmazonReview CLUE CMUArctic Caltech101 Caltech256 CelebA Cityscapes CoNLL2000 Coco DBpedia DIV2K
+    EMnist EnWik9 FakeImage Flickr Flowers102 Food101 GTZAN IMDB IWSLT2016 IWSLT2017 KITTI KMnist LFW LJSpeech
+    LSUN LibriTTS Multi30k OBSMind Omniglot PennTreebank PhotoTour Places365 QMnist RenderedSST2 SB SBU SQuAD
+    SST2 STL10 SUN397 SVHN Semeion SogouNews SpeechCommands Tedlium UDPOS USPS VOC WIDERFace WikiText
+    YahooAnswers YelpReview YesNo
+"""
+
+TOP_LEVEL = {
+    **{
+        f"{name}Dataset": "Read the files in a class of your own, with GeneratorDataset."
+        for name in _DATASETS.split()
+    },
+    **dict.fromkeys(("DSCallback", "WaitedDSCallback", "callback"), "Use set_epoch() or BatchInfo."),
+    **dict.fromkeys(("serialize", "deserialize", "show", "compare"), "Use dataset.explain()."),
+    **dict.fromkeys(
+        ("DebugHook", "debug"), "Use config.set_debug_mode(True) and a map() that looks at the row."
+    ),
+    **dict.fromkeys(("text", "audio"), "Call a tokenizer or audio library in map()."),
+    **dict.fromkeys(("utils", "LineReader"), "Use TextFileDataset to read lines."),
+    "dataloader": "Use loader.torch.DataLoader.",
+    "set_seed": "Use config.set_seed().",
+    "sync_wait_for_dataset": "Use your framework's barrier.",
+}
