@@ -1,9 +1,12 @@
-"""Checks the arguments that name one file or one folder."""
+"""Checks the arguments that name one file or one folder, and reports faults in what they name."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 
+from loader.errors import DataError, library_error
 from loader.sources.files import file_name
 
 
@@ -21,3 +24,12 @@ def existing_folder(name: str, value: object) -> str:
     if not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
         raise ValueError(f"{name}: the folder {path!r} does not exist, is not a folder or may not be read.")
     return path
+
+
+@contextlib.contextmanager
+def faults_reported(dataset: object) -> Iterator[None]:
+    """Give the pipeline layout to what goes wrong while a dataset's constructor reads its files."""
+    try:
+        yield
+    except (DataError, OSError) as error:
+        raise library_error(error, f"source({type(dataset).__name__})") from error

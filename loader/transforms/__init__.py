@@ -7,8 +7,10 @@ from typing import Any
 
 from loader.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, not_random
 from loader.transforms.labels import OneHot, Unique
+from loader.transforms.parse_example import ParseExample
 from loader.transforms.shapes import Concatenate, Duplicate, PadEnd, Slice
 from loader.transforms.values import Fill, Mask, Relational, TypeCast
+from loader.unbuilt import not_built
 
 __all__ = [
     "Compose",
@@ -18,6 +20,7 @@ __all__ = [
     "Mask",
     "OneHot",
     "PadEnd",
+    "ParseExample",
     "RandomApply",
     "RandomChoice",
     "RandomOrder",
@@ -40,6 +43,4 @@ _NOT_BUILT = {
 def __getattr__(name: str) -> Any:
     if name in _ALIASES:
         return importlib.import_module(f"{__name__}.{name}")
-    from loader.unbuilt import not_built
-
     raise not_built(__name__, name, _NOT_BUILT)

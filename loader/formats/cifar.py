@@ -1,0 +1,45 @@
+"""Reads the binary versions of CIFAR-10 and CIFAR-100."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from loader.dtypes import Array
+from loader.errors import DataError
+
+LARGEST_BYTES = 8 * 2**30
+
+_SIDE = 32
+_CHANNELS = 3
+
+
+def read_cifar(paths: Sequence[str], num_labels: int) -> tuple[Array, Array]:
+    """Return the images of all files, as NHWC, and their labels, `num_labels` to a row."""
+    record = np.dtype([("labels", np.uint8, (num_labels,)), ("planes", np.uint8, (_CHANNELS, _SIDE, _SIDE))])
+    counts = [_count_records(path, record.itemsize) for path in paths]
+    images = np.empty((sum(counts), _SIDE, _SIDE, _CHANNELS), np.uint8)
+    labels = np.empty((sum(counts), num_labels), np.uint8)
+    start = 0
+    for path, count in zip(paths, counts, strict=True):
+        records = np.fromfile(path, record)
+        labels[start : start + count] = records["labels"]
+        # Plane by plane is several times faster than one transposed copy, whose inner loop is 3 long.
+        for channel in range(_CHANNELS):
+            images[start : start + count, ..., channel] = records["planes"][:, channel]
+        start += count
+    return images, labels
+
+
+def _count_records(path: str, record_size: int) -> int:
+    size = os.path.getsize(path)
+    if size > LARGEST_BYTES:
+        raise DataError(f"{path} is larger than the limit of {LARGEST_BYTES >> 30} GiB.")
+    if size == 0 or size % record_size:
+        raise DataError(
+            f"{path} is cut off or of another format: "
+            f"it has {size} bytes, where it should have one or more records of {record_size}."
+        )
+    return size // record_size

@@ -1,0 +1,207 @@
+"""`ImageFolderDataset` and `ManifestDataset`: one image file per row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loader import checks
+from loader.columns import Row
+from loader.dtypes import Array, ColumnSpec
+from loader.errors import SYNTAX_HEADLINE, pipeline_error
+from loader.formats.class_folders import list_class_folders
+from loader.formats.labelled_files import LabelledFiles
+from loader.formats.manifest import read_manifest
+from loader.operation import Specs
+from loader.plan.nodes import Map, Node
+from loader.plan.source import IndexedSource
+from loader.samplers import BuiltinSampler
+from loader.sources.base import SourceDataset, choose_sampler
+from loader.sources.files import FileName
+from loader.sources.paths import existing_file, existing_folder, faults_reported
+from loader.vision import Decode
+
+if TYPE_CHECKING:
+    from loader.cache import DatasetCache
+
+_USAGES = ("train", "eval", "inference")
+
+
+class ImageFileSource(IndexedSource):
+    """Each file's bytes and its label."""
+
+    columns = ("image", "label")
+
+    def __init__(self, files: LabelledFiles, decrypt: Callable[[str], bytes] | None = None) -> None:
+        self.files = files
+        self.user_code = decrypt is not None
+        self._read_bytes = _read_bytes if decrypt is None else decrypt
+
+    def __len__(self) -> int:
+        return len(self.files.paths)
+
+    def specs(self) -> Specs:
+        label_shape = () if self.files.bounds is None else None
+        return ColumnSpec((None,), np.dtype(np.uint8)), ColumnSpec(label_shape, self.files.labels.dtype)
+
+    def read(self, index: int) -> Row:
+        data = self._read_bytes(self.files.path(index))
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise checks.wrong_type("The result of decrypt", data, "bytes")
+        return [np.frombuffer(data, np.uint8), self.files.label(index)]
+
+    def describe(self, index: int) -> str:
+        return self.files.path(index)
+
+    def classes(self, column: str) -> Array:
+        if column != "label":
+            return super().classes(column)
+        files = self.files
+        return files.labels if files.bounds is None else files.labels[files.bounds[:-1]]
+
+
+class ImageFileDataset(SourceDataset):
+    """What the two datasets share."""
+
+    def __init__(
+        self, source: ImageFileSource, decode: bool, class_indexing: dict[str, int], **options: Any
+    ) -> None:
+        super().__init__(source, **options)
+        self.decode = decode
+        self._num_classes = len(source.files.classes)
+        self._class_indexing = class_indexing or source.files.classes
+
+    def num_classes(self) -> int:
+        """The number of class names."""
+        return self._num_classes
+
+    def get_class_indexing(self) -> dict[str, int]:
+        """Each class name's label."""
+        return dict(self._class_indexing)
+
+    def _node(self) -> Node:
+        # As a map, decoding can fuse with a crop that follows.
+        rows = super()._node()
+        return Map((rows,), (Decode(),), ("image",)) if self.decode else rows
+
+
+class ImageFolderDataset(ImageFileDataset):
+    """The images in a folder that has one folder per class, in the columns "image" and "label" (int32).
+
+    Args:
+        dataset_dir: The folder. Hidden files and system litter in it are neither rows nor classes.
+        num_samples: The most rows to give, per shard.
+        num_parallel_workers: The number of processes that read rows.
+        shuffle: Whether each epoch has a new order. None means True, unless there is a `sampler`.
+        sampler: A sampler or a list of indices, in place of `shuffle` and shards.
+        extensions: The endings of the files to read, such as `[".jpg"]`, in any letter case.
+            By default all files are read, except notes such as .txt and .json.
+        class_indexing: The folders to read, and their labels. By default all, numbered in sorted order.
+        decode: Whether "image" is an RGB array of shape (height, width, 3), or the file's bytes as uint8.
+        num_shards: The number of equal parts to divide the rows into.
+        shard_id: The part to give.
+        cache: A `DatasetCache` to keep the rows in.
+        decrypt: A function that takes a file's path and returns the image's bytes.
+    """
+
+    def __init__(
+        self,
+        dataset_dir: FileName,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: BuiltinSampler | Iterable[int] | None = None,
+        extensions: Sequence[str] | None = None,
+        class_indexing: dict[str, int] | None = None,
+        decode: bool | None = False,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+        decrypt: Callable[[str], bytes] | None = None,
+    ) -> None:
+        self.dataset_dir = existing_folder("dataset_dir", dataset_dir)
+        sampler = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
+        labels, decode = _check_class_indexing(class_indexing), _check_decode(decode)
+        if decrypt is not None:
+            checks.function("decrypt", decrypt)
+        with faults_reported(self):
+            files = list_class_folders(self.dataset_dir, _check_extensions(extensions), labels)
+        source = ImageFileSource(files, decrypt)
+        super().__init__(
+            source, decode, labels, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache
+        )
+
+
+class ManifestDataset(ImageFileDataset):
+    """The images that a JSON Lines file lists, in the columns "image" and "label" (int32).
+
+    A line is like `{"source": "cat/1.jpg", "usage": "train", "annotation": [{"name": "cat"}]}`.
+    An image with several names gets a vector of labels, and one with none is left out.
+
+    Args:
+        dataset_file: The manifest.
+        usage: The lines to read: "train", "eval" or "inference".
+        num_samples: The most rows to give, per shard.
+        num_parallel_workers: The number of processes that read rows.
+        shuffle: Whether each epoch has a new order. None means True, unless there is a `sampler`.
+        sampler: A sampler or a list of indices, in place of `shuffle` and shards.
+        class_indexing: The names to keep, and their labels. By default all, numbered in sorted order.
+        decode: Whether "image" is an RGB array of shape (height, width, 3), or the file's bytes as uint8.
+        num_shards: The number of equal parts to divide the rows into.
+        shard_id: The part to give.
+        cache: A `DatasetCache` to keep the rows in.
+    """
+
+    def __init__(
+        self,
+        dataset_file: FileName,
+        usage: str | None = "train",
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: BuiltinSampler | Iterable[int] | None = None,
+        class_indexing: dict[str, int] | None = None,
+        decode: bool | None = False,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+    ) -> None:
+        self.dataset_file = existing_file("dataset_file", dataset_file)
+        sampler = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
+        labels, decode = _check_class_indexing(class_indexing), _check_decode(decode)
+        self.usage = "train" if usage is None else checks.instance("usage", usage, str)
+        if self.usage not in _USAGES:
+            raise pipeline_error(f"usage must be one of {_USAGES}, got {usage!r}.", headline=SYNTAX_HEADLINE)
+        with faults_reported(self):
+            source = ImageFileSource(read_manifest(self.dataset_file, self.usage, labels))
+        super().__init__(
+            source, decode, labels, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache
+        )
+
+
+def _read_bytes(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def _check_decode(decode: object) -> bool:
+    return decode is not None and checks.boolean("decode", decode)
+
+
+def _check_extensions(extensions: object) -> tuple[str, ...]:
+    if not isinstance(extensions, list | tuple | set | None):
+        raise checks.wrong_type("extensions", extensions, "a list of str")
+    endings = [checks.instance("Each of extensions", ending, str) for ending in extensions or ()]
+    return tuple("." + ending.lower().lstrip("*.") for ending in endings)
+
+
+def _check_class_indexing(class_indexing: object) -> dict[str, int]:
+    given = {} if class_indexing is None else checks.instance("class_indexing", class_indexing, dict)
+    return {
+        checks.instance("Each key of class_indexing", name, str): checks.integer(
+            f"class_indexing[{name!r}]", label, -checks.INT32_MAX, checks.INT32_MAX
+        )
+        for name, label in given.items()
+    }

@@ -1,0 +1,171 @@
+"""Datasets over arrays and lists that are already in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from loader import checks
+from loader.columns import Row, to_array, to_column
+from loader.dtypes import Array, ColumnSpec
+from loader.errors import SYNTAX_HEADLINE, pipeline_error
+from loader.operation import Specs
+from loader.plan.source import IndexedSource
+from loader.samplers import BuiltinSampler
+from loader.sources.base import SourceDataset, choose_sampler
+
+
+class MemorySource(IndexedSource):
+    """Columns of equal length: arrays whose first dimension counts the rows, or sequences of values."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.columns = tuple(values)
+        self._values = list(values.values())
+        self._dense = list(map(_is_dense, self._values))
+
+    def __len__(self) -> int:
+        return len(self._values[0])
+
+    def specs(self) -> Specs:
+        return tuple(
+            ColumnSpec(values.shape[1:], values.dtype) if dense else ColumnSpec()
+            for values, dense in zip(self._values, self._dense, strict=True)
+        )
+
+    def read(self, index: int) -> Row:
+        return [
+            values[index, ...] if dense else to_column(values[index])
+            for values, dense in zip(self._values, self._dense, strict=True)
+        ]
+
+    def gather(self, indices: Sequence[int]) -> Row | None:
+        positions = np.asarray(indices)
+        batch = []
+        for values, dense in zip(self._values, self._dense, strict=True):
+            if dense:
+                # `take` is the faster, but would first copy the whole of an array that has gaps.
+                contiguous = values.flags.c_contiguous
+                batch.append(
+                    values.take(positions, 0) if contiguous else np.ascontiguousarray(values[positions])
+                )
+                continue
+            items = [values[index] for index in indices]
+            if not all(isinstance(item, str) for item in items):
+                return None
+            batch.append(np.array(items))
+        return batch
+
+
+class NumpySlicesDataset(SourceDataset):
+    """The slices of arrays or lists along their first dimension. Arrays are not copied.
+
+    Args:
+        data: A list or an array for one column, a tuple of those for several, or a dict of them or
+            a pandas DataFrame for named columns.
+        column_names: One name per column. By default the dict's keys, or "column_0", "column_1" and so on.
+        num_samples: The most rows to give, per shard.
+        num_parallel_workers: The number of processes that read rows.
+        shuffle: Whether each epoch has a new order. None means True, unless there is a `sampler`.
+        sampler: A sampler or a list of indices, in place of `shuffle` and shards.
+        num_shards: The number of equal parts to divide the rows into.
+        shard_id: The part to give.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        column_names: str | Sequence[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: BuiltinSampler | Iterable[int] | None = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+    ) -> None:
+        given = _split_columns(data)
+        names = checks.column_names("column_names", list(given) if column_names is None else column_names)
+        if len(names) != len(given):
+            raise ValueError(
+                f"column_names has {len(names)} names, but data has {len(given)} columns. "
+                "A list or an array is one column; a tuple or a dict holds several."
+            )
+        values = {name: _to_values(name, column) for name, column in zip(names, given.values(), strict=True)}
+        lengths = {name: len(column) for name, column in values.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"The columns of data must have the same length, got {lengths}.")
+        super().__init__(
+            MemorySource(values),
+            sampler=choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id),
+            num_parallel_workers=num_parallel_workers,
+        )
+
+
+class PaddedDataset(SourceDataset):
+    """Filler rows, in order, to join to another dataset so that its shards come out even.
+
+    Args:
+        padded_samples: One dict per row, from column names to values. The first one's keys are the columns.
+    """
+
+    def __init__(self, padded_samples: list[dict[str, Any]]) -> None:
+        if not checks.instance("padded_samples", padded_samples, list):
+            raise ValueError("padded_samples must not be empty.")
+        rows = [checks.instance("Each of padded_samples", row, dict) for row in padded_samples]
+        names = checks.column_names("The keys of padded_samples[0]", list(rows[0]))
+        for position, row in enumerate(rows):
+            if missing := [name for name in names if name not in row]:
+                message = f"padded_samples[{position}] lacks the columns {missing}."
+                raise pipeline_error(message, headline=SYNTAX_HEADLINE)
+        super().__init__(
+            MemorySource({name: [row[name] for row in rows] for name in names}),
+            sampler=choose_sampler(None, False, None, None, None),
+            num_parallel_workers=1,
+        )
+        self.padded_samples = padded_samples
+
+
+def _split_columns(data: Any) -> dict[Any, Any]:
+    if _is_pandas(data) and data.ndim == 2:
+        checks.column_names("The columns of data", [str(name) for name in data.columns])
+        return {str(name): column for name, column in data.items()}
+    if not isinstance(data, list | tuple | dict | np.ndarray) and not _is_pandas(data):
+        raise checks.wrong_type("data", data, "a list, a tuple, a dict, a NumPy array or a DataFrame")
+    if len(data) == 0:
+        raise ValueError("data must not be empty.")
+    if isinstance(data, dict):
+        return data
+    return {f"column_{n}": column for n, column in enumerate(data if isinstance(data, tuple) else [data])}
+
+
+def _to_values(name: str, column: Any) -> Any:
+    """Return a column as one array where that changes no row, and otherwise as a sequence."""
+    if isinstance(column, list | tuple | range):
+        return _stacked(column)
+    if not hasattr(column, "shape") or len(column.shape) == 0:
+        raise checks.wrong_type(f"The column '{name}' of data", column, "a list or an array of rows")
+    return to_array(column)
+
+
+def _stacked(rows: Sequence[Any]) -> Any:
+    """Stack numbers, or lists of numbers, that all have one shape and type. Arrays stay uncopied."""
+    kinds = set(map(type, rows))
+    if len(kinds) != 1 or not issubclass(kinds.pop(), int | float | np.number | np.bool_ | list | tuple):
+        return rows
+    try:
+        stacked = np.array(rows)
+    except ValueError:
+        return rows
+    # NumPy widens [[1], [2.5]] to floats throughout, but each row must keep its own type.
+    checked = rows if stacked.ndim > 1 else rows[:1]
+    faithful = _is_dense(stacked) and all(np.array(row).dtype == stacked.dtype for row in checked)
+    return stacked if faithful else rows
+
+
+def _is_dense(values: Array | Sequence[Any]) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "biufc" and values.dtype.isnative
+
+
+def _is_pandas(data: object) -> bool:
+    return hasattr(data, "iloc")
