@@ -92,6 +92,7 @@ def with_tf_data(job, scale_by, autotune):
     import tensorflow as tf
 
     def for_training(encoded):
+        # TensorFlow's own sampler, whose crops are a little smaller on average than the others'.
         start, size, _ = tf.image.sample_distorted_bounding_box(
             tf.image.extract_jpeg_shape(encoded),
             tf.zeros([1, 0, 4]),
@@ -152,6 +153,12 @@ REDUCED_SCALE = Contender(
     role="reference",
     imports=("loader",),
 )
+SHORTLIST = {
+    "PyTorch": grid(collate=["default"], prefetch=[2, 8]),
+    "Grain": grid(mode=["threads", "processes"], prefetch=[2]),
+    "SPDL": grid(mode=["threads"], prefetch=[1, 2]),
+    "SPDL arenas": grid(prefetch=[2]),
+}
 
 
 def recipe(transform, batch_size):
@@ -167,6 +174,7 @@ WORKLOADS = [
         recipe=recipe(plain.for_training, 64),
         prepare=small,
         contenders=CONTENDERS,
+        shortlist=SHORTLIST,
         position=20,
     ),
     Workload(
@@ -176,6 +184,7 @@ WORKLOADS = [
         recipe=recipe(plain.for_evaluation, 64),
         prepare=small,
         contenders=CONTENDERS,
+        shortlist=SHORTLIST,
         position=21,
     ),
     Workload(
@@ -185,6 +194,7 @@ WORKLOADS = [
         recipe=recipe(plain.for_training, 4),
         prepare=large,
         contenders=[*CONTENDERS, REDUCED_SCALE],
+        shortlist=SHORTLIST,
         position=22,
     ),
 ]

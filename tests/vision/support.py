@@ -3,12 +3,21 @@ import io
 from pathlib import Path
 
 import numpy as np
+import pytest
 import skimage.data
 from PIL import Image
 
 from loader import vision
 
-WALLPAPERS = Path("/usr/share/backgrounds")
+WALLPAPERS = [
+    pytest.param(
+        path, id=kind, marks=pytest.mark.skipif(not path.exists(), reason="needs lomiri-wallpapers-16.04")
+    )
+    for kind, path in [
+        ("progressive", Path("/usr/share/backgrounds/Picture_1A_by_freespace.jpg")),
+        ("baseline", Path("/usr/share/backgrounds/umang_by_Abhishek_Mudgal.jpg")),
+    ]
+]
 
 
 @functools.cache

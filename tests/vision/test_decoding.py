@@ -93,10 +93,10 @@ def test_lower_rows_are_not_decoded():
     assert not jpeg.decode(30)[32:].any()
 
 
-@pytest.mark.parametrize("name", ["Picture_1A_by_freespace.jpg", "umang_by_Abhishek_Mudgal.jpg"])
-def test_real_photographs_decode_as_pillow_decodes_them(name):
-    data = np.fromfile(WALLPAPERS / name, np.uint8)
-    with Image.open(WALLPAPERS / name) as image:
+@pytest.mark.parametrize("path", WALLPAPERS)
+def test_real_photographs_decode_as_pillow_decodes_them(path):
+    data = np.fromfile(path, np.uint8)
+    with Image.open(path) as image:
         expected = np.asarray(image)
     assert np.array_equal(vision.Decode()(data), expected)
     assert np.array_equal(vision.Decode().fuse(vision.Crop((9, 9), 500))(data), expected[9:509, 9:509])

@@ -146,11 +146,11 @@ def test_decode_to_pil():
     assert difference(result, expected).max() == 0
 
 
-@pytest.mark.parametrize("name", ["Picture_1A_by_freespace.jpg", "umang_by_Abhishek_Mudgal.jpg"])
-def test_evaluation_recipe_on_real_photographs(name):
+@pytest.mark.parametrize("path", WALLPAPERS)
+def test_evaluation_recipe_on_real_photographs(path):
     results = []
     for module in (vision, theirs):
-        image = np.fromfile(WALLPAPERS / name, np.uint8)
+        image = np.fromfile(path, np.uint8)
         for text in ["Decode()", "Resize(256)", "CenterCrop(224)", "Normalize([120], [60])", "HWC2CHW()"]:
             image = build(text, module)(image)
         results.append(image)
