@@ -154,6 +154,8 @@ REDUCED_SCALE = Contender(
     imports=("loader",),
 )
 SHORTLIST = {
+    "MindSpore": grid(planes_first=[False, True], prefetch=[64]),
+    "tf.data": [{"scale_by": "batch", "autotune": False}, {"scale_by": "row", "autotune": True}],
     "PyTorch": grid(collate=["default"], prefetch=[2, 8]),
     "Grain": grid(mode=["threads", "processes"], prefetch=[2]),
     "SPDL": grid(mode=["threads"], prefetch=[1, 2]),

@@ -9,7 +9,6 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from loader import checks
 from loader.columns import to_column
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
@@ -18,6 +17,10 @@ from loader.operation import Operation, OperationError, Specs, infer_steps, sett
 from loader.vision.images import Image, extent, is_pil
 
 Choice = TypeVar("Choice")
+
+
+class _WrongInputError(OperationError, TypeError):
+    """A TypeError to a direct caller, as in MindSpore, and a failed built-in operation to the engine."""
 
 
 class VisionOperation(Operation):
@@ -37,16 +40,19 @@ class VisionOperation(Operation):
 
     def __call__(self, *values: Any) -> Any:
         for value in values:
-            self.check_call(value)
+            try:
+                self.check_call(value)
+            except DataError as error:
+                raise _WrongInputError(self.name, error) from error
         result = super().__call__(*values)
         if type(result) is tuple:
             return tuple(map(_detached, result, values))
         return _detached(result, values[0])
 
     def check_call(self, value: object) -> None:
-        """Raise TypeError if the operation cannot be called on `value`."""
-        if not isinstance(value, np.ndarray) and not is_pil(value):
-            raise checks.wrong_type(f"The input of {self.name}", value, "a NumPy array or a PIL image")
+        """Raise DataError if `value` is the wrong kind of thing altogether."""
+        if not hasattr(value, "__array__") and not is_pil(value):
+            raise DataError(f"It needs a NumPy array or a PIL image, got {type(value).__name__}.")
 
     def accept(self, value: Any) -> Image:
         if self.keeps_pil and is_pil(value):

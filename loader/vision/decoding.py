@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from loader import checks
-from loader.columns import to_column
 from loader.dtypes import ColumnSpec
 from loader.errors import DataError
 from loader.formats.image import as_bytes, decode_image, pillow
 from loader.formats.image_jpeg import Jpeg, read_jpeg
-from loader.operation import Operation, settle
+from loader.operation import Operation
 from loader.vision import arguments
 from loader.vision.base import FusedOperation, ImageOperation, blaming
 from loader.vision.crops import Box, Cropping
@@ -32,24 +31,21 @@ class _Decoding(ImageOperation):
     libraries = ("cv2", "simplejpeg")
 
     def check_call(self, value: object) -> None:
-        if not isinstance(value, bytes) and not (isinstance(value, np.ndarray) and _is_encoded(value)):
-            raise checks.wrong_type(f"The input of {self.name}", value, "bytes or a 1-d uint8 array")
+        self.accept(value)
 
     def accept(self, value: Any) -> memoryview:
-        if isinstance(value, bytes):
+        if isinstance(value, bytes | bytearray):
             return as_bytes(value)
-        column = settle(to_column(value))
-        if isinstance(column, dict) or not _is_encoded(column):
-            got = "a dict" if isinstance(column, dict) else ColumnSpec.of(column)
-            raise DataError(
-                f"It needs the bytes of an image file, as bytes or a 1-d uint8 array, got {got}. "
-                "Is the image decoded already?"
-            )
-        return as_bytes(column.item() if column.dtype.hasobject else column)
-
-
-def _is_encoded(array: np.ndarray[Any, Any]) -> bool:
-    return array.size == 1 if array.dtype.kind in "SVO" else array.ndim == 1 and array.dtype == UINT8
+        if isinstance(value, np.ndarray):
+            if value.size == 1 and value.dtype.kind in "SVO":
+                return self.accept(value.item()) if value.dtype.hasobject else as_bytes(value)
+            if value.ndim == 1 and value.dtype == UINT8:
+                return as_bytes(value)
+        got = ColumnSpec.of(value) if isinstance(value, np.ndarray) else type(value).__name__
+        raise DataError(
+            f"It needs the bytes of an image file, as bytes or a 1-d uint8 array, got {got}. "
+            "Is the image decoded already?"
+        )
 
 
 class Decode(_Decoding):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -180,6 +181,7 @@ class _FusedScaling(FusedOperation):
         self._gains, self._offsets = _Scaling.gains, _Scaling.offsets
         for step in steps:
             self._gains, self._offsets = self._gains * step.gains, self._offsets * step.gains + step.offsets
+        self._weights = np.column_stack([self._gains / 2, self._offsets]).tolist()
 
     @classmethod
     def of(cls, steps: Sequence[_Scaling], following: Operation) -> _FusedScaling | None:
@@ -213,10 +215,9 @@ class _FusedScaling(FusedOperation):
         return Deferred((count, height, width), FLOAT32, functools.partial(self._write_planes, image))
 
     def _write_planes(self, image: Array, out: Array) -> None:
-        for channel, plane in enumerate(cv2.split(image)):
-            half_gain, offset = (values[channel % len(values)] for values in (self._gains / 2, self._offsets))
+        for plane, target, (half_gain, offset) in zip(cv2.split(image), out, itertools.cycle(self._weights)):
             # Of OpenCV's calls, only this one widens, scales and shifts into a given array in one pass.
-            cv2.addWeighted(plane, half_gain, plane, half_gain, offset, dst=out[channel], dtype=cv2.CV_32F)
+            cv2.addWeighted(plane, half_gain, plane, half_gain, offset, dst=target, dtype=cv2.CV_32F)
 
 
 def _multiply_add(image: Array, gains: Any, offsets: Any) -> Deferred:

@@ -105,3 +105,10 @@ def test_rows_of_many_sizes_are_padded_after_a_deferred_step():
     ((batch,),) = data.create_tuple_iterator(output_numpy=True, num_epochs=1)
     assert np.array_equal(batch[2, ..., :40], photograph()[:20, :40].transpose(2, 0, 1) + 1.0)
     assert not batch[2, ..., 40:].any()
+
+
+@pytest.mark.parametrize("operations", [[vision.Decode()], [vision.Decode(), vision.Invert()], recipe()])
+def test_decoding_twice_is_a_pipeline_error(folder, operations):
+    with pytest.raises(ds.DatasetError, match=r"\[Decode\] failed.*decoded already") as caught:
+        images(load(folder, operations, decode=True))
+    assert "Python Call Stack" not in str(caught.value)
