@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from loader import checks
+from loader import checks, extras
+from loader.columns import to_array, to_column
 from loader.dtypes import Array
 
 __all__ = ["Tensor"]
 
-Wrap = Callable[[Array], Any]
+Wrap = Callable[[Any], Any]
+"""Converts an array of numbers, or some framework's tensor."""
 
 
 class Tensor(np.ndarray[Any, np.dtype[Any]]):
@@ -25,10 +28,79 @@ class Tensor(np.ndarray[Any, np.dtype[Any]]):
 
 def wrapper(output_numpy: bool, framework: str | None) -> Wrap | None:
     """Return what turns each array into the kind that was asked for, or None for plain arrays."""
-    if framework is not None:
-        raise ValueError(f"Unknown framework {framework!r}.")
-    return None if checks.boolean("output_numpy", output_numpy) else _as_tensor
+    checks.boolean("output_numpy", output_numpy)
+    if framework is None:
+        return None if output_numpy else _as_tensor
+    if checks.instance("framework", framework, str) == "numpy":
+        return None
+    if framework not in _CONVERTERS:
+        raise ValueError(f"framework must be one of {['numpy', *_CONVERTERS]}, got {framework!r:.80}.")
+    if output_numpy:
+        raise ValueError(f"output_numpy=True contradicts framework={framework!r}. Give only one of them.")
+    return functools.partial(_CONVERTERS[framework], extras.require(framework, framework))
 
 
-def _as_tensor(array: Array) -> Array:
-    return array.view(Tensor) if array.dtype.kind in "biufc" else array
+def converted(value: Any, wrap: Wrap | None) -> Any:
+    """Convert a column, or something inside a dict column. Strings stay arrays; other objects pass through."""
+    if isinstance(value, np.ndarray):
+        return wrap(value) if wrap and (value.dtype.kind in "biufc" or _is_extension(value)) else value
+    if isinstance(value, dict):
+        return {key: converted(item, wrap) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(converted(item, wrap) for item in value)
+    if isinstance(value, str | bytes):
+        return to_column(value)
+    if isinstance(value, int | float | complex | np.generic):
+        return converted(np.array(value), wrap)
+    return wrap(value) if wrap and (hasattr(value, "__dlpack__") or hasattr(value, "asnumpy")) else value
+
+
+def as_torch(torch: Any, value: Any) -> Any:
+    """Return a CPU tensor on the same memory, which it keeps alive."""
+    if isinstance(value, torch.Tensor):
+        return value
+    array = _shareable(value)
+    if _is_extension(array):
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+    return torch.from_numpy(array)
+
+
+def as_jax(jax: Any, value: Any, device: Any = None) -> Any:
+    """Return an array on `device`. JAX keeps the source alive for as long as it reads or aliases it."""
+    array = to_array(value)
+    narrowed = jax.dtypes.canonicalize_dtype(array.dtype)
+    if narrowed != array.dtype and narrowed.kind in "iu" and array.size:
+        # JAX would wrap these round without a word, and ids would collide.
+        limits, lowest, highest = np.iinfo(narrowed), int(array.min()), int(array.max())
+        if lowest < limits.min or highest > limits.max:
+            raise OverflowError(
+                f"JAX stores {array.dtype} as {narrowed}, which cannot hold values from {lowest} to "
+                f'{highest}. Call jax.config.update("jax_enable_x64", True), or keep the column out of JAX.'
+            )
+    return jax.device_put(array, device)
+
+
+def _as_mindspore(mindspore: Any, value: Any) -> Any:
+    return value if isinstance(value, mindspore.Tensor) else mindspore.from_numpy(_shareable(value))
+
+
+def _as_tensor(value: Any) -> Any:
+    return value.view(Tensor) if isinstance(value, np.ndarray) else value
+
+
+def _shareable(value: Any) -> Array:
+    """Tensors are always writable, and have no negative strides."""
+    array = to_array(value)
+    return array if array.flags.carray else array.copy()
+
+
+def _is_extension(array: Array) -> bool:
+    """Whether the type is bfloat16 or another of those that JAX adds to NumPy."""
+    return array.dtype.type.__module__ == "ml_dtypes"
+
+
+_CONVERTERS: dict[str, Callable[[Any, Any], Any]] = {
+    "torch": as_torch,
+    "jax": as_jax,
+    "mindspore": _as_mindspore,
+}

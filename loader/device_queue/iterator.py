@@ -1,0 +1,134 @@
+"""The iterator that reads a few batches ahead, and still counts only those that were consumed."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from loader import checks
+from loader.columns import Row
+from loader.device_queue.senders import Waits, sender_for
+from loader.engine.state import Cursor
+from loader.errors import DatasetError, library_error
+from loader.frameworks import converted
+from loader.iterators import _Iterator
+
+if TYPE_CHECKING:
+    from loader.pipeline import Pipeline
+
+_MOST_PREFETCHED = 1024
+
+
+@dataclass(slots=True)
+class _Entry:
+    """A batch on its way, or what ends the loop in its place: an error or StopIteration."""
+
+    before: Cursor
+    row: Row = field(default_factory=list)
+    waits: Waits = field(default_factory=list)
+    ending: DatasetError | type[StopIteration] | None = None
+
+
+class DeviceIterator(_Iterator):
+    """Yields batches whose numbers are on a device. Each `for` loop over it is one epoch.
+
+    `Dataset.to_device` makes one. Errors come after every earlier batch, and `state_dict` does not count
+    the batches that wait on the device.
+    """
+
+    def __init__(
+        self,
+        dataset: Pipeline,
+        device: Any,
+        prefetch: int = 2,
+        *,
+        host_columns: str | Sequence[str] | None = None,
+        as_dict: bool = False,
+        num_epochs: int = -1,
+        executor: object = None,
+    ) -> None:
+        self._prefetch = checks.integer("prefetch", prefetch, 0, _MOST_PREFETCHED)
+        self._as_dict = checks.boolean("as_dict", as_dict)
+        self._on_host = checks.column_names("host_columns", host_columns) if host_columns else ()
+        super().__init__(dataset._progress(None, num_epochs, executor), None, False)
+        self._names = self.get_col_names()
+        if unknown := [name for name in self._on_host if name not in self._names]:
+            raise ValueError(f"host_columns names {unknown}, but the columns are {self._names}.")
+        self._send = sender_for(device)
+        self._queue: deque[_Entry] = deque()
+        self._closed_at: Cursor | None = None
+
+    def __next__(self) -> Any:
+        before = self._consumed()
+        try:
+            self._fill()
+            entry = self._queue.popleft()
+            for wait in entry.waits:
+                wait()
+        except BaseException:
+            # An interrupt may have caught a batch that was read and not queued, or taken and not yielded.
+            self.load_state_dict(self._progress.save(before))
+            raise
+        if entry.ending is not None:
+            raise entry.ending
+        return dict(zip(self._names, entry.row, strict=True)) if self._as_dict else entry.row
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return how far this iterator has been consumed, as a small dict that survives JSON."""
+        return self._progress.save(self._consumed())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from `state`. Raises ValueError for one that is damaged, newer or from another pipeline."""
+        super().load_state_dict(state)
+        self._drop_queue(None)
+
+    def reset(self) -> None:
+        """Go back to the first row of the first epoch."""
+        super().reset()
+        self._drop_queue(None)
+
+    def close(self) -> None:
+        """End the workers and free the waiting batches. Batches already yielded stay valid."""
+        self._drop_queue(self._consumed())
+        super().close()
+
+    def _drop_queue(self, closed_at: Cursor | None) -> None:
+        self._closed_at = closed_at
+        self._queue.clear()
+
+    def _consumed(self) -> Cursor:
+        return self._queue[0].before if self._queue else self._closed_at or self._progress.mark()
+
+    def _fill(self) -> None:
+        # Nothing is read past an epoch's end: a sampler of the user's must not run ahead of its epoch.
+        while len(self._queue) <= self._prefetch and not (self._queue and self._queue[-1].ending):
+            self._queue.append(self._read())
+
+    def _read(self) -> _Entry:
+        before = self._closed_at or self._progress.mark()
+        try:
+            row = self._next_row()
+        except StopIteration:
+            return _Entry(before, ending=StopIteration)
+        except DatasetError as error:
+            return _Entry(before, ending=error)
+        entry = _Entry(before)
+        for name, value in zip(self._names, row, strict=True):
+            try:
+                entry.row.append(value if name in self._on_host else self._sent(value, entry.waits))
+            except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+                self._progress.close()
+                self._closed_at = before
+                failure = library_error(
+                    error,
+                    "to_device",
+                    prefix=f"Column '{name}' cannot go to the device. ",
+                    advice="To keep a column on the host, name it in host_columns.",
+                )
+                return _Entry(before, ending=failure)
+        return entry
+
+    def _sent(self, value: Any, waits: Waits) -> Any:
+        return converted(value, lambda array: self._send(array, waits))
