@@ -3,13 +3,17 @@
 from typing import TYPE_CHECKING
 
 from loader import config, mindrecord, transforms, unbuilt, vision
+from loader.cache import CacheStat, DatasetCache
 from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset
 from loader.dataset import zip_datasets as zip
+from loader.device_queue import DeviceIterator
 from loader.engine.recovery import SkippedRow
+from loader.engine.stats import IteratorStats
 from loader.errors import DatasetError
 from loader.frameworks import Tensor
 from loader.iterators import DictIterator, TupleIterator
 from loader.plan.batching import BatchInfo
+from loader.profiling import Profile
 from loader.samplers import (
     BuiltinSampler,
     DistributedSampler,
@@ -32,6 +36,7 @@ from loader.sources.in_memory import NumpySlicesDataset, PaddedDataset
 from loader.sources.mindrecord import MindDataset
 from loader.sources.random_rows import RandomDataset
 from loader.sources.text_files import CSVDataset, TextFileDataset
+from loader.sources.tfrecord import TFRecordDataset
 from loader.transforms.containers import Implementation
 from loader.worker_info import WorkerInfo, get_worker_info
 
@@ -40,11 +45,14 @@ __all__ = [
     "BatchInfo",
     "BuiltinSampler",
     "CSVDataset",
+    "CacheStat",
     "Cifar10Dataset",
     "Cifar100Dataset",
     "ConcatDataset",
     "Dataset",
+    "DatasetCache",
     "DatasetError",
+    "DeviceIterator",
     "DictIterator",
     "DistributedSampler",
     "ErrorSamplesMode",
@@ -53,6 +61,7 @@ __all__ = [
     "ImageFolderDataset",
     "Implementation",
     "IterSampler",
+    "IteratorStats",
     "ManifestDataset",
     "MapDataset",
     "MindDataset",
@@ -60,6 +69,7 @@ __all__ = [
     "NumpySlicesDataset",
     "PKSampler",
     "PaddedDataset",
+    "Profile",
     "RandomDataset",
     "RandomSampler",
     "Sampler",
@@ -69,6 +79,7 @@ __all__ = [
     "SkippedRow",
     "SubsetRandomSampler",
     "SubsetSampler",
+    "TFRecordDataset",
     "Tensor",
     "TextFileDataset",
     "TupleIterator",

@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import multiprocessing.util
+import time
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from loader.columns import Row, copy_nested, to_column
+from loader.columns import Row, copy_nested
 from loader.engine.progress import Progress
 from loader.engine.recovery import SkippedRow
-from loader.frameworks import Wrap
+from loader.engine.stats import IteratorStats, Meter
+from loader.frameworks import Wrap, converted
+from loader.plan.batching import is_batched
 
 __all__ = ["DictIterator", "TupleIterator"]
 
 
-def _converted(value: Any, wrap: Wrap | None) -> Any:
-    """Convert a column, or something inside a dict column. Other objects than data pass through."""
-    if isinstance(value, dict):
-        return {key: _converted(item, wrap) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_converted(item, wrap) for item in value)
-    if isinstance(value, str | bytes):
-        value = to_column(value)
-    elif isinstance(value, int | float | complex | np.generic):
-        value = np.array(value)
-    return wrap(value) if wrap and isinstance(value, np.ndarray) else value
+def _count_rows(column: Any) -> int:
+    if isinstance(column, dict):
+        return _count_rows(next(iter(column.values()), None))
+    return len(column) if isinstance(column, list) or getattr(column, "ndim", 0) else 1
 
 
 class _Iterator:
@@ -36,6 +32,9 @@ class _Iterator:
         self._progress = progress
         self._wrap = wrap
         self._do_copy = do_copy
+        self._meter = Meter()
+        self._run = None
+        self._batched, self._workers = False, 0
         # Runs at garbage collection and at exit, of a multiprocessing child too, where atexit does not.
         multiprocessing.util.Finalize(self, progress.close, exitpriority=20)
 
@@ -56,6 +55,10 @@ class _Iterator:
     def get_col_names(self) -> list[str]:
         """The names of the columns that this iterator yields."""
         return list(self._progress.root.columns)
+
+    def stats(self) -> IteratorStats:
+        """Rows, time spent waiting, how busy the workers are, shared memory, restarts and rows left out."""
+        return self._meter.read(self._workers, len(self._progress.skipped))
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far this iterator has been consumed, as a small dict that survives JSON."""
@@ -81,15 +84,26 @@ class _Iterator:
         """The same as `close`."""
         self.close()
 
+    def _meet(self, run: Any) -> None:
+        self._run = run
+        self._batched = is_batched(run.plan.root)
+        self._workers = run.pool.size if run.pool else 0
+        self._meter.watch(run.pool)
+
     def _next_row(self) -> Row:
+        began = time.perf_counter()
         row = self._progress.next_row()
+        if self._progress.run not in (None, self._run):
+            self._meet(self._progress.run)
         if row is None:
+            self._meter.step(began, None)
             raise StopIteration
+        self._meter.step(began, _count_rows(row[0]) if self._batched else 1)
         if self._do_copy:
             row = copy_nested(row)
         wrap = self._wrap
         return [
-            value if wrap is None and type(value) is np.ndarray else _converted(value, wrap) for value in row
+            value if wrap is None and type(value) is np.ndarray else converted(value, wrap) for value in row
         ]
 
 

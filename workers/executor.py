@@ -77,6 +77,8 @@ class Executor(ABC):
 
     size: int
     restarts = 0
+    busy_seconds = 0.0
+    """The workers' time on the jobs that a `Window` has collected."""
 
     @property
     def shared_bytes(self) -> int:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import struct
-import tempfile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workers import forks, segment
+from workers import files, forks
 
 _STAMP = struct.Struct("=q")
 
@@ -18,11 +17,8 @@ class Inbox:
     """The pool writes a job once, and whichever worker is dealt it reads a private copy."""
 
     def __init__(self, descriptor: int | None = None) -> None:
-        if descriptor is None and segment.supported():
-            descriptor = os.memfd_create("batchloader-inbox")
-        elif descriptor is None:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
+        if descriptor is None:
+            descriptor = files.nameless("batchloader-inbox")
         self._file = open(descriptor, "r+b", buffering=0)  # noqa: SIM115
         self._ranges: dict[int, tuple[int, int]] = {}
         forks.private(self)
@@ -40,9 +36,7 @@ class Inbox:
                 break
             offset = end
         os.pwrite(self.fileno(), _STAMP.pack(ticket), offset)
-        written = 0
-        while written < len(data):
-            written += os.pwrite(self.fileno(), memoryview(data)[written:], offset + _STAMP.size + written)
+        files.write_at(self.fileno(), offset + _STAMP.size, data)
         self._ranges[ticket] = offset, offset + size
         return offset, len(data)
 
@@ -53,10 +47,7 @@ class Inbox:
 
     def read(self, ticket: int, offset: int, nbytes: int) -> NDArray[np.uint8] | None:
         """Return a job's bytes, or None if it was finished or cancelled in the meantime."""
-        data = np.empty(nbytes, np.uint8)
-        done = 0
-        while done < nbytes:
-            done += os.preadv(self.fileno(), [data[done:].data], offset + _STAMP.size + done)
+        data = files.read_at(self.fileno(), offset + _STAMP.size, nbytes)
         # Checked last: the stamp is erased before any of the space is used again.
         return data if os.pread(self.fileno(), _STAMP.size, offset) == _STAMP.pack(ticket) else None
 

@@ -107,6 +107,7 @@ class Window(Generic[T]):
 
     def _collect(self, tickets: list[int]) -> Finished:
         finished = self._executor.collect(tickets)
+        self._executor.busy_seconds += finished.seconds
         count, size = len(finished.results), self._executor.size
         weight = _SMOOTHING if self._task_seconds else 1.0
         self._task_seconds += weight * (max(finished.seconds / count, 1e-7) - self._task_seconds)

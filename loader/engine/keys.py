@@ -2,6 +2,7 @@
 
 - `7` is a row of an indexed source.
 - `[origin, row]` is a row that is loaded already. The row is None if a filter dropped it.
+  Under a cache, a third item keeps the identity of the key that it replaced.
 - `(BATCH, epoch, number, keys)`, `(ZIP, keys)` and `(PART, part, key)` are rows of a batch, zip and concat.
 
 Every other node has its input's keys, which is why take, skip and shuffle never load a row.
@@ -38,6 +39,17 @@ def origin_of(key: Key) -> Origin:
         origins = map(origin_of, key[3])
         return [row for rows in origins for row in (rows if isinstance(rows, list) else [rows or 0])]
     return origin_of(key[1][0] if key[0] == ZIP else key[2])
+
+
+def identity_of(key: Key) -> object:
+    """What is the same in a row's keys of every epoch and phase, and differs between rows."""
+    if type(key) is int:
+        return key
+    if type(key) is list:
+        return key[2] if len(key) > 2 else key[0]
+    if key[0] == PART:
+        return key[1], identity_of(key[2])
+    return tuple(map(identity_of, key[-1]))
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,15 @@ from loader import settings, worker_info
 from loader.columns import Row, own_row
 from loader.engine import readers
 from loader.engine.batch_reader import BatchReader
-from loader.engine.keys import BATCH, PART, ZIP, Bad, Key, origin_of
+from loader.engine.cache_reader import CacheReader, Shelf
+from loader.engine.keys import BATCH, PART, ZIP, Bad, Key, identity_of, origin_of
 from loader.engine.readers import ITEM, STAGE, Context, Layouts, Reader
+from loader.engine.timing import Stopwatch, TaskTimes, TimedReader
 from loader.errors import DatasetError, library_error
 from loader.operation import settle
 from loader.plan import nodes
-from loader.plan.batching import Batch, Measure
+from loader.plan.batching import Batch, Measure, is_batched
+from loader.plan.caching import Cached
 from loader.plan.planner import Plan, Segment
 from loader.plan.rewrites import can_spoil_a_row
 from loader.randomness import seed_globals
@@ -28,8 +31,8 @@ from workers.executor import Marks
 Advance = Callable[[Key, Context], Any]
 """Does a phase's work on a key. It returns the key with that work loaded or, at the very end, the row."""
 
-Outcome = tuple[list[Any], DatasetError | None, Layouts]
-"""What a task's keys became, the error that stopped it early, and the layouts that its concats saw."""
+Outcome = tuple[list[Any], DatasetError | None, Layouts, TaskTimes | None]
+"""What a task's keys became, the error that stopped it early, the layouts that its concats saw, its times."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Phase:
     preload: Callable[[list[Key], Context], None] | None
     last_user_stage: int | None
     tolerated: frozenset[int]
+    timed: bool
 
     def run(self, keys: list[Key], context: Context, seeds_globals: bool) -> Outcome:
         """Advance each key. Earlier keys keep their results when one fails."""
@@ -48,6 +52,9 @@ class Phase:
         marks = context.marks
         marks[STAGE] = -1
         results: list[Any] = []
+        failure = None
+        if self.timed:
+            context.stopwatch = Stopwatch()
         with context:
             if self.preload and len(keys) > 1:
                 self.preload([key for key in keys if type(key) is not Bad], context)
@@ -56,9 +63,10 @@ class Phase:
                     results.append(key if type(key) is Bad else self.advance(key, context))
                 except DatasetError as error:
                     if marks[STAGE] not in self.tolerated:
-                        return results, error, context.layouts
+                        failure = error
+                        break
                     results.append(Bad(error))
-        return results, None, context.layouts
+        return results, failure, context.layouts, context.stopwatch.finish() if self.timed else None
 
 
 @dataclass(frozen=True)
@@ -81,9 +89,9 @@ class WorkerProgram:
         return self.phases[phase].run(keys, Context(draw_key, marks), seeds_globals=True)
 
 
-def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool) -> Phase:
+def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool, timed: bool) -> Phase:
     """Build a phase. Its results are `packed` if they are copied out of a worker as soon as they are made."""
-    compiler = _Compiler(plan, segment, phase)
+    compiler = _Compiler(plan, segment, phase, timed)
     root = segment.root
     preload = None
     if segment.phase_of[root] > phase:
@@ -92,7 +100,9 @@ def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool) -> Pha
         delivers = root is plan.root
         reader = compiler.reader(root, in_place=packed and delivers)
         preload = reader.preload
-        advance = _delivering(reader, _settled if packed else own_row) if delivers else _loading(reader)
+        advance = (
+            _delivering(reader, _settled if packed else own_row) if delivers else compiler.loading(reader)
+        )
     members = [node for node, number in segment.phase_of.items() if number == phase]
     goes_on = plan.settings.error_samples_mode is not ErrorSamplesMode.RETURN and root is not plan.root
     return Phase(
@@ -100,21 +110,34 @@ def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool) -> Pha
         preload,
         max((plan.numbers[node] for node in members if node.user_code), default=None),
         frozenset(plan.numbers[node] for node in members if goes_on and can_spoil_a_row(node)),
+        timed,
     )
 
 
 class _Compiler:
-    def __init__(self, plan: Plan, segment: Segment, phase: int) -> None:
+    def __init__(self, plan: Plan, segment: Segment, phase: int, timed: bool) -> None:
         self._numbers, self._phase_of, self._phase = plan.numbers, segment.phase_of, phase
+        self._timed = timed
+        self._has_cache = any(isinstance(node, Cached) for node in plan.nodes)
 
     def reader(self, node: nodes.Node, in_place: bool = False) -> Reader:
         """With `in_place`, a batch made here reaches the trainer as it is, so it is made in the arena."""
         if self._phase_of[node] < self._phase:
             return readers.LoadedReader()
-        stage = self._numbers[node]
         passes_on = in_place and not node.user_code and not isinstance(node, Batch | nodes.Zip)
         inputs = [self.reader(child, passes_on) for child in node.inputs]
+        reader = self._reader_over(node, inputs, in_place)
+        return (
+            TimedReader(self._numbers[node], reader, is_batched(node))
+            if self._timed and reader not in inputs
+            else reader
+        )
+
+    def _reader_over(self, node: nodes.Node, inputs: list[Reader], in_place: bool) -> Reader:
+        stage = self._numbers[node]
         match node:
+            case Cached():
+                return CacheReader(node, stage, *inputs)
             case nodes.Read():
                 return readers.SourceReader(node, stage)
             case nodes.Map():
@@ -137,12 +160,15 @@ class _Compiler:
     def carrier(self, node: nodes.Node) -> Advance:
         """Load this phase's rows inside the key of a node that belongs to a later phase."""
         if self._phase_of[node] == self._phase:
-            return _loading(self.reader(node))
+            return self.loading(self.reader(node))
         if self._phase_of[node] < self._phase or not node.inputs:
             return lambda key, context: key
         inputs = list(map(self.carrier, node.inputs))
         first = inputs[0]
         match node:
+            case Cached():
+                shelf = Shelf(node)
+                return lambda key, context: shelf.stand_in(key) or first(key, context)
             case Batch():
                 return lambda key, context: (BATCH, key[1], key[2], [first(row, context) for row in key[3]])
             case nodes.Zip():
@@ -155,13 +181,16 @@ class _Compiler:
             case _:
                 return first
 
+    def loading(self, reader: Reader) -> Advance:
+        """Replace a key by its loaded row."""
+        has_cache = self._has_cache
 
-def _loading(reader: Reader) -> Advance:
-    def load(key: Key, context: Context) -> Key:
-        row = reader.read(key, context)
-        return [origin_of(key), row and _finished(own_row, row, reader, key)]
+        def load(key: Key, context: Context) -> Key:
+            row = reader.read(key, context)
+            loaded = [origin_of(key), row and _finished(own_row, row, reader, key)]
+            return [*loaded, identity_of(key)] if has_cache else loaded
 
-    return load
+        return load
 
 
 def _delivering(reader: Reader, finish: Callable[[Row], Row]) -> Advance:

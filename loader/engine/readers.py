@@ -14,7 +14,7 @@ from loader import checks
 from loader.columns import Deferred, Row, own, own_row, to_column
 from loader.engine.keys import Key, origin_of
 from loader.engine.stacking import stacked, type_name
-from loader.errors import DataError, DatasetError, library_error, pipeline_error, user_error
+from loader.errors import DataError, DatasetError, Origin, library_error, pipeline_error, user_error
 from loader.operation import Operation, OperationError, settle
 from loader.plan import nodes
 from loader.plan.batching import Measure
@@ -32,13 +32,19 @@ Layouts = dict[tuple[int, int], list[tuple[str, int]]]
 class Context(Draws):
     """What the readers of one task share."""
 
-    __slots__ = ("layouts", "marks", "preloaded")
+    __slots__ = ("layouts", "marks", "preloaded", "stopwatch")
+    stopwatch: Any
 
     def __init__(self, key: object, marks: Marks) -> None:
         super().__init__(key, lambda: marks[STAGE])
         self.marks = marks
         self.layouts: Layouts = {}
         self.preloaded: dict[tuple[int, int], Row] = {}
+
+    def note_row(self, origin: Origin) -> None:
+        """Mark the source row that the next stages work on."""
+        if type(origin) is int:
+            self.marks[ROW] = origin
 
 
 class Reader(ABC):
@@ -64,10 +70,8 @@ class LoadedReader(Reader):
     """Rows from a stream, a cut or an earlier phase."""
 
     def read(self, key: Key, context: Context) -> Row | None:
-        row: Row | None
-        origin, row = key
-        if type(origin) is int:
-            context.marks[ROW] = origin
+        context.note_row(key[0])
+        row: Row | None = key[1]
         return row and row.copy()
 
 

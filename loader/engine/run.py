@@ -7,22 +7,25 @@ import itertools
 import os
 import pickle
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from loader.columns import Row
 from loader.engine import incidents
+from loader.engine.cache_reader import Shelf
 from loader.engine.keys import Bad, Key, Pass
 from loader.engine.prefetch import Prefetcher
 from loader.engine.program import Outcome, Phase, WorkerProgram, compile_phase
 from loader.engine.readers import ITEM, STAGE, Context, Layouts
 from loader.engine.recovery import Recovery, SkippedRow
 from loader.engine.streams import Streams
+from loader.engine.timing import TaskTimes, timed_stream
 from loader.engine.watchdog import Watchdog
 from loader.errors import DatasetError, pipeline_error
 from loader.plan.batching import is_batched
-from loader.plan.nodes import Cut, Node
+from loader.plan.caching import Cached, stream_under
+from loader.plan.nodes import Cut, Node, Read
 from loader.plan.planner import LOADED, Plan, Segment
 from loader.randomness import globals_preserved
 from workers.executor import Executor, ExecutorError, Incident, Launcher, Options, Raised
@@ -59,17 +62,26 @@ Tasks = Generator[Task, None, None]
 class Run:
     """The processes and threads of one iterator. A `serial` run uses only the calling thread."""
 
-    def __init__(self, plan: Plan, skipped: list[SkippedRow] | None = None, serial: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        skipped: list[SkippedRow] | None = None,
+        serial: bool = False,
+        on_times: Callable[[TaskTimes], None] | None = None,
+    ) -> None:
         self.plan = plan
         self.pid = os.getpid()
         self._serial = serial or plan.settings.debug_mode
         self._watchdog = Watchdog(plan)
         self._recovery = Recovery(plan.settings, skipped)
+        self._on_times = on_times
+        self._shelves = {stream_under(node): Shelf(node) for node in plan.nodes if isinstance(node, Cached)}
         self.streams = Streams(plan, self._watchdog, self._rows_at)
+        self.streams.around_stream = self._around_stream
         self._layouts: dict[int, list[tuple[str, int]]] = {}
         self._phases = {
             (segment.number, number): compile_phase(
-                plan, segment, number, place.in_workers and not self._serial
+                plan, segment, number, place.in_workers and not self._serial, on_times is not None
             )
             for segment in plan.segments.values()
             for number, place in enumerate(segment.phases)
@@ -104,6 +116,13 @@ class Run:
             for number, place in enumerate(segment.phases)
             if place.in_workers
         }
+        if launch is not Pool and any(
+            isinstance(node, Cached) and plan.places[node].in_workers for node in plan.nodes
+        ):
+            raise pipeline_error(
+                "A DatasetCache lives in this machine's shared memory, which remote workers cannot reach. "
+                "Remove the cache, or use the local executor."
+            )
         options = Options(
             size=plan.pool_size,
             spawn=settings.multiprocessing_start_method == "spawn",
@@ -140,12 +159,17 @@ class Run:
 
     def _rows(self, segment: Segment, tasks: Tasks) -> Iterator[Row]:
         results = self._results(segment, tasks)
-        return results if segment.phases else (row for _, row in results)
+        return results if segment.phases else (key[1] for key in results)
 
     def _rows_at(self, cut: Cut, current: Pass) -> Iterator[Key]:
         segment = self.plan.segments[cut.input]
         results = self._results(segment, self._tasks(segment, Leg(cut.input, current)))
         return self._recovery.good_rows(results, current.epoch)
+
+    def _around_stream(self, node: Read, keys: Iterator[Key]) -> Iterator[Key]:
+        if self._on_times is not None:
+            keys = timed_stream(self.plan.numbers[node], keys, self._on_times)
+        return self._shelves[node].instead_of_stream(keys) if node in self._shelves else keys
 
     def _tasks(self, segment: Segment, leg: Leg) -> Tasks:
         # What is delivered is a task by itself, so that a resumed run can begin at any position.
@@ -224,18 +248,20 @@ class Run:
                     task.keys[result.marks[ITEM]] = Bad(incidents.error_for(self.plan, result, task.keys))
                     result = executor.collect([executor.submit([describe(task)])]).results[0]
                 if isinstance(result, Incident):
-                    result = [], incidents.error_for(self.plan, result, task.keys), {}
+                    result = [], incidents.error_for(self.plan, result, task.keys), {}, None
                 elif isinstance(result, Raised):
                     stage = [
                         node
                         for node, at in segment.phase_of.items()
                         if at == number and node in self.plan.places
                     ]
-                    result = [], incidents.error_for_raised(result, stage[-1].label, task.keys), {}
+                    result = [], incidents.error_for_raised(result, stage[-1].label, task.keys), {}, None
                 yield self._advanced(task, result)
 
     def _advanced(self, task: Task, outcome: Outcome) -> Task:
-        task.keys, error, layouts = outcome
+        task.keys, error, layouts, times = outcome
+        if times and self._on_times:
+            self._on_times(times)
         task.error = error or task.error
         if layouts and (mismatch := self._compare_parts(layouts)):
             task.keys, task.error = [], mismatch

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from loader.plan.batching import Batch
+from loader.plan.caching import Cached, sink_caches
 from loader.plan.nodes import Concat, Cut, Map, Node, Project, Read, Sample, Stage, Zip
 from loader.plan.picks import Shard
 from loader.plan.rewrites import fuse_operations, insert_cuts
@@ -50,7 +51,7 @@ class Plan:
         for node in root.walk():
             _ = node.columns, node.length
         self.settings = settings
-        self.root = insert_cuts(fuse_operations(root), settings.error_samples_mode)
+        self.root = sink_caches(insert_cuts(fuse_operations(root), settings.error_samples_mode))
         self.nodes = list(self.root.walk())
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self.places: dict[Node, Place] = {}
@@ -155,7 +156,9 @@ def shards_of(root: Node) -> tuple[tuple[int, int], ...]:
 
 
 def _does_work(node: Node) -> bool:
-    return node.indexed if isinstance(node, Read) else isinstance(node, Stage | Project | Zip | Concat)
+    return (
+        node.indexed if isinstance(node, Read) else isinstance(node, Stage | Project | Zip | Concat | Cached)
+    )
 
 
 def _is_made_by_index(node: Node) -> bool:

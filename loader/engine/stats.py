@@ -1,0 +1,76 @@
+"""Counters that every iterator keeps. They cost two clock readings per step."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from workers.executor import Executor
+
+__all__ = ["IteratorStats"]
+
+
+@dataclass(frozen=True)
+class IteratorStats:
+    """What an iterator has done since its first step.
+
+    Attributes:
+        steps: The batches, or single rows, that it has yielded.
+        rows: The rows in those.
+        seconds: The time from the start of the first step to the end of the last.
+        wait_seconds: How much of that the trainer spent waiting for data.
+        workers: The number of worker processes.
+        worker_utilization: The share of the workers' time that was spent on tasks, from 0 to 1.
+        shared_bytes: The shared memory that the workers hold now.
+        restarts: How often a worker or the scheduler was replaced.
+        skipped_rows: The rows that the error mode left out.
+    """
+
+    steps: int
+    rows: int
+    seconds: float
+    wait_seconds: float
+    workers: int
+    worker_utilization: float
+    shared_bytes: int
+    restarts: int
+    skipped_rows: int
+
+
+class Meter:
+    """Call `step` after each wait for data, and `watch` with each executor that serves the iterator."""
+
+    def __init__(self) -> None:
+        self._steps = self._rows = 0
+        self._first = self._last = self._waited = 0.0
+        self._executors: list[Executor] = []
+
+    def step(self, began: float, rows: int | None) -> None:
+        """Count a wait since `began`, a `perf_counter()` reading. `rows` is None if it yielded nothing."""
+        self._last = time.perf_counter()
+        self._first = self._first or began
+        self._waited += self._last - began
+        if rows is not None:
+            self._steps += 1
+            self._rows += rows
+
+    def watch(self, executor: Executor | None) -> None:
+        """Include an executor's counters, also after it is closed."""
+        if executor is not None and executor not in self._executors:
+            self._executors.append(executor)
+
+    def read(self, workers: int, skipped_rows: int = 0) -> IteratorStats:
+        """The counters as they stand, for an iterator with so many `workers`."""
+        seconds = self._last - self._first
+        busy = sum(executor.busy_seconds for executor in self._executors)
+        return IteratorStats(
+            steps=self._steps,
+            rows=self._rows,
+            seconds=seconds,
+            wait_seconds=self._waited,
+            workers=workers,
+            worker_utilization=min(1.0, busy / (seconds * workers)) if seconds and workers else 0.0,
+            shared_bytes=sum(executor.shared_bytes for executor in self._executors),
+            restarts=sum(executor.restarts for executor in self._executors),
+            skipped_rows=skipped_rows,
+        )

@@ -1,0 +1,79 @@
+"""The cache node, and where in a plan it does its work."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from loader.operation import Operation
+from loader.plan.batching import Batch
+from loader.plan.nodes import Concat, Cut, Filter, FixedOrder, Map, Node, Project, Read, RowWise, Zip
+
+if TYPE_CHECKING:
+    from workers.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class Cached(RowWise):
+    """Its input's rows, each made only once. `shelf` sets its keys apart from others in the store."""
+
+    store: Store
+    shelf: tuple[int, ...]
+    stream_lengths: dict[object, int]  # by shelf, once a stream has been read to its end
+
+    @property
+    def label(self) -> str:
+        return "cache"
+
+
+def first_random_operation(root: Node) -> Operation | None:
+    """Find a built-in operation in a plan that draws random numbers."""
+
+    def search(steps: Iterable[Callable[..., Any]]) -> Operation | None:
+        operations = (step for step in steps if isinstance(step, Operation))
+        return next(
+            filter(None, (step if step.random else search(step.members) for step in operations)), None
+        )
+
+    return search(step for node in root.walk() if isinstance(node, Map) for step in node.steps)
+
+
+def sink_caches(root: Node) -> Node:
+    """Move each cache down to the stages that make rows.
+
+    Whatever only orders, counts or stacks rows then stays outside, so each epoch still shuffles anew.
+    """
+
+    def change(cache: Node) -> Node:
+        if not isinstance(cache, Cached):
+            return cache
+        shelves = ((*cache.shelf, number) for number in itertools.count())
+
+        def sink(node: Node) -> Node:
+            if isinstance(node, Cached):
+                return node
+            if isinstance(node, Read | Map | Filter | Project) or (isinstance(node, Batch) and node.collator):
+                return dataclasses.replace(cache, inputs=(under_cache(node),), shelf=next(shelves))
+            return node.over(*map(sink, node.inputs))
+
+        def under_cache(node: Node) -> Node:
+            if isinstance(node, Cut):
+                return sink(node)  # its rows are made before any key above it is known
+            if isinstance(node, Read) and not node.indexed:
+                return FixedOrder((node,), 0)  # a stream's rows are known only by their position
+            return node.over(*map(under_cache, node.inputs))
+
+        return sink(cache.input)
+
+    return root.rewritten(change)
+
+
+def stream_under(cache: Cached) -> Read | None:
+    """The stream whose rows are one for one this cache's, so that a full cache need not read it at all."""
+    node = cache.input
+    while node.inputs and not isinstance(node, Batch | Zip | Concat | Cut):
+        node = node.input
+    return node if isinstance(node, Read) and not node.indexed else None

@@ -1,0 +1,196 @@
+"""`dataset.profile()`: which stage is slow, on which rows, and what to change."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import json
+import os
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from loader import checks, settings
+from loader.engine.run import Leg, Run
+from loader.engine.state import Cursor
+from loader.engine.timing import TaskTimes
+from loader.errors import pipeline_error
+from loader.plan.batching import is_batched
+from loader.plan.caching import Cached, first_random_operation
+from loader.plan.nodes import Map, Node, Read
+from loader.plan.planner import TRAINER, Place, Plan
+from loader.randomness import globals_preserved
+from workers.executor import ExecutorError
+
+__all__ = ["Profile", "SlowRow", "StageTime"]
+
+_SLOWEST_ROWS = 5
+_MOST_TRACE_EVENTS = 200_000
+# A stage that has a core for less than this share of its time is waiting, not computing.
+_COMPUTING = 0.25
+
+
+@dataclass(frozen=True)
+class StageTime:
+    """A stage, where it runs, and its own time: in seconds, and as a share of all stages' time."""
+
+    stage: str
+    place: str
+    seconds: float
+    share: float
+
+
+@dataclass(frozen=True)
+class SlowRow:
+    """A source row, and the longest that one stage took over it."""
+
+    index: int
+    stage: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `profile()` found. Its `str` is the printed report."""
+
+    steps: int
+    seconds: float
+    stages: list[StageTime]
+    slowest_rows: list[SlowRow]
+    bottleneck: str
+    advice: list[str]
+
+    def __str__(self) -> str:
+        width = max(len(stage.stage) for stage in self.stages)
+        lines = [f"{self.steps} steps in {self.seconds:.2f} s ({self.steps / self.seconds:,.1f} steps/s)", ""]
+        lines += [f"  {s.share:6.1%}  {s.seconds:7.3f} s  {s.stage:{width}}  {s.place}" for s in self.stages]
+        if self.slowest_rows:
+            lines += ["", "Slowest rows:"]
+            lines += [f"  row {r.index}: {r.seconds * 1000:.2f} ms in {r.stage}" for r in self.slowest_rows]
+        return "\n".join(
+            [*lines, "", f"Bottleneck: {self.bottleneck}", *(f"  - {tip}" for tip in self.advice)]
+        )
+
+
+def profile(root: Node, seconds: float, trace: str | os.PathLike[str] | None) -> Profile:
+    """Run up to `seconds` of one epoch as fast as it will go, print the report and return it."""
+    checks.number("seconds", seconds, 0.001)
+    plan = Plan(root, settings.current)
+    tally = _Tally(plan, keeps_events=trace is not None)
+    steps = 0
+    with globals_preserved(), contextlib.closing(Run(plan, on_times=tally.add)) as run:
+        current = Cursor.starting(plan.settings, 0).pass_of(plan.root, 0, rehearsal=True)
+        began = time.monotonic()
+        try:
+            run.start()
+            for _ in next(run.epochs([Leg(plan.root, current)])):
+                steps += 1
+                if time.monotonic() - began > seconds:
+                    break
+        except ExecutorError as error:
+            raise pipeline_error(str(error)) from error
+        elapsed = time.monotonic() - began
+    if not steps:
+        raise pipeline_error("There is nothing to profile: the dataset has no rows.")
+    if trace is not None:
+        with open(trace, "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": tally.events}, file)
+    report = tally.report(steps, elapsed)
+    print(report)
+    return report
+
+
+class _Tally:
+    def __init__(self, plan: Plan, keeps_events: bool) -> None:
+        self._plan = plan
+        self._labels = [node.label for node in plan.nodes]
+        self._seconds: dict[int, float] = Counter()
+        self._cpu_seconds: dict[int, float] = Counter()
+        self._slowest: list[tuple[float, int, int]] = []
+        self._keeps_events = keeps_events
+        self.events: list[dict[str, object]] = []
+        self._lock = threading.Lock()
+
+    def add(self, times: TaskTimes) -> None:
+        spans = times.spans
+        cpu_share = times.cpu_seconds / (sum(span[4] for span in spans) or 1)
+        with self._lock:
+            for stage, _, _, _, own in spans:
+                self._seconds[stage] += own
+                self._cpu_seconds[stage] += own * cpu_share
+            by_row = [(own, row, stage) for stage, row, _, _, own in spans if row is not None]
+            self._slowest = heapq.nlargest(4 * _SLOWEST_ROWS, self._slowest + by_row)
+            if self._keeps_events and len(self.events) < _MOST_TRACE_EVENTS:
+                self.events += (
+                    {
+                        "name": self._labels[stage],
+                        "ph": "X",
+                        "pid": times.pid,
+                        "tid": times.thread,
+                        "ts": start * 1e6,
+                        "dur": (end - start) * 1e6,
+                        "args": {} if row is None else {"row": row},
+                    }
+                    for stage, row, start, end, _ in spans
+                )
+
+    def report(self, steps: int, elapsed: float) -> Profile:
+        total = sum(self._seconds.values())
+        stages = [
+            StageTime(self._labels[stage], self._describe(self._place(stage)), seconds, seconds / total)
+            for stage, seconds in sorted(self._seconds.items())
+        ]
+        rows: dict[int, SlowRow] = {}
+        for seconds, row, stage in self._slowest:
+            rows.setdefault(row, SlowRow(row, self._labels[stage], seconds))
+        # Places work side by side, so the one with the most time for each of its hands sets the pace.
+        loads: dict[Place, float] = Counter()
+        for stage, seconds in self._seconds.items():
+            loads[self._place(stage)] += seconds / self._hands(self._place(stage))
+        place = max(loads, key=loads.__getitem__)
+        worst = max(
+            (stage for stage in self._seconds if self._place(stage) == place), key=self._seconds.__getitem__
+        )
+        advice = self._advise(worst, place, loads[place] / elapsed)
+        return Profile(
+            steps, elapsed, stages, list(rows.values())[:_SLOWEST_ROWS], self._labels[worst], advice
+        )
+
+    def _advise(self, stage: int, place: Place, busy: float) -> list[str]:
+        node, cores, hands = self._plan.nodes[stage], settings.usable_cores(), self._hands(place)
+        # Threads take turns at the interpreter, so together they can show no more than one core.
+        turns = 1 if place.in_workers else hands
+        computing = turns * self._cpu_seconds[stage] / self._seconds[stage] >= _COMPUTING
+        if isinstance(node, Read) and not node.indexed:
+            advice = [
+                "A stream runs once, in the trainer process. Yield only file names or indices from it and do "
+                "the work in a map with num_parallel_workers, or give the source __getitem__ and __len__."
+            ]
+        elif place == TRAINER:
+            wanted = max(2, cores) if computing else 4 * cores
+            advice = [f"It runs on one thread. Give it more workers: num_parallel_workers={wanted}."]
+        elif not computing:
+            advice = [f"It mostly waits. Give it more workers than cores: num_parallel_workers={2 * hands}."]
+        elif not place.in_workers:
+            advice = ["Threads share one interpreter. Use processes instead: python_multiprocessing=True."]
+        elif hands < cores:
+            advice = [f"There are {cores} cores. Give it more workers: num_parallel_workers={cores}."]
+        else:
+            advice = [f"All {cores} cores are in use, so only less work or more cores will help."]
+        uncached = not any(isinstance(member, Cached) for member in self._plan.nodes)
+        if isinstance(node, Read | Map) and uncached and not first_random_operation(node):
+            advice.append("If it gives the same result in every epoch, put .cache() after it.")
+        if busy < _COMPUTING and not is_batched(self._plan.root):
+            advice.insert(0, "Most of the time goes to handing over single rows. Add .batch().")
+        return advice
+
+    def _place(self, stage: int) -> Place:
+        return self._plan.places.get(self._plan.nodes[stage], TRAINER)
+
+    def _hands(self, place: Place) -> int:
+        return self._plan.pool_size if place.in_workers else place.threads
+
+    def _describe(self, place: Place) -> str:
+        kind = "worker process(es)" if place.in_workers else "trainer thread(s)"
+        return f"{self._hands(place)} {kind}"

@@ -1,0 +1,35 @@
+"""Files without a name, which nothing can leak, read and written at an offset by several processes."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers import segment
+
+
+def nameless(label: str, folder: str | None = None) -> int:
+    """Return the descriptor of a new file: in `folder`, or else in memory where the system allows."""
+    if folder is None and segment.supported():
+        return os.memfd_create(label)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return os.dup(file.fileno())
+
+
+def write_at(descriptor: int, offset: int, data: bytearray) -> None:
+    """Write all of `data`. One call may write only a part."""
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+
+
+def read_at(descriptor: int, offset: int, nbytes: int) -> NDArray[np.uint8]:
+    """Read bytes that are known to be there."""
+    data = np.empty(nbytes, np.uint8)
+    done = 0
+    while done < nbytes:
+        done += os.preadv(descriptor, [data[done:].data], offset + done)
+    return data
