@@ -2,13 +2,98 @@
 
 from __future__ import annotations
 
-from loader import checks
-from workers.executor import Launcher
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from loader import checks, extras
+from loader.engine.keys import Bad
+from loader.engine.program import WorkerProgram
+from loader.errors import DatasetError, pipeline_error
+from workers.executor import Executor, Handler, IncidentListener, Launcher, Options
 from workers.pool import Pool
+
+__all__ = ["RayOptions"]
+
+_MOST_WORKERS = 4096
+_RESERVED_ACTOR_OPTIONS = frozenset(
+    {"get_if_exists", "lifetime", "name", "namespace"}
+    | {"max_concurrency", "max_pending_calls", "max_restarts", "max_task_retries"}
+)
+
+
+@dataclass(frozen=True)
+class RayOptions:
+    """Pass this as `executor` to run the workers on a Ray cluster. `executor="ray"` is `RayOptions()`.
+
+    Attributes:
+        num_workers: The number of workers, in place of the pipeline's largest `num_parallel_workers`.
+        actor_options: Ray's options for each worker's actor, such as `resources`, `label_selector` and
+            `runtime_env`. By default each reserves one CPU, and they are spread over the nodes.
+        timeout: The seconds to wait while no worker at all can be started, and for an actor that has
+            gone silent. The limit for a task is `config.set_task_timeout`.
+    """
+
+    num_workers: int | None = None
+    _: KW_ONLY
+    actor_options: Mapping[str, Any] = field(default_factory=dict)
+    timeout: float = 120.0
+
+    def __post_init__(self) -> None:
+        checks.optional_integer("num_workers", self.num_workers, 1, _MOST_WORKERS)
+        checks.number("timeout", self.timeout, 1, checks.INT32_MAX)
+        if not isinstance(self.actor_options, Mapping):
+            raise checks.wrong_type("actor_options", self.actor_options, "a dict")
+        if reserved := _RESERVED_ACTOR_OPTIONS.intersection(self.actor_options):
+            raise ValueError(
+                f"actor_options cannot set {', '.join(sorted(reserved))}: the iterator starts, feeds, "
+                "replaces and ends its actors itself."
+            )
+
+    def _launch(self, handler: Handler, options: Options, listener: IncidentListener) -> Executor:
+        from workers.cluster.dispatcher import Terms
+        from workers.cluster.pool import ClusterPool
+
+        options = dataclasses.replace(options, size=int(self.num_workers or options.size))
+        review = _stop_at_a_file_that_the_node_lacks if isinstance(handler, WorkerProgram) else None
+        return ClusterPool(handler, options, listener, Terms(self.actor_options, self.timeout, review))
 
 
 def launcher(executor: object) -> Launcher:
     """Read the option. None or "local" is the pool on this machine."""
-    if executor is None or executor == "local":
-        return Pool
-    raise ValueError(f"executor must be 'local', got {checks.instance('executor', executor, str)!r}.")
+    if isinstance(executor, RayOptions):
+        extras.require("ray", "ray")
+        return executor._launch
+    expected = "'local', 'ray' or a RayOptions"
+    if not isinstance(executor, str | None):
+        raise checks.wrong_type("executor", executor, expected)
+    if executor not in (None, "local", "ray"):
+        raise ValueError(f"executor must be {expected}, got {executor!r}.")
+    return launcher(RayOptions()) if executor == "ray" else Pool
+
+
+def _stop_at_a_file_that_the_node_lacks(outcome: Any, node: str) -> Any:
+    """Such a row is not bad, so no error mode may skip it: the rows would depend on who ran the task."""
+    keys, error, *rest = outcome
+    failures = [(position, key.error) for position, key in enumerate(keys) if type(key) is Bad]
+    for position, failure in [*failures, (len(keys), error)]:
+        if (missing := _missing_only_there(failure)) is not None:
+            lack = pipeline_error(
+                f"The Ray node {node} lacks the file {missing.filename}, which this machine has. Workers read "
+                "the data themselves, so every node needs it at the same path: use a shared file system, or "
+                "choose the nodes that have it with RayOptions(actor_options=...).",
+                failure.stage,
+                failure.index if failure.indices is None else failure.indices,
+            )
+            lack.__cause__ = missing
+            return keys[:position], lack, *rest
+    return outcome
+
+
+def _missing_only_there(error: DatasetError | None) -> FileNotFoundError | None:
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, FileNotFoundError):
+        cause = cause.__cause__
+    return cause if cause is not None and cause.filename and os.path.exists(cause.filename) else None

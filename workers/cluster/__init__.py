@@ -1,0 +1,10 @@
+"""The executor on a Ray cluster. Each actor hosts a local pool of one worker, which supervises it as ever.
+
+```
+owner's process                          each node
+ClusterPool -> Dispatcher --- jobs --->  Host (the actor) -> Pool -> worker
+     '-- Dock <======= Ray's object store =======' <== shared memory =='
+```
+
+Ray is imported only when a `ClusterPool` is made.
+"""

@@ -1,0 +1,261 @@
+"""The thread that deals jobs to actors, brings their results in, and replaces the actors that are lost."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from workers.cluster.cargo import Cargo, Dock
+from workers.cluster.connection import Connection
+from workers.cluster.host import Assignment, Host, News, Reply
+from workers.executor import ExecutorError, Finished, Incident, IncidentListener, Raised
+from workers.remote_error import RemoteError
+
+# One that runs, one that waits behind it, and one whose results are on the network.
+_JOBS_PER_ACTOR = 3
+_TICK_SECONDS = 0.25
+_MOST_FAILED_STARTS = 3
+
+# A lost actor cannot say which task it was on. So a job that has lost a few goes on alone, task by task.
+_LOSSES_BEFORE_SUSPICION = 2
+_MOST_LOSSES = 5
+
+_DEFAULT_ACTOR_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
+_FIXED_ACTOR_OPTIONS = {
+    "max_concurrency": _JOBS_PER_ACTOR + 1,  # and the call for news
+    "max_restarts": 0,
+    "max_task_retries": 0,
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How a cluster is used. `review(result, node)` may replace a result, knowing where it was made."""
+
+    actor_options: Mapping[str, Any]
+    timeout: float
+    review: Callable[[Any, str], Any] | None
+
+
+@dataclass(eq=False)
+class Job:
+    """Pickled tasks, and what has come of them so far."""
+
+    ticket: int
+    tasks: list[bytes]
+    results: deque[Any] = field(default_factory=deque)
+    seconds: float = 0.0
+    nbytes: int = 0
+    losses: int = 0
+    cancelled: bool = False
+
+    @property
+    def suspect(self) -> bool:
+        """Whether it may be what kills its actors."""
+        return self.losses >= _LOSSES_BEFORE_SUSPICION
+
+
+@dataclass(eq=False)
+class _Actor:
+    worker_id: int
+    handle: Any
+    failed_starts: int
+    node: str | None = None  # known once it has started
+    jobs: list[Job] = field(default_factory=list)
+    silence: float = 0.0
+    restarts: int = 0
+
+    def has_room_for(self, job: Job) -> bool:
+        alone = job.suspect or any(other.suspect for other in self.jobs)
+        return self.node is not None and len(self.jobs) < (1 if alone else _JOBS_PER_ACTOR)
+
+
+class Dispatcher:
+    """All of its state belongs to the thread in `serve`. Other threads call only `add` and `stop`."""
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        terms: Terms,
+        listener: IncidentListener,
+        deliver: Callable[[Finished], None],
+    ) -> None:
+        self._connection = Connection()
+        self._terms, self._listener, self._deliver = terms, listener, deliver
+        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._waiting: deque[Job] = deque()
+        self._actors: dict[int, _Actor] = {}
+        self._stopping = False
+        self._shortfall = self._absence = 0.0  # for how long some actors, and all, have been missing
+        self.dock = Dock(assignment.options.shared_memory)
+        self.restarts = 0
+        ray = self._connection.ray
+        try:
+            self._options = {**_DEFAULT_ACTOR_OPTIONS, **terms.actor_options}
+            self._host = ray.remote(Host).options(**self._options, **_FIXED_ACTOR_OPTIONS)
+            self._assignment = ray.put(assignment)
+            for worker_id in range(assignment.options.size):
+                self._start(worker_id)
+        except Exception as error:
+            raise ExecutorError(f"Ray could not create the workers: {error}") from error
+
+    def add(self, job: Job) -> None:
+        """Queue a job."""
+        self._events.put(partial(self._waiting.append, job))
+
+    def stop(self) -> None:
+        """Have `serve` return."""
+        self._stopping = True
+        self._events.put(lambda: None)
+
+    def serve(self) -> None:
+        """Work until `stop` or an error, and then end the actors."""
+        next_tick = time.monotonic() + _TICK_SECONDS
+        try:
+            while not self._stopping:
+                event = None
+                with contextlib.suppress(queue.Empty):
+                    event = self._events.get(timeout=_TICK_SECONDS)
+                self._check_connection()
+                if event is not None:
+                    event()
+                self._deal()
+                if time.monotonic() >= next_tick:
+                    self._tick()
+                    next_tick = time.monotonic() + _TICK_SECONDS
+        finally:
+            while self._actors and self._connection.is_open():
+                self._connection.ray.kill(self._actors.popitem()[1].handle)
+            self._assignment = None
+            self._events = queue.SimpleQueue()  # the old one's replies hold room in the object store
+            self.dock = Dock(recycles=False)
+
+    def _check_connection(self) -> None:
+        if not self._connection.is_open():
+            raise ExecutorError("ray.shutdown() was called while the workers were in use.")
+
+    def _start(self, worker_id: int, failed_starts: int = 0) -> None:
+        actor = _Actor(worker_id, self._host.remote(self._assignment, worker_id), failed_starts)
+        self._actors[worker_id] = actor
+        self._expect(actor, actor.handle.news.remote(0), self._hear)
+
+    def _expect(self, actor: _Actor, reference: Any, handle: Callable[[_Actor, Any], None]) -> None:
+        """Have `handle` called on this thread once a call's value has reached this machine."""
+        events = self._events
+
+        def settle(future: Future[Any]) -> None:
+            if self._actors.get(actor.worker_id) is not actor:
+                return
+            if (error := future.exception()) is None:
+                handle(actor, future.result())
+            else:
+                self._replace(actor, error)
+
+        reference.future().add_done_callback(lambda future: events.put(partial(settle, future)))
+
+    def _deal(self) -> None:
+        while self._waiting and not self._stopping:
+            job = self._waiting[0]
+            if not job.cancelled:
+                free = [actor for actor in self._actors.values() if actor.has_room_for(job)]
+                if not free:
+                    return
+                actor = min(free, key=lambda actor: len(actor.jobs))
+                actor.jobs.append(job)
+                tasks = job.tasks[len(job.results) :][: 1 if job.suspect else None]
+                self._check_connection()
+                self._expect(actor, actor.handle.run.remote(tasks), partial(self._receive, job))
+            self._waiting.popleft()
+
+    def _receive(self, job: Job, actor: _Actor, reply: Reply | ExecutorError) -> None:
+        if isinstance(reply, ExecutorError):
+            raise reply
+        assert actor.node is not None
+        actor.jobs.remove(job)
+        self.restarts += max(0, reply.restarts - actor.restarts)
+        actor.restarts = max(actor.restarts, reply.restarts)
+        self._deal()  # before the copying, which takes a while
+        if job.cancelled:
+            return
+        job.seconds += reply.seconds
+        goes_on = job.suspect
+        for result in reply.results:
+            if isinstance(result, Cargo):
+                job.nbytes += result.nbytes
+                job.results.append(self._unload(result, actor.node))
+            else:
+                job.results.append(result)
+                goes_on = False
+        if goes_on and len(job.results) < len(job.tasks):
+            job.losses = _LOSSES_BEFORE_SUSPICION
+            self._waiting.appendleft(job)
+        else:
+            self._finish(job)
+
+    def _unload(self, cargo: Cargo, node: str) -> Any:
+        result, review = self.dock.unload(cargo), self._terms.review
+        return result if review is None or isinstance(result, Raised) else review(result, node)
+
+    def _finish(self, job: Job) -> None:
+        self._deliver(Finished(job.ticket, job.results, job.seconds, job.nbytes))
+
+    def _hear(self, actor: _Actor, news: News) -> None:
+        actor.node, actor.silence = news.node, 0.0
+        self._expect(actor, actor.handle.news.remote(self._terms.timeout / 4), self._hear)
+        if news.incident is not None:
+            self._listener(news.incident, news.task and pickle.loads(news.task))
+
+    def _tick(self) -> None:
+        # Time is counted in ticks, so that none passes while this process is suspended.
+        timeout = self._terms.timeout
+        started = [actor for actor in self._actors.values() if actor.node is not None]
+        for actor in started:
+            actor.silence += _TICK_SECONDS
+            if actor.silence > timeout:
+                self._replace(actor, TimeoutError(f"It has not answered for {timeout:g} s."))
+        before = self._shortfall
+        self._shortfall = before + _TICK_SECONDS if len(started) < len(self._actors) else 0.0
+        self._absence = 0.0 if started else self._absence + _TICK_SECONDS
+        if self._absence > timeout:
+            raise ExecutorError(f"Ray has had no worker running for {timeout:g} s. {self._needs()}")
+        if before <= timeout / 4 < self._shortfall:
+            message = f"Ray has started only {len(started)} of {len(self._actors)} workers. {self._needs()}"
+            self._listener(Incident(message.removesuffix(".")), None)
+
+    def _needs(self) -> str:
+        self._check_connection()
+        resources = self._connection.ray.available_resources()
+        free = {name: count for name, count in resources.items() if not name.startswith(("node:", "object"))}
+        return f"Each asks for {self._options}, and the cluster has {free} free."
+
+    def _replace(self, actor: _Actor, error: BaseException) -> None:
+        self._check_connection()
+        self._connection.ray.kill(actor.handle)  # it may only have been out of reach
+        if actor.node is None:
+            if actor.failed_starts + 1 >= _MOST_FAILED_STARTS:
+                raise ExecutorError(
+                    "Ray could not start a worker. Every node needs the same versions of Python and of this "
+                    f"library. Ray said: {error}"
+                ) from error
+            self._start(actor.worker_id, actor.failed_starts + 1)
+            return
+        lost = f"Worker {actor.worker_id} on the Ray node {actor.node} was lost"
+        self.restarts += 1
+        self._listener(Incident(f"{lost}; it is being replaced and its tasks run again", str(error)), None)
+        for job in reversed(actor.jobs):
+            job.losses += 1
+            if job.losses < _MOST_LOSSES:
+                self._waiting.appendleft(job)
+            else:
+                during = f"running a task that lost its Ray actor on each of {_MOST_LOSSES} tries"
+                job.results.append(Raised(during, RemoteError(f"{lost}. {error}", None)))
+                self._finish(job)
+        self._start(actor.worker_id)

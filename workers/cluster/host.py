@@ -1,0 +1,120 @@
+"""What runs on a node: an actor that passes jobs to a local pool, and the handler in that pool's worker."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import pickle
+import queue
+import socket
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from workers import environment
+from workers.cluster.cargo import Cargo
+from workers.executor import ExecutorError, Handler, Incident, Marks, Options, Raised
+from workers.pool import Pool
+from workers.remote_error import RemoteError
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What every actor is given. `folder` and `path` are the owner's working directory and `sys.path`."""
+
+    handler: bytes
+    options: Options
+    folder: str
+    path: list[str]
+
+
+class Reply(NamedTuple):
+    """A job's results, each `Cargo` unless it is an `Incident` or `Raised`."""
+
+    results: list[Any]
+    seconds: float
+    restarts: int
+
+
+class News(NamedTuple):
+    """A sign of life from `node`, with an incident and its pickled task if there has been one."""
+
+    node: str
+    incident: Incident | None = None
+    task: bytes | None = None
+
+
+class Host:
+    """The actor. It runs none of the user's code, so it outlives that code's crashes and can explain them."""
+
+    def __init__(self, assignment: Assignment, worker_id: int) -> None:
+        import ray
+
+        context = ray.get_runtime_context()
+        self._node = f"{socket.gethostname()} ({context.get_node_id()[:8]})"
+        self._worker_id = worker_id
+        self._news: queue.SimpleQueue[News] = queue.SimpleQueue()
+        # Where nodes share a file system, relative paths and imports then mean what they do to the owner.
+        if not context.runtime_env.get("working_dir"):
+            with contextlib.suppress(OSError):
+                os.chdir(assignment.folder)
+            sys.path += [entry for entry in assignment.path if entry not in sys.path]
+        relay = _Relay(assignment.handler, worker_id, assignment.options.size, self._node)
+        # Spawned, since Ray's threads make this process unsafe to fork.
+        options = dataclasses.replace(assignment.options, size=1, spawn=True)
+        self._pool = Pool(relay, options, self._hear)
+
+    def run(self, tasks: list[bytes]) -> Reply | ExecutorError:
+        """Run a job. Several threads are in here at once, so the worker always has its next one."""
+        try:
+            finished = self._pool.collect([self._pool.submit(tasks)])
+        except ExecutorError as error:
+            return ExecutorError(f"On the Ray node {self._node}: {error}")
+        results = [self._located(item) if isinstance(item, Incident) else item for item in finished.results]
+        return Reply(results, finished.seconds, self._pool.restarts)
+
+    def news(self, seconds: float) -> News:
+        """Return the next incident that the work survived, or none after `seconds`."""
+        try:
+            return self._news.get(timeout=seconds)
+        except queue.Empty:
+            return News(self._node)
+
+    def _hear(self, incident: Incident, task: bytes | None) -> None:
+        self._news.put(News(self._node, self._located(incident), task))
+
+    def _located(self, incident: Incident) -> Incident:
+        # The local pool knows its only worker as number 0.
+        message = incident.message.replace("Worker 0", f"Worker {self._worker_id}", 1)
+        return dataclasses.replace(incident, message=f"On the Ray node {self._node}: {message}")
+
+
+@dataclass
+class _Relay:
+    """Stands between the local pool and the owner's handler."""
+
+    pickled: bytes
+    worker_id: int
+    worker_count: int
+    node: str
+
+    def start(self, worker_id: int, worker_count: int) -> None:
+        try:
+            self._handler: Handler = pickle.loads(self.pickled)
+        except Exception as error:
+            error.add_note(
+                f"This was on the Ray node {self.node}. Every node needs the same modules and files: "
+                "install them there, or send them with Ray's runtime_env."
+            )
+            raise
+        self.pickled = b""
+        environment.cap_framework_threads()  # unpickling may have imported them
+        self._handler.start(self.worker_id, self.worker_count)
+
+    def run(self, task: bytes, marks: Marks) -> Cargo | Raised:
+        result = self._handler.run(pickle.loads(task), marks)
+        try:
+            return Cargo.of(result)
+        except Exception as error:
+            return Raised("pickling a result", RemoteError.capture(error))
