@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -300,6 +301,7 @@ def get_auto_offload() -> bool:
     return settings.current.auto_offload
 
 
-def __getattr__(name: str) -> object:
-    advice = {"load": "Call the setters.", "set_sending_batches": "Use dataset.take(count)."}
-    raise unbuilt.not_built(__name__, name, advice)
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise unbuilt.not_built(__name__, name, unbuilt.CONFIG)

@@ -9,33 +9,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from loader import arguments, checks, settings, unbuilt
+from loader.cache import DatasetCache, cached
 from loader.checks import INT32_MAX
 from loader.pipeline import Pipeline
-from loader.plan import nodes, picks
-from loader.plan.batching import Batch, BatchInfo, Buckets, Measure, Padding
+from loader.plan import composites, nodes
+from loader.plan.batching import Batch, BatchInfo, Measure
 from loader.plan.nodes import Node
 from loader.plan.planner import shards_of
 from loader.samplers import BuiltinSampler, DistributedSampler, RandomSampler, SequentialSampler, sampled
 
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
-
 Columns = str | Sequence[str]
 PadInfo = dict[str, Any]
 D = TypeVar("D", bound="Dataset")
-
-_SPLIT_BUFFER = 10_000
-
-_NOT_BUILT = {
-    "device_que": "Use to_device().",
-    "send": "Use to_device().",
-    "recv": "Use to_device().",
-    "sync_wait": "Use a stage with python_multiprocessing=False, which shares the trainer's state.",
-    "sync_update": "Use a stage with python_multiprocessing=False, which shares the trainer's state.",
-    "build_vocab": "Build the vocabulary with a tokenizer library, and call it in map().",
-    "build_sentencepiece_vocab": "Use the sentencepiece package, and call it in map().",
-    "to_json": "Use explain().",
-}
 
 
 class Dataset(Pipeline):
@@ -44,7 +29,7 @@ class Dataset(Pipeline):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            raise unbuilt.not_built(type(self).__name__, name, _NOT_BUILT)
+            raise unbuilt.not_built(type(self).__name__, name, unbuilt.DATASET)
 
     def __add__(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
         return self.concat(datasets)
@@ -157,7 +142,7 @@ class Dataset(Pipeline):
             raise ValueError("Without element_length_function, column_names must name exactly one column.")
         to_boundary = checks.boolean("pad_to_bucket_boundary", pad_to_bucket_boundary)
         build = partial(
-            _bucketed,
+            composites.bucketed,
             measure=partial(Measure, names=names, function=element_length_function),
             buckets=arguments.buckets(bucket_boundaries, bucket_batch_sizes),
             drop_remainder=checks.boolean("drop_remainder", drop_remainder),
@@ -180,7 +165,7 @@ class Dataset(Pipeline):
     def take(self, count: int = -1) -> Dataset:
         """Keep the first `count` rows of each epoch, or with -1 all."""
         limit = arguments.count_or_all("count", count)
-        return Dataset([self], _unchanged if limit is None else partial(nodes.Take, count=limit))
+        return Dataset([self], composites.unchanged if limit is None else partial(nodes.Take, count=limit))
 
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows of each epoch."""
@@ -249,11 +234,13 @@ class Dataset(Pipeline):
         """
         checks.boolean("randomize", randomize)
         counts = arguments.split_sizes(sizes, self.get_dataset_size)
+        if self._node().length == nodes.ENDLESS:
+            raise RuntimeError("An endless dataset cannot be split. Split first, then repeat().")
         if shards_of(self._node()):
             raise RuntimeError(
                 "A sharded dataset cannot be split. Split first, then shard with use_sampler()."
             )
-        part = partial(_split_part, seed=settings.current.seed, randomize=randomize)
+        part = partial(composites.split_part, seed=settings.current.seed, randomize=randomize)
         return tuple(
             SampledDataset(
                 [self], partial(part, start=sum(counts[:number]), count=count), SequentialSampler()
@@ -263,8 +250,6 @@ class Dataset(Pipeline):
 
     def cache(self, cache: DatasetCache | None = None) -> Dataset:
         """Keep each row after it is first made, in `cache` or in a new `DatasetCache`."""
-        from loader.cache import cached
-
         return Dataset([self], cached(self._node(), cache))
 
     def save(
@@ -308,7 +293,7 @@ class SampledDataset(Dataset):
 
     def use_sampler(self, new_sampler: BuiltinSampler) -> None:
         """Replace the last sampler, in this dataset and so in all that read from it."""
-        self._stack_sampler(new_sampler, self._sampler and self._sampler.child_sampler)
+        self._stack_sampler(new_sampler, None if self._sampler is None else self._sampler.child_sampler)
 
     def add_sampler(self, new_sampler: BuiltinSampler) -> None:
         """Let `new_sampler` pick from the present sampler's picks."""
@@ -360,26 +345,3 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
 
 def _parts_of(dataset: Dataset) -> Sequence[Any]:
     return dataset.children if isinstance(dataset, ConcatDataset) and dataset.sampler is None else [dataset]
-
-
-def _unchanged(inputs: tuple[Node, ...]) -> Node:
-    return inputs[0]
-
-
-def _bucketed(
-    inputs: tuple[Node, ...],
-    measure: Callable[..., Node],
-    buckets: Buckets,
-    drop_remainder: bool,
-    padding: Padding,
-) -> Node:
-    return Batch((measure(inputs),), buckets, drop_remainder, padding=padding)
-
-
-def _split_part(inputs: tuple[Node, ...], seed: int, randomize: bool, start: int, count: int) -> Node:
-    rows = inputs[0]
-    if randomize and rows.indexed:
-        rows = nodes.Sample((rows,), picks.Shuffled())
-    elif randomize:
-        rows = nodes.ShuffleBuffer((rows,), _SPLIT_BUFFER)
-    return nodes.Sample((nodes.FixedOrder((rows,), seed),), picks.Span(start=start, limit=count))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,8 +18,12 @@ from loader.errors import SYNTAX_HEADLINE, pipeline_error
 from loader.iterators import DictIterator, TupleIterator
 from loader.plan.batching import Batch, Buckets
 from loader.plan.explain import explain
-from loader.plan.nodes import Node, Repeat
+from loader.plan.nodes import ENDLESS, Node, Repeat
 from loader.plan.planner import Plan
+from loader.profiling import Profile, profile
+
+if TYPE_CHECKING:
+    from loader.device_queue import DeviceIterator
 
 _DICT_SPEC = ColumnSpec((0,), np.dtype(object))
 
@@ -27,7 +32,7 @@ class Pipeline:
     """The base of `Dataset`. Its own attributes start with an underscore, so users may set any others."""
 
     _pinned_epoch: int | None = None
-    _next_loop = 0
+    _next_loop: int | None = None
     _init_step = 0
     _sampler_changes = 0
     _counted: tuple[int, int] | None = None
@@ -38,11 +43,14 @@ class Pipeline:
 
     def __iter__(self) -> TupleIterator:
         """Iterate the next epoch, or the one that `set_epoch` pins, as lists of `Tensor`."""
-        pinned = self._epoch()
-        progress = self._progress(
-            None, 1, None, self._next_loop if pinned is None else pinned, first_loop_only=True
-        )
-        self._next_loop += 1
+        if self._next_loop is None:
+            cursor = self._first_cursor()
+            cursor.epochs_done = 0
+        else:
+            cursor = Cursor.starting(settings.current, self._epoch_or(self._next_loop))
+        self._loop_next_from(cursor.epoch + 1)
+        launch = executors.launcher(None)
+        progress = Progress(self._node(), None, settings.current, cursor, 1, launch, self._loop_next_from)
         return TupleIterator(progress, frameworks.wrapper(False, None), _copies(False))
 
     def __len__(self) -> int:
@@ -88,11 +96,32 @@ class Pipeline:
         progress = self._progress(checks.optional_column_names("columns", columns), num_epochs, executor)
         return TupleIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
 
-    def to_device(self, device: Any, prefetch: int = 2, **options: Any) -> Any:
-        """Return an iterator that keeps the next batches on a torch or JAX device. See `DeviceIterator`."""
+    def to_device(
+        self,
+        device: Any,
+        prefetch: int = 2,
+        *,
+        host_columns: str | Sequence[str] | None = None,
+        as_dict: bool = False,
+        num_epochs: int = -1,
+        executor: object = None,
+    ) -> DeviceIterator:
+        """Return an iterator that keeps the next `prefetch` batches on a torch or JAX device.
+
+        `device` is a torch device or its name, or a JAX device or sharding. Strings and the `host_columns`
+        stay on the host, in the batch. A batch is a list, or with `as_dict` a dict.
+        """
         from loader.device_queue import DeviceIterator
 
-        return DeviceIterator(self, device, prefetch, **options)
+        return DeviceIterator(
+            self,
+            device,
+            prefetch,
+            host_columns=host_columns,
+            as_dict=as_dict,
+            num_epochs=num_epochs,
+            executor=executor,
+        )
 
     def to_mindspore(self) -> Any:
         """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`."""
@@ -107,7 +136,7 @@ class Pipeline:
     def set_init_step(self, init_step: int) -> None:
         """Make new iterators and the next loop start after `init_step` steps, counted across epochs."""
         self._init_step = checks.integer("init_step", init_step)
-        self._next_loop = 0
+        self._next_loop = None
 
     def get_init_step(self) -> int:
         """What `set_init_step` was given, here or on an input."""
@@ -119,6 +148,13 @@ class Pipeline:
     def explain(self) -> str:
         """Say what runs where, with the lengths, shapes and types that are known without running it."""
         return explain(Plan(self._node(), settings.current))
+
+    def profile(self, seconds: float = 5.0, trace: str | os.PathLike[str] | None = None) -> Profile:
+        """Run for up to `seconds`, print what is slow and what to change, and return it.
+
+        `trace` names a JSON file to write for Perfetto.
+        """
+        return profile(self._node(), seconds, trace)
 
     def get_dataset_size(self) -> int:
         """The rows or batches of an epoch, or of one pass of an endless one. Runs the source if it must."""
@@ -191,26 +227,28 @@ class Pipeline:
         epochs = (self._pinned_epoch, *(dataset._epoch() for dataset in self._inputs))
         return next((epoch for epoch in epochs if epoch is not None), None)
 
-    def _progress(
-        self,
-        columns: tuple[str, ...] | None,
-        num_epochs: int,
-        executor: object,
-        epoch: int | None = None,
-        first_loop_only: bool = False,
-    ) -> Progress:
+    def _epoch_or(self, unpinned: int) -> int:
+        pinned = self._epoch()
+        return unpinned if pinned is None else pinned
+
+    def _loop_next_from(self, epoch: int) -> None:
+        self._next_loop = epoch
+
+    def _first_cursor(self) -> Cursor:
+        epochs, position = 0, self.get_init_step()
+        if position and self._node().length != ENDLESS:
+            epochs, position = divmod(position, max(1, len(self)))
+        cursor = Cursor.starting(settings.current, self._epoch_or(epochs))
+        cursor.epochs_done, cursor.position = epochs, position
+        return cursor
+
+    def _progress(self, columns: tuple[str, ...] | None, num_epochs: int, executor: object) -> Progress:
         if checks.integer("num_epochs", num_epochs, -1, checks.INT32_MAX) == 0:
             raise pipeline_error(
                 "num_epochs must be positive, or -1 for any number.", headline=SYNTAX_HEADLINE
             )
-        cursor = Cursor.starting(settings.current, (self._epoch() or 0) if epoch is None else epoch)
-        if step := self.get_init_step():
-            endless = probes.one_pass(root := self._node()) is not root
-            epochs, position = (0, step) if endless else divmod(step, max(1, len(self)))
-            cursor.epoch += epochs if self._epoch() is None else 0
-            if not (first_loop_only and self._next_loop):
-                cursor.epochs_done, cursor.position = epochs, position
-        count = None if num_epochs == -1 else max(num_epochs, cursor.epochs_done + 1)
+        cursor = self._first_cursor()
+        count = None if num_epochs == -1 else max(int(num_epochs), cursor.epochs_done + 1)
         return Progress(self._node(), columns, settings.current, cursor, count, executors.launcher(executor))
 
 

@@ -72,8 +72,8 @@ class BuiltinSampler(ABC):
 
     def get_num_samples(self) -> int | None:
         """The smallest `num_samples` in the chain, or None if the dataset decides."""
-        counts = [self.num_samples, self.child_sampler and self.child_sampler.get_num_samples()]
-        return min((count for count in counts if isinstance(count, int)), default=None)
+        below = None if self.child_sampler is None else self.child_sampler.get_num_samples()
+        return min((count for count in (self.num_samples, below) if count is not None), default=None)
 
     @abstractmethod
     def _picker(self, rows: Node) -> picks.Picker | UserSampler:
@@ -245,7 +245,7 @@ class WeightedRandomSampler(BuiltinSampler):
 
 
 class PKSampler(BuiltinSampler):
-    """`num_val` rows of each class, class by class, for datasets that know their labels."""
+    """`num_val` random rows of each class, for datasets that know their labels. `shuffle` orders the classes."""
 
     def __init__(
         self,

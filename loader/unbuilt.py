@@ -24,7 +24,13 @@ _DATASETS = """
     YahooAnswers YelpReview YesNo
 """
 
+_OPERATORS = """
+    AudioBase BucketBatchByLength Filter Mappable PaddedBatch Project Rename Repeat Shuffle Skip Source Take
+    TextBase Transfer UnionBase VisionBase Zip
+"""
+
 TOP_LEVEL = {
+    **{f"{name}Dataset": "Use Dataset as the type, and its methods." for name in _OPERATORS.split()},
     **{
         f"{name}Dataset": "Read the files in a class of your own, with GeneratorDataset."
         for name in _DATASETS.split()
@@ -39,4 +45,25 @@ TOP_LEVEL = {
     "dataloader": "Use loader.torch.DataLoader.",
     "set_seed": "Use config.set_seed().",
     "sync_wait_for_dataset": "Use your framework's barrier.",
+}
+
+DATASET = {
+    **dict.fromkeys(("device_que", "send", "recv"), "Use to_device()."),
+    **dict.fromkeys(
+        ("sync_wait", "sync_update"),
+        "Use a stage with python_multiprocessing=False, which shares the trainer's state.",
+    ),
+    "build_vocab": "Build the vocabulary with a tokenizer library, and call it in map().",
+    "build_sentencepiece_vocab": "Use the sentencepiece package, and call it in map().",
+    **dict.fromkeys(("to_json", "is_shuffled", "is_sharded", "num_parallel_workers"), "Use explain()."),
+    **dict.fromkeys(("dataset_size", "source_len"), "Use get_dataset_size()."),
+    "batch_size": "Use get_batch_size().",
+    "parent": "A dataset may feed several, so it knows only its children.",
+}
+
+CONFIG = {
+    "load": "Call the setters.",
+    "set_sending_batches": "Use dataset.take(count).",
+    **dict.fromkeys(("get_dynamic_shape", "set_dynamic_shape"), "Shapes may always vary."),
+    **dict.fromkeys(("get_video_backend", "set_video_backend"), "Call a video library in map()."),
 }

@@ -83,18 +83,24 @@ def _batches(order: Order, rows: int, size: int, epoch: int) -> Order:
     ]
 
 
+def slot_draws(key: object) -> np.random.Generator:
+    """Draws the slots that a shuffle buffer empties while its input lasts. `key`'s permutation drains it."""
+    return generator_for(key, "slots")
+
+
 def _buffered(n: int, size: int, key: object) -> Picks:
-    """The order in which `n` rows leave a shuffle buffer, for all of them at once."""
+    """The order in which `n` rows leave a shuffle buffer, as they would from a stream, all at once."""
+    drain = permutation(min(n, size), key)
     if n <= size:
-        return permutation(n, key)
-    rng = generator_for(key)
+        return drain
     # Each slot is filled first by its own row, then by row `size + t` whenever step `t` draws it.
-    slots = np.concatenate([np.arange(size), rng.integers(size, size=n - size)])
+    slots = np.concatenate([np.arange(size), slot_draws(key).integers(size, size=n - size)])
+    slots = slots.astype(np.min_scalar_type(size - 1))  # NumPy sorts 16 bits or fewer in linear time
     by_slot = np.argsort(slots, kind="stable")
     displaced = by_slot[1:] >= size
     order = np.empty(n, np.int64)
     order[by_slot[1:][displaced] - size] = by_slot[:-1][displaced]
-    order[n - size :] = rng.permutation(by_slot[np.append(~displaced, True)])
+    order[n - size :] = by_slot[np.append(~displaced, True)][drain(np.arange(size))]
     return order.take
 
 

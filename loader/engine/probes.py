@@ -24,9 +24,9 @@ def one_pass(root: Node) -> Node:
     """Return `root`, with its endless repeats made single if it would never end."""
     if root.length != ENDLESS:
         return root
-    return root.rewritten(
-        lambda node: node.input if isinstance(node, Repeat) and node.count is None else node
-    )
+    if isinstance(root, Repeat) and root.count is None:
+        return one_pass(root.input)
+    return root.over(*map(one_pass, root.inputs))
 
 
 def count_rows(root: Node) -> int:
@@ -35,22 +35,24 @@ def count_rows(root: Node) -> int:
     # REPLACE gives the same count as a run without bad rows, which is what a size states.
     tolerant = ErrorSamplesMode.REPLACE if mode is ErrorSamplesMode.SKIP else mode
     plan = Plan(root, dataclasses.replace(settings.current, error_samples_mode=tolerant))
-    with _rehearsal(plan, serial=not any(isinstance(node, Cut) for node in plan.nodes)) as (run, current):
+    run = Run(plan, serial=not any(isinstance(node, Cut) for node in plan.nodes))
+    with rehearsal(run) as current:
         return sum(1 for _ in run.streams.keys(plan.root, current))
 
 
 def first_rows(root: Node, count: int | None) -> Iterator[Row]:
     """Yield up to `count` rows of epoch 0. A few are made in the calling thread."""
-    plan = Plan(root, settings.current)
-    with _rehearsal(plan, serial=count is not None) as (run, current):
-        yield from itertools.islice(next(run.epochs([Leg(plan.root, current)])), count)
+    run = Run(Plan(root, settings.current), serial=count is not None)
+    with rehearsal(run) as current:
+        yield from itertools.islice(next(run.epochs([Leg(run.plan.root, current)])), count)
 
 
 @contextlib.contextmanager
-def _rehearsal(plan: Plan, serial: bool) -> Iterator[tuple[Run, Pass]]:
-    with globals_preserved(), contextlib.closing(Run(plan, serial=serial)) as run:
+def rehearsal(run: Run) -> Iterator[Pass]:
+    """Start `run`, give the pass of epoch 0 that advances no sampler, and close it afterwards."""
+    with globals_preserved(), contextlib.closing(run):
         try:
             run.start()
-            yield run, Cursor.starting(plan.settings, 0).pass_of(plan.root, 0, rehearsal=True)
+            yield Cursor.starting(run.plan.settings, 0).pass_of(run.plan.root, 0, rehearsal=True)
         except ExecutorError as error:
             raise pipeline_error(str(error)) from error

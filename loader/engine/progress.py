@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from loader.columns import Row
@@ -16,8 +16,7 @@ from loader.engine.run import Leg, Run
 from loader.engine.state import Cursor
 from loader.errors import DatasetError, pipeline_error
 from loader.plan import resharding
-from loader.plan.nodes import Node, Project, Sample
-from loader.plan.picks import Shard
+from loader.plan.nodes import Node, Project
 from loader.plan.planner import Plan, shards_of
 from loader.settings import Settings
 from workers.executor import ExecutorError, Launcher
@@ -27,7 +26,10 @@ _LONGEST_PASS = 64
 
 
 class Progress:
-    """The engine behind an iterator. The run starts at the first row, and can be restarted at the cursor."""
+    """The engine behind an iterator. The run starts at the first row, and can be restarted at the cursor.
+
+    `on_load` is told, whenever a state is loaded, the first epoch that this iterator will not deliver.
+    """
 
     def __init__(
         self,
@@ -37,11 +39,12 @@ class Progress:
         cursor: Cursor,
         num_epochs: int | None,
         launch: Launcher,
+        on_load: Callable[[int], None] | None = None,
     ) -> None:
         self._pipeline = root
         self.root = root if columns is None else Project((root,), columns)
         self._settings = settings
-        self._launch = launch
+        self._launch, self._on_load = launch, on_load
         self._first = dataclasses.replace(cursor)
         self._cursor = cursor
         self._num_epochs = self._last_epoch_count = num_epochs
@@ -87,18 +90,22 @@ class Progress:
         """Go back to where the iterator began."""
         self._move_to(dataclasses.replace(self._first))
 
-    def save(self) -> dict[str, Any]:
-        """The cursor in its stored form."""
-        cursor = self._cursor
-        if self._rows is None and not cursor.position:
-            cursor = dataclasses.replace(cursor, sampler_passes=self._sampler_passes())
-        return state.dump(cursor, state.fingerprint(self._pipeline, self._settings), self._shard_counts())
+    def mark(self) -> Cursor:
+        """A copy of the cursor as it stands."""
+        if self._rows is None and not self._cursor.position:
+            return dataclasses.replace(self._cursor, sampler_passes=self._sampler_passes())
+        return dataclasses.replace(self._cursor)
+
+    def save(self, mark: Cursor | None = None) -> dict[str, Any]:
+        """The cursor, or an earlier `mark`, in its stored form."""
+        pipeline = state.fingerprint(self._pipeline, self._settings)
+        return state.dump(mark or self.mark(), pipeline, self._shard_counts())
 
     def load(self, stored: object) -> None:
         """Move to a stored cursor."""
         cursor, old_shards = state.parse(stored, state.fingerprint(self._pipeline, self._settings))
         if old_shards != self._shard_counts() and (cursor.position or cursor.first_shards):
-            self._check_can_reshard(old_shards)
+            self._check_can_reshard(old_shards, cursor.first_shards)
             cursor.dealt += cursor.position * resharding.rows_per_step(self.root) * old_shards[0]
             cursor.first_shards = cursor.first_shards or old_shards[0]
             cursor.position = 0
@@ -106,6 +113,8 @@ class Progress:
             for _ in range(passes - sampler.count_so_far.passes):
                 collections.deque(itertools.islice(sampler.one_pass(n), _LONGEST_PASS * (n + 1)), maxlen=0)
         self._move_to(cursor)
+        if self._on_load is not None:
+            self._on_load(cursor.epoch if self._closed else cursor.epoch + 1)
 
     def _move_to(self, cursor: Cursor) -> None:
         self._stop_run()
@@ -162,13 +171,19 @@ class Progress:
     def _shard_counts(self) -> list[int]:
         return sorted({count for count, _ in shards_of(self.root)})
 
-    def _check_can_reshard(self, old_shards: list[int]) -> None:
-        pickers = [node.picker for node in self.root.walk() if isinstance(node, Sample)]
-        rotated = any(isinstance(picker, Shard) and picker.offset > 0 for picker in pickers)
-        uniform = len(old_shards) == len(set(shards_of(self.root))) == 1
-        if rotated or not uniform or not Plan(self.root, self._settings).root.indexed:
-            raise ValueError(
-                f"The state has num_shards {old_shards} and this pipeline has {self._shard_counts()}. "
-                "In mid-epoch only an indexed pipeline with one sharding and no offset can change its "
-                "number of shards: one without generators, filters, buckets, user samplers or an error mode."
+    def _check_can_reshard(self, old_shards: list[int], first_shards: int) -> None:
+        if not len(old_shards) == len(set(shards_of(self.root))) == 1:
+            obstacle = "its sources are sharded in different ways"
+        elif not Plan(self.root, self._settings).root.indexed:
+            obstacle = (
+                "it is not indexed: it has a generator, a filter, buckets, a callable batch size, "
+                "a user sampler or an error mode"
             )
+        elif not resharding.can_redeal(self.root, first_shards or old_shards[0]):
+            obstacle = "its offset makes the shards uneven"
+        else:
+            return
+        raise ValueError(
+            f"The state has num_shards {old_shards} and this pipeline has {self._shard_counts()}. "
+            f"The pipeline cannot change its number of shards in mid-epoch, because {obstacle}."
+        )

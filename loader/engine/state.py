@@ -14,7 +14,7 @@ from typing import Any
 from loader.engine.keys import Pass
 from loader.plan import nodes
 from loader.plan.batching import Batch
-from loader.plan.picks import Listed
+from loader.plan.picks import Listed, Weighted
 from loader.plan.planner import shards_of
 from loader.plan.user_sampler import UserSampler
 from loader.settings import UNSEEDED, Settings
@@ -74,17 +74,36 @@ def fingerprint(root: nodes.Node, settings: Settings) -> str:
             facts.append(node.picker.limit)
             if isinstance(node.picker, Listed):
                 facts.append(zlib.crc32(node.picker.indices.astype("<i8").tobytes()))
+            elif isinstance(node.picker, Weighted):
+                facts.append(zlib.crc32(node.picker.weights.astype("<f8").tobytes()))
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def dump(cursor: Cursor, pipeline: str, shards: list[int]) -> dict[str, Any]:
     """Return the stored form."""
-    state = {"version": VERSION, "fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)}
-    return {**state, "checksum": _checksum(state)}
+    return sealed({"fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)})
 
 
 def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
     """Return the cursor and the shard counts of a stored state, or raise ValueError with the reason."""
+    stored = check_sealed(state, dump(Cursor(0, False, 0), "", []))
+    if stored["fingerprint"] != pipeline:
+        raise ValueError(
+            "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
+            "the columns, the source's length or the error mode have changed."
+        )
+    cursor = Cursor(**{item.name: stored[item.name] for item in dataclasses.fields(Cursor)})
+    return cursor, stored["num_shards"]
+
+
+def sealed(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the version and a checksum to strs, bools, ints from 0 and lists of such ints."""
+    state = {"version": VERSION, **fields}
+    return {**state, "checksum": _checksum(state)}
+
+
+def check_sealed(state: object, example: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return `state` if it is intact and has the fields of the sealed `example`. Others are ignored."""
     if not isinstance(state, Mapping):
         raise TypeError(f"The state must be a dict from state_dict(), got {type(state).__name__}.")
     version = state.get("version")
@@ -93,7 +112,6 @@ def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
             f"The state has version {version}, which is newer than this release reads ({VERSION}). "
             "Upgrade batchloader."
         )
-    example = dump(Cursor(0, False, 0), "", [])
     for name, like in example.items():
         if name not in state:
             raise ValueError(f"The state is damaged: '{name}' is missing.")
@@ -102,12 +120,7 @@ def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
             raise ValueError(f"The state is damaged: '{name}' is {state[name]!r:.80}.")
     if state["checksum"] != _checksum({name: state[name] for name in example if name != "checksum"}):
         raise ValueError("The state is damaged: its values do not match its checksum.")
-    if state["fingerprint"] != pipeline:
-        raise ValueError(
-            "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
-            "the columns, the source's length or the error mode have changed."
-        )
-    return Cursor(**{item.name: state[item.name] for item in dataclasses.fields(Cursor)}), state["num_shards"]
+    return state
 
 
 def _checksum(state: Mapping[str, Any]) -> int:

@@ -13,13 +13,13 @@ import numpy as np
 from loader import checks
 from loader.columns import own_row
 from loader.engine.keys import BATCH, PART, ZIP, Key, Pass
-from loader.engine.orders import keys_in_order, order_key, order_of
+from loader.engine.orders import keys_in_order, order_key, order_of, slot_draws
 from loader.engine.readers import Context, source_error
 from loader.engine.watchdog import Watchdog
 from loader.errors import pipeline_error, user_error
 from loader.plan import nodes
 from loader.plan.batching import Batch, BatchInfo, Buckets
-from loader.plan.picks import out_of_range
+from loader.plan.picks import out_of_range, permutation
 from loader.plan.planner import Plan
 from loader.plan.source import StreamSource
 from loader.plan.user_sampler import UserSampler
@@ -29,7 +29,10 @@ _DRAWS_AT_ONCE = 256
 
 
 class Streams:
-    """`rows_at(cut, current)` runs the segment under a cut and yields its rows as loaded keys."""
+    """`rows_at(cut, current)` runs the segment under a cut and yields its rows as loaded keys.
+
+    `around_stream` may put other keys in place of a stream source's, or watch them.
+    """
 
     def __init__(
         self, plan: Plan, watchdog: Watchdog, rows_at: Callable[[nodes.Cut, Pass], Iterator[Key]]
@@ -37,6 +40,7 @@ class Streams:
         self._plan = plan
         self._watchdog = watchdog
         self._rows_at = rows_at
+        self.around_stream: Callable[[nodes.Read, Iterator[Key]], Iterator[Key]] = lambda node, keys: keys
 
     def keys(self, node: nodes.Node, current: Pass, start: int = 0) -> Iterator[Key]:
         """The keys of one pass from `start` on: by seeking if the node is indexed, else by replay."""
@@ -50,7 +54,7 @@ class Streams:
     def _streamed(self, node: nodes.Node, current: Pass) -> Iterator[Key]:
         match node:
             case nodes.Read():
-                return self._generated(node, current)
+                return self.around_stream(node, self._generated(node, current))
             case nodes.Cut():
                 return self._rows_at(node, current)
             case nodes.Sample():
@@ -60,8 +64,7 @@ class Streams:
             case nodes.Repeat():
                 return self._repeated(node, current)
             case nodes.ShuffleBuffer():
-                rng = generator_for(order_key(node, current))
-                return _shuffled(self.keys(node.input, current), node.size, rng)
+                return _shuffled(self.keys(node.input, current), node.size, order_key(node, current))
             case nodes.FixedOrder():
                 return self.keys(node.input, current.fixed(node.seed))
             case nodes.Zip():
@@ -171,15 +174,16 @@ def _checked_index(index: Any, n: int) -> int:
     return position
 
 
-def _shuffled(keys: Iterator[Key], size: int, rng: np.random.Generator) -> Iterator[Key]:
+def _shuffled(keys: Iterator[Key], size: int, order: object) -> Iterator[Key]:
     buffer = list(itertools.islice(keys, size))
+    rng = slot_draws(order)
     slots = (slot for _ in itertools.count() for slot in rng.integers(size, size=_DRAWS_AT_ONCE).tolist())
     for key, slot in zip(keys, slots, strict=False):
         yield buffer[slot]
         buffer[slot] = key
-    rng.shuffle(buffer)
-    while buffer:
-        yield buffer.pop()
+    for slot in permutation(len(buffer), order)(np.arange(len(buffer))).tolist():
+        key, buffer[slot] = buffer[slot], None
+        yield key
 
 
 def _bucketed(keys: Iterator[Key], buckets: Buckets, drop_remainder: bool) -> Iterator[list[Key]]:

@@ -193,7 +193,7 @@ class Weighted(Picker):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PerClass(Picker):
-    """`per_class` rows of every class. A class with fewer rows repeats them."""
+    """`per_class` random rows of every class. A class with fewer repeats them. `shuffle` orders the classes."""
 
     classes: Array
     per_class: int
@@ -206,7 +206,7 @@ class PerClass(Picker):
 
     def pick(self, n: int, key: object) -> Picks:
         rng = generator_for(key)
-        rows = rng.permutation(n) if self.shuffle else np.arange(n)
+        rows = rng.permutation(n)
         rows = rows[np.argsort(self.classes[rows], kind="stable")]
         _, starts, sizes = np.unique(self.classes[rows], return_index=True, return_counts=True)
         by_class = rows[starts[:, None] + np.arange(self.per_class) % sizes[:, None]]

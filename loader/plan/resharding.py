@@ -55,6 +55,13 @@ def redealt(root: Node, old_shards: int, dealt: int, num_shards: int, shard_id: 
     return Redealt(shards, dealt, num_shards, shard_id)
 
 
+def can_redeal(root: Node, old_shards: int) -> bool:
+    """Whether taking a row from each old shard in turn reaches all their rows and nothing else."""
+    (old,) = (node for node in redealt(root, old_shards, 0, 1, 0).walk() if isinstance(node, Redealt))
+    lengths = [shard.length or 0 for shard in old.inputs]
+    return lengths == sorted(lengths, reverse=True) and lengths[0] - lengths[-1] <= 1
+
+
 def as_shard(root: Node, num_shards: int, shard_id: int) -> Node:
     """Return the plan that another shard runs."""
 

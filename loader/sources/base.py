@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from loader import arguments, checks
+from loader import arguments, checks, settings
+from loader.cache import DatasetCache, cached
 from loader.dataset import SampledDataset
 from loader.engine import probes
 from loader.errors import pipeline_error
@@ -20,9 +22,6 @@ from loader.samplers import (
     Shuffle,
     shuffles,
 )
-
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
 
 
 class ArgumentConflict(ValueError, RuntimeError):
@@ -83,18 +82,25 @@ class SourceDataset(SampledDataset):
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("loader."))
         super().__init__((), partial(nodes.Read, source=source, name=name, request=request), sampler)
         self._source = source
-        self._cache = cache
+        self._cache = None if cache is None else cached(None, cache)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        """The row at a position of the sampler's order or, if that is random, of the stored order."""
+        """The row at a position of the sampler's order, with all shuffling left out."""
         if not isinstance(self._source, IndexedSource):
             raise TypeError("Only a dataset over a random-access source can be indexed.")
         position = checks.integer("index", index, -checks.INT64_MAX)
-        rows = self._node().rewritten(_unshuffled)
+        rows = nodes.FixedOrder((self._node().rewritten(_unshuffled),), settings.current.seed)
         found = list(probes.first_rows(nodes.Skip((rows,), position), 1)) if position >= 0 else []
         if not found:
             raise pipeline_error(f"The index {position} is out of range for {len(self)} rows.")
         return tuple(found[0])
+
+    def _rows(self) -> nodes.Node:
+        """The plan without the cache. A subclass that adds stages of its own overrides this."""
+        return super()._node()
+
+    def _node(self) -> nodes.Node:
+        return self._rows() if self._cache is None else self._cache((self._rows(),))
 
     def _stack_sampler(self, new_sampler: BuiltinSampler, below: BuiltinSampler | None) -> None:
         if not isinstance(self._source, IndexedSource):
@@ -103,6 +109,10 @@ class SourceDataset(SampledDataset):
 
 
 def _unshuffled(node: nodes.Node) -> nodes.Node:
-    if isinstance(node, nodes.Sample) and isinstance(node.picker, picks.Shuffled):
-        return nodes.Sample(node.inputs, picks.Span(limit=node.picker.limit))
-    return node
+    match node:
+        case nodes.Sample(picker=picks.Shuffled() | picks.Weighted() as picker):
+            return nodes.Sample(node.inputs, picks.Span(limit=picker.limit))
+        case nodes.Sample(picker=picks.Shard() | picks.Listed() as picker):
+            return nodes.Sample(node.inputs, dataclasses.replace(picker, shuffle=False))
+        case _:
+            return node

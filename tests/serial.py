@@ -1,0 +1,317 @@
+"""A naive interpreter of pipelines: one generator per operator, and no code of the library.
+
+It is the specification that the engine is held to. It spells out the recipe for seeded orders too, since
+stored states mean nothing if that changes.
+"""
+
+import hashlib
+import itertools
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+
+import numpy as np
+
+BAD = object()
+"""A row whose source or map raised. It keeps its place until something needs to know the good rows."""
+
+
+class BadRow(Exception):
+    """A bad row was neither skipped nor replaced."""
+
+
+class Invalid(Exception):
+    """The pipeline cannot work, whatever the error mode."""
+
+
+class Op:
+    """An operator's name, its inputs, and its arguments as attributes."""
+
+    def __init__(self, kind, *inputs, **arguments):
+        self.kind, self.inputs, self.arguments = kind, inputs, arguments
+        vars(self).update(arguments)
+
+    def __repr__(self):
+        shown = (f"{name}={getattr(value, '__name__', value)}" for name, value in self.arguments.items())
+        first = f"{self.inputs[0]}\n." if self.inputs else ""
+        return f"{first}{self.kind}({', '.join([*map(repr, self.inputs[1:]), *shown])})"
+
+    def walk(self):
+        return [*(op for below in self.inputs for op in below.walk()), self]
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    epoch: int
+    mode: str = "RETURN"
+    order: tuple = field(default=())
+
+
+def epoch_of(op, seed, epoch, mode="RETURN"):
+    """Yield the rows of an epoch, as dicts in the order of the columns."""
+    run = Run(seed, epoch, mode, (seed, epoch))
+    return settled(rows(op, run), run)
+
+
+def columns(op):
+    if not op.inputs or op.kind in ("project", "flat_map"):
+        return list(op.names)
+    names = columns(op.inputs[0])
+    if op.kind == "zip":
+        return [name for below in op.inputs for name in columns(below)]
+    if op.kind == "rename":
+        return [op.new[op.old.index(name)] if name in op.old else name for name in names]
+    if op.kind in ("map", "per_batch_map", "collate_fn"):
+        ins = inputs_of(op)
+        outs = op.outs or ins
+        if len(ins) == len(outs):
+            return [outs[ins.index(name)] if name in ins else name for name in names]
+        return [*outs, *(name for name in names if name not in ins)]
+    return names
+
+
+def inputs_of(op):
+    names = columns(op.inputs[0])
+    return op.ins or (names[:1] if op.kind == "map" else names)
+
+
+def rows(op, run):
+    return OPERATORS[op.kind](op, run)
+
+
+def below(op, run, number=0):
+    """The input of an operator that goes by position. Which rows a filter lets through must be known."""
+    source = op.inputs[number]
+    counts = {"SKIP": (*BATCHES, "take", "skip", "repeat"), "REPLACE": BATCHES}.get(run.mode, ())
+    if is_filtered(source) or op.kind in counts or op.kind == "bucket":
+        return settled(rows(source, run), run)
+    return rows(source, run)
+
+
+def is_filtered(op):
+    passes_on = op.kind in ("map", "builtin", "project", "rename", "concat")
+    return op.kind == "filter" or (passes_on and any(map(is_filtered, op.inputs)))
+
+
+def settled(stream, run):
+    last_good, owed = None, 0
+    for row in stream:
+        if row is not BAD:
+            last_good = row
+            yield row
+        elif run.mode == "RETURN":
+            raise BadRow
+        elif run.mode == "REPLACE":
+            owed += 1
+        if last_good is not None:
+            yield from [last_good] * owed
+            owed = 0
+    if owed:
+        raise BadRow
+
+
+# Random orders
+
+
+def generator(*key):
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=40).digest()
+    return np.random.default_rng(int.from_bytes(digest[:16]))
+
+
+def permuted(items, key):
+    return [items[position] for position in generator(key).permutation(len(items))]
+
+
+def reorderings(op):
+    own = {"shuffle": 1, "sample": 1, "split": 1 + getattr(op, "randomize", 0)}.get(op.kind, 0)
+    return 0 if op.kind == "flat_map" else own + max(map(reorderings, op.inputs), default=0)
+
+
+def shuffle(op, run):
+    key, buffer = (run.order, reorderings(op)), []
+    slots = generator(key, "slots")
+    for row in below(op, run):
+        if len(buffer) < op.size:
+            buffer.append(row)
+        else:
+            slot = slots.integers(op.size)
+            yield buffer[slot]
+            buffer[slot] = row
+    yield from permuted(buffer, key)
+
+
+def sample(op, run):
+    key = run.order, reorderings(op)
+    if op.sampler == "shard" and op.inputs[0].kind == "concat" and not op.shuffle:
+        dealt = itertools.islice(below(op, run), op.shard_id, None, op.num_shards)
+        yield from itertools.islice(dealt, op.limit)
+        return
+    found = list(below(op, run))
+    if op.sampler in ("subset", "user"):
+        if max(op.indices) >= len(found):
+            raise Invalid
+        found = [found[index] for index in op.indices]
+    elif op.sampler == "sequential":
+        if op.start >= len(found):
+            raise Invalid
+        found = found[op.start :]
+    if op.shuffle:
+        found = permuted(found, key)
+    if op.sampler == "shard":
+        while op.inputs[0].kind != "concat" and len(found) % op.num_shards:
+            found = found + found[: -len(found) % op.num_shards]
+        found = found[op.shard_id :: op.num_shards]
+    yield from found[: op.limit]
+
+
+def split(op, run):
+    fixed = replace(run, order=("fixed", run.seed))
+    found = list(below(op, fixed))
+    if op.randomize:
+        found = permuted(found, (fixed.order, reorderings(op) - 1))
+    if sum(op.sizes) != len(found):
+        raise Invalid
+    yield from found[sum(op.sizes[: op.part]) :][: op.sizes[op.part]]
+
+
+# Sources and operators on rows
+
+
+def source(op, run):
+    for index in range(op.count):
+        try:
+            yield dict(zip(op.names, map(np.array, op.make(index)), strict=True))
+        except ArithmeticError:
+            yield BAD
+
+
+def with_results(op, row, results):
+    results = results if isinstance(results, tuple) else (results,)
+    row = {**row, **dict(zip(op.outs or inputs_of(op), map(np.array, results), strict=True))}
+    return {name: row[name] for name in columns(op)}
+
+
+def row_wise(change):
+    def operator(op, run):
+        for row in rows(op.inputs[0], run):
+            try:
+                changed = BAD if row is BAD else change(op, row)
+            except ArithmeticError:
+                changed = BAD
+            if changed is not None:
+                yield changed
+
+    return operator
+
+
+def arguments(op, row):
+    return [row[name].copy() for name in inputs_of(op)]
+
+
+def repeat(op, run):
+    for lap in range(op.count) if op.count else itertools.count():
+        count = 0
+        for row in below(op, replace(run, order=(*run.order, lap))):
+            count += 1
+            yield row
+        if not count and not op.count:
+            return
+
+
+def zipped(op, run):
+    for parts in zip(*(below(op, run, number) for number in range(len(op.inputs))), strict=False):
+        is_bad = any(part is BAD for part in parts)
+        yield BAD if is_bad else {name: value for part in parts for name, value in part.items()}
+
+
+def concat(op, run):
+    for part in op.inputs:
+        yield from rows(part, run)
+
+
+def flat_map(op, run):
+    found = list(epoch_of(op.inputs[0], run.seed, 0, run.mode))
+    if not found:
+        raise Invalid
+    for row in found:
+        for value in op.function(*row.values()):
+            yield {op.names[0]: np.array(value)}
+
+
+# Batches
+
+
+def stack(values):
+    if len({(value.shape, value.dtype) for value in values}) > 1:
+        raise Invalid
+    return np.stack(values)
+
+
+def pad(values, fill=0):
+    shape = np.max([value.shape for value in values], axis=0)
+    if not len(shape):
+        return stack(values)
+    widths = ([(0, gap) for gap in shape - value.shape] for value in values)
+    return stack([np.pad(*pair, constant_values=fill) for pair in zip(values, widths, strict=True)])
+
+
+def combined(op, group, info):
+    if any(row is BAD for row in group):
+        return BAD
+    lists = {name: [row[name].copy() for row in group] for name in group[0]}
+    if op.kind in ("padded_batch", "bucket"):
+        return {name: pad(values, op.fill) for name, values in lists.items()}
+    if op.kind in ("batch", "batch_sampler"):
+        return {name: stack(values) for name, values in lists.items()}
+    given = [lists.pop(name) for name in inputs_of(op)]
+    if op.kind == "collate_fn":
+        given = [list(zip(*given, strict=True))]
+    untouched = {name: stack(values) for name, values in lists.items()}
+    return with_results(op, untouched, op.function(*given, info))
+
+
+def batch(op, run):
+    stream = below(op, run)
+    for number in itertools.count():
+        info = SimpleNamespace(get_epoch_num=lambda: run.epoch, get_batch_num=lambda number=number: number)
+        size = op.size(info) if callable(op.size) else op.size
+        group = list(itertools.islice(stream, size))
+        if not group or (op.drop and len(group) < size):
+            return
+        yield combined(op, group, info)
+
+
+def batch_sampler(op, run):
+    found = list(below(op, run))
+    return (combined(op, [found[index] for index in indices], None) for indices in op.batches)
+
+
+def bucket(op, run):
+    waiting = [[] for _ in op.sizes]
+    for row in below(op, run):
+        length = op.function(row[op.name].copy())
+        number = sum(length >= boundary for boundary in op.boundaries)
+        waiting[number].append(row)
+        if len(waiting[number]) == op.sizes[number]:
+            yield combined(op, waiting[number], None)
+            waiting[number] = []
+    yield from (combined(op, group, None) for group in waiting if group and not op.drop)
+
+
+BATCHES = ("batch", "padded_batch", "per_batch_map", "collate_fn")
+OPERATORS = {
+    **dict.fromkeys(("indexed", "slices", "generator", "generator_object", "iterable"), source),
+    **dict.fromkeys(BATCHES, batch),
+    "map": row_wise(lambda op, row: with_results(op, row, op.function(*arguments(op, row)))),
+    "builtin": row_wise(lambda op, row: {**row, op.name: row[op.name].astype(op.dtype)}),
+    "filter": row_wise(lambda op, row: row if op.function(*arguments(op, row)) else None),
+    "project": row_wise(lambda op, row: {name: row[name] for name in op.names}),
+    "rename": row_wise(lambda op, row: dict(zip(columns(op), row.values(), strict=True))),
+    "take": lambda op, run: itertools.islice(below(op, run), op.count),
+    "skip": lambda op, run: itertools.islice(below(op, run), op.count, None),
+    "zip": zipped,
+    **{
+        operator.__name__: operator
+        for operator in (shuffle, sample, split, repeat, concat, flat_map, batch_sampler, bucket)
+    },
+}
