@@ -40,6 +40,8 @@ def list_class_folders(
         elif _is_broken_link(entry):
             # Passing over what may be a class would shift the labels of all later ones.
             raise DataError(f"{entry.path} is a link to {os.readlink(entry)}, which does not exist.")
+    if absent := sorted(wanted.keys() - set(map(_composed, folders))):
+        raise DataError(f"class_indexing names {absent!r:.200}, but {root} has no such folder.")
     labels = [wanted.get(_composed(name), position) for position, name in enumerate(folders)]
     paths, ends = PackedPaths(), []
     for folder in folders:
@@ -49,7 +51,7 @@ def list_class_folders(
                 paths.append(path)
         ends.append(len(paths))
     if not paths:
-        raise DataError(_explain_no_files(root, folders, extensions, class_indexing))
+        raise DataError(_explain_no_files(root, folders, extensions))
     classes = dict(class_indexing) or dict(zip(folders, labels, strict=True))
     return LabelledFiles(
         root, paths, np.repeat(np.array(labels, np.int32), np.diff([0, *ends])), None, classes
@@ -87,11 +89,7 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _explain_no_files(
-    root: str, folders: list[str], extensions: tuple[str, ...], class_indexing: Mapping[str, int]
-) -> str:
-    if not folders and class_indexing:
-        return f"No folder in {root} is named in class_indexing, which has {list(class_indexing)!r:.200}."
+def _explain_no_files(root: str, folders: list[str], extensions: tuple[str, ...]) -> str:
     if not folders:
         return f"{root} holds no folders. Images must be in one folder per class, such as cat/1.jpg."
     if extensions:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from loader.formats.text import LONGEST_LINE, Span, TextFile
 
 _COMMON_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 20
 _QUOTING_ADVICE = (
     "A field that holds the separator, a line break or a quote must be quoted, with its quotes doubled."
 )
@@ -116,10 +117,11 @@ class CsvScanner:
         message = f"The row has {len(fields)} fields, but {source} has {width}."
         if len(fields) < width:
             message += self._suggest_delimiter("".join(fields))
-        if position > 0:
-            return f"{message} Mend the row. {_QUOTING_ADVICE}"
-        title_lines = line - 1 if self._has_header else line
-        return f"{message} If line {first_line} is a title, pass skip_rows={title_lines}. {_QUOTING_ADVICE}"
+        if position < _MOST_TITLE_ROWS and self._has_header:
+            message += f" If this line is the header, below a title, pass skip_rows={line - 1}."
+        elif position == 0:
+            message += f" If this line is a title, pass skip_rows={line}."
+        return f"{message} {_QUOTING_ADVICE}"
 
     def _suggest_delimiter(self, text: str) -> str:
         other = max(_COMMON_DELIMITERS.replace(self.delimiter, ""), key=text.count)

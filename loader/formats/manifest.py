@@ -14,6 +14,10 @@ from loader.errors import DataError
 from loader.formats.labelled_files import LabelledFiles, PackedPaths
 from loader.formats.text import TextFile
 
+USAGES = ("train", "eval", "inference")
+
+# Lines for other tools are passed over. Any other word is refused, since a slip would lose a row.
+_KNOWN_USAGES = (*USAGES, "test", "val", "valid", "validation")
 _EXAMPLE = '{"source": "cat/1.jpg", "usage": "train", "annotation": [{"name": "cat"}]}'
 
 
@@ -28,6 +32,8 @@ def read_manifest(path: str, usage: str, class_indexing: Mapping[str, int]) -> L
         try:
             entry = checks.instance("The line", json.loads(line), dict)
             entry_usage = _text(entry, "usage").strip().lower()
+            if entry_usage not in _KNOWN_USAGES:
+                raise ValueError(f'"usage" must be one of {_KNOWN_USAGES}, got {entry_usage!r:.80}.')
             usages.add(entry_usage)
             if entry_usage != usage:
                 continue
@@ -43,7 +49,7 @@ def read_manifest(path: str, usage: str, class_indexing: Mapping[str, int]) -> L
             )
             raise DataError(f"{path}, line {number}: {cause} Each line must be like {_EXAMPLE}") from error
     if usage not in usages:
-        raise DataError(f"{path} has no line with the usage {usage!r}. It has {sorted(usages)!r:.200}.")
+        raise DataError(f"{path} has no line with the usage {usage!r}. It has {sorted(usages)}.")
     if not paths:
         where = " that is in class_indexing" if class_indexing else ""
         raise DataError(f"In {path}, no line with the usage {usage!r} has a label{where}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import itertools
 import os
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 
@@ -17,7 +18,9 @@ Span = tuple[int, int, int]
 """The number of a row's first line, counted from 1, and the byte offsets of its start and its end."""
 
 _BOM = "\ufeff"
-_ENCODING_ADVICE = 'Pass the encoding that it was saved in, such as encoding="cp1252", "gbk" or "utf-16".'
+_ENCODING_ADVICE = (
+    'Pass its encoding, such as encoding="cp1252", "gbk" or "utf-16", or unpack it if it is compressed.'
+)
 
 
 class TextFile:
@@ -30,9 +33,9 @@ class TextFile:
             head = file.read(2**16)
             self._version = _version(file.fileno())
         self._codec = _plain_codec(encoding, head)
-        # A carriage return inside a line must not split it, or parallel files would fall out of step.
+        # Only the commoner ending splits lines, or a stray one would put parallel files out of step.
         text = head.decode(self._codec, "replace")
-        self._newline = "\r" if "\r" in text[:-1] and "\n" not in text else "\n"
+        self._newline = "\r" if len(re.findall("\r[^\r\n]", text)) > text.count("\n") else "\n"
 
     def lines(self) -> Iterator[tuple[int, int, int, str]]:
         """Yield each line's span and its text, which always ends in "\\n" and never in "\\r\\n"."""

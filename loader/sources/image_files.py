@@ -13,7 +13,7 @@ from loader.dtypes import Array, ColumnSpec
 from loader.errors import SYNTAX_HEADLINE, pipeline_error
 from loader.formats.class_folders import list_class_folders
 from loader.formats.labelled_files import LabelledFiles
-from loader.formats.manifest import read_manifest
+from loader.formats.manifest import USAGES, read_manifest
 from loader.operation import Specs
 from loader.plan.nodes import Map, Node
 from loader.plan.source import IndexedSource
@@ -25,8 +25,6 @@ from loader.vision import Decode
 
 if TYPE_CHECKING:
     from loader.cache import DatasetCache
-
-_USAGES = ("train", "eval", "inference")
 
 
 class ImageFileSource(IndexedSource):
@@ -172,8 +170,8 @@ class ManifestDataset(ImageFileDataset):
         sampler = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
         labels, decode = _check_class_indexing(class_indexing), _check_decode(decode)
         self.usage = "train" if usage is None else checks.instance("usage", usage, str)
-        if self.usage not in _USAGES:
-            raise pipeline_error(f"usage must be one of {_USAGES}, got {usage!r}.", headline=SYNTAX_HEADLINE)
+        if self.usage not in USAGES:
+            raise pipeline_error(f"usage must be one of {USAGES}, got {usage!r}.", headline=SYNTAX_HEADLINE)
         with faults_reported(self):
             source = ImageFileSource(read_manifest(self.dataset_file, self.usage, labels))
         super().__init__(

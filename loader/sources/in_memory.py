@@ -13,7 +13,7 @@ from loader.dtypes import Array, ColumnSpec
 from loader.errors import SYNTAX_HEADLINE, pipeline_error
 from loader.operation import Specs
 from loader.plan.source import IndexedSource
-from loader.samplers import BuiltinSampler
+from loader.samplers import BuiltinSampler, PKSampler
 from loader.sources.base import SourceDataset, choose_sampler
 
 
@@ -95,6 +95,12 @@ class NumpySlicesDataset(SourceDataset):
         lengths = {name: len(column) for name, column in values.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The columns of data must have the same length, got {lengths}.")
+        if 0 in lengths.values():
+            raise pipeline_error("The columns of data have no rows.", headline=SYNTAX_HEADLINE)
+        if isinstance(sampler, PKSampler):
+            raise ValueError(
+                "NumpySlicesDataset does not support PKSampler: no column is known to be a label."
+            )
         super().__init__(
             MemorySource(values),
             sampler=choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id),
@@ -154,13 +160,15 @@ def _stacked(rows: Sequence[Any]) -> Any:
     if len(kinds) != 1 or not issubclass(kinds.pop(), int | float | np.number | np.bool_ | list | tuple):
         return rows
     try:
+        first = np.array(rows[0])
+        if not _is_dense(first):
+            return rows
         stacked = np.array(rows)
-    except ValueError:
+    except ValueError:  # ragged
         return rows
     # NumPy widens [[1], [2.5]] to floats throughout, but each row must keep its own type.
-    checked = rows if stacked.ndim > 1 else rows[:1]
-    faithful = _is_dense(stacked) and all(np.array(row).dtype == stacked.dtype for row in checked)
-    return stacked if faithful else rows
+    checked = rows if first.ndim else [first]
+    return stacked if all(np.array(row).dtype == stacked.dtype for row in checked) else rows
 
 
 def _is_dense(values: Array | Sequence[Any]) -> bool:

@@ -91,7 +91,7 @@ class CsvSource(TextSource):
 
 
 class TextFileDataset(SourceDataset):
-    """The lines of text files, in the column "text". Empty lines are left out.
+    """The lines of text files, in the column "text". Blank lines are left out.
 
     Args:
         dataset_files: A path, a glob pattern or a list of them. The files are sorted by name.
@@ -187,7 +187,7 @@ def _check_encoding(encoding: str) -> str:
 
 
 def _filled_lines(file: TextFile) -> Iterator[Span]:
-    return ((number, start, end) for number, start, end, text in file.lines() if text != "\n")
+    return ((number, start, end) for number, start, end, text in file.lines() if not text.isspace())
 
 
 def _type_of_default(value: object) -> np.dtype[Any]:

@@ -91,7 +91,7 @@ def test_extensions_in_any_case_and_spelling(folder):
 
 def test_class_indexing_selects_and_labels(folder):
     write(folder / unicodedata.normalize("NFD", "é") / "1.jpg", b"accent")
-    labels = {"é": 0, "Bee": 7, "absent": 1}
+    labels = {"é": 0, "Bee": 7}
     assert listed(ImageFolderDataset, folder, class_indexing=labels) == [("Bee/1.jpg", 7), ("accent", 0)]
     assert ImageFolderDataset(folder, class_indexing=labels).get_class_indexing() == labels
 
@@ -192,7 +192,7 @@ def test_files_take_no_python_object_each(tmp_path):
         ("missing", {}, ValueError, "missing"),
         ("ant", {}, DatasetError, "one folder per class"),
         (".", {"extensions": [".gif"]}, DatasetError, r"extensions \['.gif'\]"),
-        (".", {"class_indexing": {"bee": 0}}, DatasetError, "named in class_indexing"),
+        (".", {"class_indexing": {"bee": 0}}, DatasetError, r"class_indexing names \['bee'\]"),
         (".", {"class_indexing": {"ant": "0"}}, TypeError, "class_indexing"),
         (".", {"extensions": ".jpg"}, TypeError, "extensions"),
         (".", {"decode": 1}, TypeError, "decode"),
@@ -248,6 +248,7 @@ def test_relative_sources_prefer_the_working_folder(manifest, tmp_path, monkeypa
         (b"{", "Invalid JSON at column"),
         (b"[]", "must be of type dict"),
         (b'{"source": "a"}', '"usage" is missing'),
+        (b'{"usage": "training"}', "got 'training'"),
         (b'{"usage": "train", "source": "a"}', '"annotation" must be'),
         (b'{"usage": "train", "annotation": [{"name": 3}]}', '"name" must be'),
         (b'{"usage": "train", "annotation": [{"name": "a"}]}', '"source" is missing'),

@@ -87,6 +87,7 @@ def test_shards_shuffling_and_indexing():
         (((1, 2),), TypeError, "'column_0' of data"),
         (({1: [1]},), TypeError, "column_names"),
         (([],), ValueError, "empty"),
+        (({"a": []},), RuntimeError, "no rows"),
         (([(1, 2)], ["a", "b"]), ValueError, "2 names, but data has 1"),
         (({"a": [1], "b": [1, 2]},), ValueError, "'a': 1, 'b': 2"),
         ((pd.DataFrame([[1, 2]], columns=["a", "a"]),), ValueError, "duplicate"),

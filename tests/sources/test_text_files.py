@@ -57,6 +57,7 @@ def test_types_rows_and_batches(tmp_path):
         (CLEAN.replace("\n", "\r\n"), {}),
         (CLEAN.replace("\n", "\r\r\n"), {}),
         (CLEAN.replace("\n", "\r"), {}),
+        (CLEAN.replace("\n", "\r").replace("two\r", "two\n"), {}),
         (CLEAN[:-1], {}),
         ("\n,,\n" + CLEAN.replace("é\n", "é\n\n , ,\n  \n") + ",,\n,\n\n", {}),
         (CLEAN.replace("id,score,note", '"id", score ,note'), {}),
@@ -87,6 +88,8 @@ def test_a_table_as_people_save_it(tmp_path, content, options):
         ('"a"\t"b"\n1\t2\n', {}, 1, r"field_delim='\\t'"),
         ("1|2\n", {"column_names": ["a", "b"]}, 1, r"field_delim='\|'"),
         ("Sales\n\na,b\n1,2\n", {}, 3, "skip_rows=2"),
+        ("# Sales\n# 2024\na,b\n1,2\n", {}, 3, "skip_rows=2"),
+        ("Sales\n1,2\n", {"column_names": ["a", "b"]}, 1, "skip_rows=1"),
         ("Sales,,\na,b,c\n1,2,3\n", {}, 2, "skip_rows=1"),
         ("Sales,,2024\na,b,c\n", {}, 1, "Column 2 .* no name.*skip_rows=1"),
         ("a,a\n1,2\n", {}, 1, "'a' 2 times.*column_names"),
@@ -158,7 +161,7 @@ def test_bad_arguments(tmp_path, options, error):
 
 def test_lines(tmp_path):
     content = "\ufeffone\r\n\r\n\n two \n \nnot\rsplit\x0b\u2028here\nlast"
-    assert lines(tmp_path, content) == ["one", " two ", " ", "not\rsplit\x0b\u2028here", "last"]
+    assert lines(tmp_path, content) == ["one", " two ", "not\rsplit\x0b\u2028here", "last"]
     assert lines(tmp_path, "old\rMac\r") == ["old", "Mac"]
     assert lines(tmp_path, "上\n下".encode("utf-16"), encoding="utf-16") == ["上", "下"]
     with pytest.raises(DatasetError, match=r"no rows of data in .*lines\.txt"):
