@@ -33,10 +33,12 @@ def first_random_operation(root: Node) -> Operation | None:
     """Find a built-in operation in a plan that draws random numbers."""
 
     def search(steps: Iterable[Callable[..., Any]]) -> Operation | None:
-        operations = (step for step in steps if isinstance(step, Operation))
-        return next(
-            filter(None, (step if step.random else search(step.members) for step in operations)), None
-        )
+        for step in steps:
+            if isinstance(step, Operation) and (
+                found := search(step.members) or (step if step.random else None)
+            ):
+                return found
+        return None
 
     return search(step for node in root.walk() if isinstance(node, Map) for step in node.steps)
 

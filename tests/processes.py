@@ -1,0 +1,103 @@
+"""Helpers for tests that watch real processes."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+
+
+class Rows:
+    """A random-access source whose row `i` is `make(i)`."""
+
+    def __init__(self, length, make):
+        self.length, self.make = length, make
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+def one_epoch(dataset):
+    return dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)
+
+
+def first_column(dataset):
+    return [row[0].tolist() for row in one_epoch(dataset)]
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def descendants(pid=None):
+    return [child for child in psutil.Process(pid).children(recursive=True) if is_alive(child)]
+
+
+def segments_mapped(pid="self"):
+    return Path(f"/proc/{pid}/maps").read_text().count("memfd:batchloader")
+
+
+def resources():
+    """This process's children (zombies too), threads and descriptors."""
+    me = psutil.Process()
+    return {child.pid for child in me.children(recursive=True)}, threading.active_count(), me.num_fds()
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return result
+
+
+def first_time(marker):
+    """True for exactly one call among all processes."""
+    try:
+        os.close(os.open(marker, os.O_CREAT | os.O_EXCL))
+    except FileExistsError:
+        return False
+    return True
+
+
+_PRELUDE = (
+    "import os, signal, sys, time\nimport numpy as np\nimport loader as ds\nfrom tests.processes import *\n"
+)
+
+
+def start_script(folder, source, *prefix):
+    """Start an unguarded script in a process group of its own."""
+    script = folder / "script.py"
+    script.write_text(_PRELUDE + textwrap.dedent(source))
+    return subprocess.Popen(
+        [*prefix, sys.executable, "-u", script],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def run_script(folder, source, *prefix):
+    """Run a script that must end cleanly, and return what it printed."""
+    with start_script(folder, source, *prefix) as script:
+        try:
+            out, err = script.communicate(timeout=90)
+        finally:
+            script.kill()
+    assert script.returncode == 0, err
+    assert "Traceback" not in err and "Exception ignored" not in err, err
+    return out.strip()

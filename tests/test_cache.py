@@ -1,0 +1,187 @@
+import os
+import signal
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import loader as ds
+from tests.processes import Rows, first_column, first_time, one_epoch
+
+
+class Counted:
+    """A function that counts its calls in every process."""
+
+    def __init__(self, path, function=lambda value: value):
+        self.path, self.function = path, function
+        path.touch()
+
+    def __call__(self, value):
+        with open(self.path, "a") as file:
+            file.write(".")
+        return self.function(value)
+
+    @property
+    def calls(self):
+        return len(self.path.read_text())
+
+
+@pytest.fixture
+def load(tmp_path):
+    return Counted(tmp_path / "loads")
+
+
+@pytest.fixture
+def decode(tmp_path):
+    return Counted(tmp_path / "decodes", lambda value: value * 10)
+
+
+def source(make, workers=2, length=40, **options):
+    return ds.GeneratorDataset(Rows(length, make), ["x"], num_parallel_workers=workers, **options)
+
+
+def epochs(data, count=3):
+    with data.create_tuple_iterator(num_epochs=count, output_numpy=True) as rows:
+        return [[row[0].tolist() for row in rows] for _ in range(count)]
+
+
+@pytest.mark.parametrize(("workers", "processes"), [(2, True), (1, True), (2, False), (1, None)])
+def test_each_row_is_made_once_and_epochs_shuffle_as_without_a_cache(load, decode, workers, processes):
+    ds.config.set_seed(3)
+    expected = epochs(source(lambda i: i * 10).batch(4))
+    data = (
+        source(load, workers).map(decode, python_multiprocessing=processes, cache=ds.DatasetCache()).batch(4)
+    )
+    assert first_column(data) == expected[0]
+    assert epochs(data) == expected and expected[0] != expected[1]
+    assert load.calls == decode.calls == 40
+
+
+def test_spawned_workers_share_the_cache(load):
+    ds.config.set_multiprocessing_start_method("spawn")
+    data = source(load).cache()
+    assert sorted(first_column(data)) == sorted(first_column(data)) == list(range(40)) and load.calls == 40
+
+
+def test_an_epoch_cut_short_keeps_what_it_made(load):
+    data = source(load).cache()
+    first_column(data.take(15))
+    assert load.calls == 15
+    assert sorted(first_column(data)) == list(range(40)) and load.calls == 40
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda data: data.batch(4),
+        lambda data: data.shuffle(8).skip(3).repeat(2),
+        lambda data: data.filter(lambda x: x % 20).batch(3).map(np.negative),
+        lambda data: (data + data.map(np.negative)).filter(lambda x: x % 20).take(30).map(np.negative),
+        lambda data: data.zip(data.rename("x", "y")).map(np.subtract, ["x", "y"], ["x"]),
+    ],
+)
+def test_a_cache_on_any_dataset_gives_the_same_rows(load, steps):
+    ds.config.set_seed(1)
+    expected = epochs(steps(source(lambda i: i * 10)))
+    data = steps(source(load).map(lambda i: i * 10)).cache()
+    for _ in range(3):
+        assert epochs(data) == expected
+        load.path.write_text("")
+    assert first_column(data) == expected[0] and load.calls <= 40 * ("take" in data.explain())
+
+
+def test_a_generator_is_not_run_again_once_it_is_cached(load, decode):
+    data = (
+        ds.GeneratorDataset(lambda: map(load, range(20)), ["x"]).map(decode, num_parallel_workers=2).cache()
+    )
+    assert first_column(data.take(5)) == [0, 10, 20, 30, 40]
+    assert epochs(data) == [list(range(0, 200, 10))] * 3
+    assert (load.calls, decode.calls) == (25, 20)
+
+
+@pytest.mark.parametrize("spilling", [False, True])
+def test_the_byte_limit(tmp_path, spilling):
+    load = Counted(tmp_path / "loads", lambda i: np.full(100_000, i, np.uint8))
+    (folder := tmp_path / "spill").mkdir()
+    cache = ds.DatasetCache(size=1, spilling=spilling, spill_dir=folder if spilling else None)
+    data = source(load).cache(cache)
+    for _ in range(2):
+        assert sorted(int(row.min()) + int(row.max()) for (row,) in data) == list(range(0, 80, 2))
+    stat = cache.get_stat()
+    assert (stat.num_mem_cached, stat.num_disk_cached) == (10, 30 * spilling) and stat.memory_bytes <= 1 << 20
+    assert load.calls == (40 if spilling else 70) and not os.listdir(folder)
+
+
+def test_hits_equal_misses_and_survive_work_in_place():
+    def row(i):
+        return (
+            np.arange(6, dtype=np.float16).reshape(2, 3).T,
+            i,
+            "é" * i,
+            b"\0" * i,
+            {"list": [i], "text": "t"},
+        )
+
+    def spoil(array):
+        array += 1
+        return array
+
+    data = ds.GeneratorDataset(Rows(3, row), list("abcde"), shuffle=False, num_parallel_workers=2)
+    expected = repr(list(one_epoch(data.map(spoil))))
+    cached = data.cache().map(spoil)
+    assert [repr(list(one_epoch(cached))) for _ in range(3)] == [expected] * 3
+
+
+def test_a_worker_killed_while_it_writes_leaves_no_half_row(tmp_path, monkeypatch):
+    write = os.pwrite
+
+    def write_half_and_die(descriptor, data, offset):
+        if len(data) > 50_000 and offset and first_time(tmp_path / "killed"):
+            write(descriptor, data[:1000], offset)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return write(descriptor, data, offset)
+
+    monkeypatch.setattr(os, "pwrite", write_half_and_die)
+    data = source(lambda i: np.full(10_000, i), shuffle=False).cache()
+    for _ in range(2):
+        assert [np.unique(row).tolist() for (row,) in data] == [[n] for n in range(40)]
+    assert (tmp_path / "killed").exists()
+
+
+def test_one_cache_keeps_its_pipelines_apart():
+    cache = ds.DatasetCache(session_id=7)
+    rows = source(int, shuffle=False)
+    assert first_column(rows.cache(cache)) == first_column(
+        rows.map(np.negative, cache=cache).map(np.negative)
+    )
+    assert cache.get_stat().num_mem_cached == 80
+
+
+def test_cache_on_a_source_covers_its_decoding(tmp_path):
+    (tmp_path / "class").mkdir()
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "class" / "a.png")
+    cache = ds.DatasetCache()
+    data = ds.ImageFolderDataset(str(tmp_path), decode=True, cache=cache)
+    before = first_column(data)
+    (tmp_path / "class" / "a.png").unlink()
+    assert first_column(data) == before and cache.get_stat().avg_cache_sz > 40 * 30 * 3
+
+
+def test_caching_after_a_random_operation_is_refused():
+    crop = ds.transforms.Compose([ds.vision.RandomCrop(2)])
+    with pytest.raises(ds.DatasetError, match=r"random operation RandomCrop.*repeat"):
+        source(int).map(crop).batch(2).cache()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ({"size": -1}, ValueError),
+        ({"spilling": 1}, TypeError),
+        ({"spill_dir": "."}, ValueError),
+        ({"port": "x"}, TypeError),
+    ],
+)
+def test_bad_arguments(arguments, error):
+    with pytest.raises(error, match=next(iter(arguments))):
+        ds.DatasetCache(**arguments)
