@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from loader import config, mindrecord, transforms, unbuilt, vision
+from loader import config, mindrecord, testing, transforms, unbuilt, vision
 from loader.cache import CacheStat, DatasetCache
 from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset
 from loader.dataset import zip_datasets as zip
@@ -10,6 +10,7 @@ from loader.device_queue import DeviceIterator
 from loader.engine.recovery import SkippedRow
 from loader.engine.stats import IteratorStats
 from loader.errors import DatasetError
+from loader.executors import RayOptions
 from loader.frameworks import Tensor
 from loader.iterators import DictIterator, TupleIterator
 from loader.plan.batching import BatchInfo
@@ -72,6 +73,7 @@ __all__ = [
     "Profile",
     "RandomDataset",
     "RandomSampler",
+    "RayOptions",
     "Sampler",
     "Schema",
     "SequentialSampler",
@@ -88,6 +90,7 @@ __all__ = [
     "config",
     "get_worker_info",
     "mindrecord",
+    "testing",
     "transforms",
     "vision",
     "zip",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,8 @@ class Arena:
         self._turn = 0
         self._dropped: list[int] = []
         self._reserved: dict[int, tuple[NDArray[Any], int]] = {}
+        # The task's own code may keep an array from `empty`, and its segment must then be left alone.
+        self._arrays: dict[int, weakref.ref[NDArray[Any]]] = {}
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
         """Return an array that `place` will not need to copy, or None if there is no memory for it."""
@@ -39,6 +42,7 @@ class Arena:
             return None
         array: NDArray[Any] = np.ndarray(shape, dtype, self._segments[number][0].data)
         self._reserved[id(array)] = array, number
+        self._arrays[number] = weakref.ref(array)
         return array
 
     def place(self, array: NDArray[Any]) -> int | None:
@@ -69,7 +73,7 @@ class Arena:
         outgrown = None
         # The segment used last is the likeliest to be in the processor's cache.
         for number, (segment, _) in reversed(self._segments.items()):
-            if segment.state[0] == FREE:
+            if segment.state[0] == FREE and self._arrays[number]() is None:
                 if nbytes <= segment.capacity <= nbytes * _MOST_OVERSIZE:
                     del self._segments[number]
                     return self._lend(number, segment)
@@ -101,7 +105,7 @@ class Arena:
         return number
 
     def _drop(self, number: int) -> None:
-        del self._segments[number]
+        del self._segments[number], self._arrays[number]
         self._dropped.append(number)
 
 
@@ -110,7 +114,7 @@ current: Arena | None = None
 
 
 def empty_result(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Like `np.empty`, for an array of the running task's result. Nothing may keep it after the task."""
+    """Like `np.empty`, for an array of the running task's result."""
     if current is not None and not dtype.hasobject and math.prod(shape) * dtype.itemsize >= SMALLEST_BYTES:
         array = current.empty(shape, dtype)
         if array is not None:

@@ -7,13 +7,13 @@ import io
 import pickle
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.arena import SMALLEST_BYTES, Arena
+from workers.arena import SMALLEST_BYTES
 from workers.segment import ALIGNMENT
 
 reducers: dict[type, Callable[[Any], Any]] = {}
@@ -30,10 +30,17 @@ Parcel = list[Place]
 """A packed value: where its pickle is, then where each of its arrays is."""
 
 
+class Placer(Protocol):
+    """Somewhere for large arrays to go."""
+
+    def place(self, array: NDArray[Any]) -> int | None:
+        """Take a snapshot of `array` and return its number, or None if there is no room."""
+
+
 class Packer:
     """Packs several values. Large arrays go to the arena, if there is one, and all else into `blob`."""
 
-    def __init__(self, arena: Arena | None = None) -> None:
+    def __init__(self, arena: Placer | None = None) -> None:
         self._arena = arena
         self.blob = bytearray()
 

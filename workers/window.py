@@ -17,8 +17,6 @@ Feed = Callable[[int, bool], list[T] | None]
 
 BYTES_PER_WORKER = 128 << 20
 
-# Long enough that messages cost a few percent, short enough that work stays evenly spread.
-_JOB_SECONDS = 0.004
 _JOBS_PER_WORKER = 4
 _SMOOTHING = 0.25
 
@@ -73,9 +71,17 @@ class Window(Generic[T]):
                 if more and not jobs:
                     more = self._fill(feed, wait=True)
         finally:
-            while jobs:
-                self._executor.cancel(jobs.pop().ticket)
-            self._task_count = 0
+            self.cancel()
+
+    def prime(self, feed: Feed[T]) -> None:
+        """Start on the first tasks before `run` is asked for a result."""
+        self._fill(feed, wait=False)
+
+    def cancel(self) -> None:
+        """Drop what is under way."""
+        while self._jobs:
+            self._executor.cancel(self._jobs.pop().ticket)
+        self._task_count = 0
 
     def _next_finished(self, feed: Feed[T] | None, in_order: bool) -> _Job[T]:
         jobs = self._jobs
@@ -116,5 +122,5 @@ class Window(Generic[T]):
         fitting = int(BYTES_PER_WORKER * size / self._task_bytes)
         self._depth = max(self._fewest_tasks, min(fitting, self._most_tasks))
         largest_job = self._depth // (_JOBS_PER_WORKER * size)
-        self._job_size = max(1, min(int(_JOB_SECONDS / self._task_seconds), largest_job))
+        self._job_size = max(1, min(int(self._executor.job_seconds / self._task_seconds), largest_job))
         return finished

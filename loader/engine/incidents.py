@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -30,8 +30,12 @@ def error_for(plan: Plan, incident: Incident, keys: Sequence[Key] | None) -> Dat
 
 
 def warn_of(plan: Plan, incident: Incident, keys: Sequence[Key] | None) -> None:
+    """Log an incident in a plan's task."""
+    log_incident(incident, *_whereabouts(plan, incident, keys))
+
+
+def log_incident(incident: Incident, stage: str | None, origin: Origin, whence: str = "") -> None:
     """Log an incident that the stream survives."""
-    stage, origin, whence = _whereabouts(plan, incident, keys)
     place = locate(stage, origin)
     logger.warning(
         "%s", f"{incident.message}.{place and f' It was at {place}.'}{whence}\n{incident.stack}".strip()
@@ -39,9 +43,13 @@ def warn_of(plan: Plan, incident: Incident, keys: Sequence[Key] | None) -> None:
 
 
 def error_for_raised(raised: Raised, stage: str, keys: Sequence[Key]) -> DatasetError:
-    """Build the error for an exception that no reader could catch."""
+    """Build the error for an exception in a plan's task that no reader could catch."""
     good = [key for key in keys if type(key) is not Bad]
-    origin = origin_of(good[0]) if len(good) == 1 else origin_of((BATCH, 0, 0, good))
+    return raised_error(raised, stage, origin_of(good[0] if len(good) == 1 else (BATCH, 0, 0, good)))
+
+
+def raised_error(raised: Raised, stage: str | None, origin: Origin) -> DatasetError:
+    """Build the error for an exception that the executor caught."""
     error = stuck_error(f"An exception was raised while {raised.during}.", raised.error.text, stage, origin)
     error.__cause__ = raised.error.restore()
     return error
@@ -68,13 +76,21 @@ def error_for_unpicklable(plan: Plan, error: Exception) -> DatasetError:
     stages = [
         (node.label, part) for node, place in plan.places.items() if place.in_workers for part in _parts(node)
     ]
-    for label, part in [*stages, ("worker_init_fn", plan.settings.worker_init_fn)]:
+    advice = (
+        "Open such handles on first use or in config.set_worker_init_fn(), "
+        "or keep the stage here with python_multiprocessing=False."
+    )
+    return unpicklable_error([*stages, ("worker_init_fn", plan.settings.worker_init_fn)], error, advice)
+
+
+def unpicklable_error(parts: Iterable[tuple[str, object]], error: Exception, advice: str) -> DatasetError:
+    """Name the first of some labelled objects that cannot be pickled, and the attribute that is to blame."""
+    for label, part in parts:
         if not _pickles(part):
             path, culprit = _culprit(nodes.name_of(part), part)
             return pipeline_error(
                 f"{label} cannot be sent to a worker process, because {path}, of type "
-                f"{type(culprit).__name__}, cannot be pickled: {error}. Open such handles on first use or in "
-                "config.set_worker_init_fn(), or keep the stage here with python_multiprocessing=False.",
+                f"{type(culprit).__name__}, cannot be pickled: {error}. {advice}",
                 label,
             )
     return pipeline_error(f"The pipeline cannot be pickled to be sent to a worker process: {error}")

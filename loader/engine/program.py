@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loader import settings, worker_info
+from loader import forked_jax, settings, worker_info
 from loader.columns import Row, own_row
 from loader.engine import readers
 from loader.engine.batch_reader import BatchReader
@@ -26,7 +26,7 @@ from loader.plan.rewrites import can_spoil_a_row
 from loader.randomness import seed_globals
 from loader.settings import ErrorSamplesMode, Settings
 from workers.arena import empty_result
-from workers.executor import Marks
+from workers.executor import Marks, Options
 
 Advance = Callable[[Key, Context], Any]
 """Does a phase's work on a key. It returns the key with that work loaded or, at the very end, the row."""
@@ -78,15 +78,33 @@ class WorkerProgram:
 
     def start(self, worker_id: int, worker_count: int) -> None:
         """Set a worker up."""
-        settings.current = self.settings
-        worker_info.enter_worker(worker_id, worker_count)
-        if self.settings.worker_init_fn is not None:
-            self.settings.worker_init_fn(worker_id)
+        start_worker(self.settings, worker_id, worker_count)
 
     def run(self, task: tuple[tuple[int, int], object, list[Key]], marks: Marks) -> Outcome:
         """Run one task."""
         phase, draw_key, keys = task
         return self.phases[phase].run(keys, Context(draw_key, marks), seeds_globals=True)
+
+
+def start_worker(adopted: Settings, worker_id: int, worker_count: int) -> None:
+    """Make this process a worker under the trainer's settings, and call the user's set-up hook."""
+    settings.current = adopted
+    worker_info.enter_worker(worker_id, worker_count)
+    forked_jax.refuse_to_compile()
+    if adopted.worker_init_fn is not None:
+        adopted.worker_init_fn(worker_id)
+
+
+def options_for(settings: Settings, size: int) -> Options:
+    """How the settings want a pool of `size` workers to be run."""
+    return Options(
+        size=size,
+        spawn=settings.multiprocessing_start_method == "spawn",
+        shared_memory=settings.enable_shared_mem,
+        task_timeout=settings.task_timeout,
+        warn_after=settings.multiprocessing_timeout_interval if settings.enable_watchdog else None,
+        memory_limit=settings.worker_memory_limit,
+    )
 
 
 def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool, timed: bool) -> Phase:
@@ -104,11 +122,14 @@ def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool, timed:
             _delivering(reader, _settled if packed else own_row) if delivers else compiler.loading(reader)
         )
     members = [node for node, number in segment.phase_of.items() if number == phase]
+    users = [node for node in members if node.user_code]
+    # A source with one worker leaves the phase, so it must not decide the other stages' draws.
+    users = [node for node in users if not isinstance(node, nodes.Read)] or users
     goes_on = plan.settings.error_samples_mode is not ErrorSamplesMode.RETURN and root is not plan.root
     return Phase(
         advance,
         preload,
-        max((plan.numbers[node] for node in members if node.user_code), default=None),
+        max((plan.numbers[node] for node in users), default=None),
         frozenset(plan.numbers[node] for node in members if goes_on and can_spoil_a_row(node)),
         timed,
     )

@@ -16,7 +16,7 @@ from loader.engine import incidents
 from loader.engine.cache_reader import Shelf
 from loader.engine.keys import Bad, Key, Pass
 from loader.engine.prefetch import Prefetcher
-from loader.engine.program import Outcome, Phase, WorkerProgram, compile_phase
+from loader.engine.program import Outcome, Phase, WorkerProgram, compile_phase, options_for
 from loader.engine.readers import ITEM, STAGE, Context, Layouts
 from loader.engine.recovery import Recovery, SkippedRow
 from loader.engine.streams import Streams
@@ -28,7 +28,7 @@ from loader.plan.caching import Cached, stream_under
 from loader.plan.nodes import Cut, Node, Read
 from loader.plan.planner import LOADED, Plan, Segment
 from loader.randomness import globals_preserved
-from workers.executor import Executor, ExecutorError, Incident, Launcher, Options, Raised
+from workers.executor import Executor, ExecutorError, Incident, Launcher, Raised
 from workers.pool import Pool
 from workers.threads import Threads, join_briefly
 from workers.window import Feed, Window, feed_from
@@ -108,6 +108,8 @@ class Run:
     def start(self, launch: Launcher = Pool) -> None:
         """Start the workers. Call this before anything that starts a thread."""
         plan, settings = self.plan, self.plan.settings
+        if launch is not Pool and not plan.pool_size:
+            incidents.logger.warning("No stage runs in workers, so the executor is not used. See explain().")
         if self._serial or not plan.pool_size:
             return
         in_workers = {
@@ -123,20 +125,14 @@ class Run:
                 "A DatasetCache lives in this machine's shared memory, which remote workers cannot reach. "
                 "Remove the cache, or use the local executor."
             )
-        options = Options(
-            size=plan.pool_size,
-            spawn=settings.multiprocessing_start_method == "spawn",
-            shared_memory=settings.enable_shared_mem,
-            task_timeout=settings.task_timeout,
-            warn_after=settings.multiprocessing_timeout_interval if settings.enable_watchdog else None,
-            memory_limit=settings.worker_memory_limit,
-        )
 
         def listen(incident: Incident, task: Any) -> None:
             incidents.warn_of(plan, incident, task and task[2])
 
         try:
-            self.pool = launch(WorkerProgram(in_workers, settings), options, listen)
+            self.pool = launch(
+                WorkerProgram(in_workers, settings), options_for(settings, plan.pool_size), listen
+            )
         except (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError) as error:
             if isinstance(error, ExecutorError):
                 raise

@@ -342,7 +342,8 @@ class ShuffleBuffer(Node):
 
     @cached_property
     def indexed(self) -> bool:
-        return self.input.indexed and self.input.length != ENDLESS
+        # Past this, the same order is drawn step by step, which needs no array of all positions.
+        return self.input.indexed and (self.input.length or 0) <= max(self.size, 2**24)
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,7 +119,11 @@ class Plan:
         return not any(member.user_code or not _is_made_by_index(member) for member in node.walk())
 
     def _segment(self, number: int, root: Node) -> Segment:
-        phases: list[Place] = []
+        # Sources in the trainer go first, so that the workers' stages stay in one phase wherever those are.
+        reads_here = any(
+            isinstance(node, Read) and self.places.get(node) == TRAINER for node in walk_segment(root)
+        )
+        phases = [TRAINER] if reads_here else []
         phase_of: dict[Node, int] = {}
         for node in walk_segment(root):
             phase = max((phase_of[child] for child in inputs_in_segment(node)), default=LOADED)
