@@ -40,9 +40,7 @@ class Consumer:
 
     def run(self, seconds: float) -> dict[str, float]:
         """Time the whole number of epochs' worth of rows that comes nearest to `seconds`."""
-        lead_in_end = time.perf_counter() + LEAD_IN_SECONDS
-        while time.perf_counter() < lead_in_end:
-            next(self._row_counts)
+        self._lead_in()
         rows = epochs = 0
         elapsed = 0.0
         start, cpu_start = time.perf_counter(), time.process_time()
@@ -52,6 +50,16 @@ class Consumer:
                 rows += next(self._row_counts)
             elapsed = time.perf_counter() - start
         return {"rows_per_second": rows / elapsed, "trainer_cpu": (time.process_time() - cpu_start) / elapsed}
+
+    def _lead_in(self) -> None:
+        end = time.perf_counter() + LEAD_IN_SECONDS
+        while time.perf_counter() < end:
+            next(self._row_counts)
+        # A deadline mostly passes during a stall, behind which finished batches queue up. Starting there
+        # would count them for free, so a run starts as it ends: at a count of rows.
+        rows = 0
+        while rows < self._epoch_rows // 3:
+            rows += next(self._row_counts)
 
     def _read_all(self, epochs: Iterator[Iterable[Batch]]) -> Iterator[int]:
         for epoch in epochs:

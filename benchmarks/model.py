@@ -67,6 +67,8 @@ class Workload:
         contenders: Its own contenders. One with the name of a standard contender takes its place.
         shortlist: By contender name, the settings that can win here, as found with `--all-settings`.
             Contenders that are not named run all of theirs.
+        waits: Whether its time goes on waiting, so that batches come in bursts. Its runs are then twice
+            as long, and the peers are not run again with the allocator tuned.
         position: Its place in the table.
     """
 
@@ -78,6 +80,7 @@ class Workload:
     prepare: Callable[[Path], None] | None = None
     contenders: Sequence[Contender] = ()
     shortlist: Mapping[str, Sequence[Settings]] = field(default_factory=dict)
+    waits: bool = False
     position: int = 100
 
     @property

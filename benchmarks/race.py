@@ -70,12 +70,13 @@ class Track:
         """Return the figures of each contender that finished, once for each allocator."""
         workload.ensure_files()
         lanes = [lane for contender in contenders for lane in self._lanes(workload, contender)]
+        seconds = self.rules.seconds * (2 if workload.waits else 1)
         try:
             self._warm_up(workload, lanes)
             for _ in range(self.rules.runs):
                 for lane in _running(lanes):
                     with self._reporting(lane):
-                        lane.runs.append(lane.trainer.run(self.rules.seconds))
+                        lane.runs.append(lane.trainer.run(seconds))
                 _retire_behind(lanes, STILL_IN_THE_RACE)
             _retire_behind(lanes, 1.0)
             return [_figures(workload, lane) for lane in _running(lanes)]
@@ -92,7 +93,7 @@ class Track:
         if not self.rules.all_settings:
             settings = workload.shortlist.get(contender.name, settings)
         allocators = [contender.role == "ceiling"]
-        if contender.role == "peer" and self.rules.tuned_peers:
+        if contender.role == "peer" and self.rules.tuned_peers and not workload.waits:
             allocators.append(True)
         return [Lane(contender, tuned, setting) for tuned in allocators for setting in settings]
 

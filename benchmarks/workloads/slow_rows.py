@@ -21,7 +21,7 @@ class UnevenStorage:
 
 SHORTLIST = {
     "Grain": grid(mode="threads", prefetch=16),
-    "MindSpore": grid(mode="threads", unit="batch", prefetch=2),
+    "MindSpore": grid(mode="processes", unit="batch", prefetch=16),
     "PyTorch": grid(collate="arrays", prefetch=8),
     "SPDL": [*grid(mode="threads", prefetch=2), *grid(mode="processes", prefetch=8)],
     "SPDL arenas": grid(prefetch=8),
@@ -34,6 +34,7 @@ WORKLOADS = [
         target=1,
         recipe=lambda folder: Recipe(UnevenStorage(), ["features", "label"], batch_size=16),
         shortlist=SHORTLIST,
+        waits=True,
         position=5,
     )
 ]
