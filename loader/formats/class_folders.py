@@ -40,8 +40,9 @@ def list_class_folders(
         elif _is_broken_link(entry):
             # Passing over what may be a class would shift the labels of all later ones.
             raise DataError(f"{entry.path} is a link to {os.readlink(entry)}, which does not exist.")
-    if absent := sorted(wanted.keys() - set(map(_composed, folders))):
-        raise DataError(f"class_indexing names {absent!r:.200}, but {root} has no such folder.")
+    # Some may be absent: a validation set often lacks a class of the training set.
+    if wanted and not folders:
+        raise DataError(f"class_indexing names {list(wanted)!r:.200}, but {root} has no such folder.")
     labels = [wanted.get(_composed(name), position) for position, name in enumerate(folders)]
     paths, ends = PackedPaths(), []
     for folder in folders:

@@ -79,9 +79,9 @@ class ImageFileDataset(SourceDataset):
         """Each class name's label."""
         return dict(self._class_indexing)
 
-    def _node(self) -> Node:
+    def _rows(self) -> Node:
         # As a map, decoding can fuse with a crop that follows.
-        rows = super()._node()
+        rows = super()._rows()
         return Map((rows,), (Decode(),), ("image",)) if self.decode else rows
 
 

@@ -18,6 +18,15 @@ F = TypeVar("F", bound=Step)
 
 # Inference visits every subset of a RandomOrder's members.
 _MOST_ORDERED_MEMBERS = 10
+_PILLOW_OPERATIONS = {
+    "Grayscale",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomOrder",
+    "RandomPerspective",
+    "ToNumpy",
+    "ToPIL",
+}
 
 
 class Implementation(enum.IntEnum):
@@ -70,7 +79,7 @@ class Compose(Container):
 
     def __call__(self, *values: Any) -> Any:
         result = super().__call__(*values)
-        if not isinstance(result, tuple) and (_is_pillow_image(values) or _uses_pillow(self.transforms)):
+        if not isinstance(result, tuple) and (_is_pillow_image(values) or _is_pillow_step(self)):
             return (result,)
         return result
 
@@ -135,7 +144,6 @@ class RandomOrder(Container):
     """
 
     random = True
-    implementation = Implementation.PY
 
     def apply(self, *columns: Any) -> Any:
         return _chain([self.transforms[i] for i in self.rng.permutation(len(self.transforms))], columns)
@@ -185,9 +193,13 @@ def _is_pillow_image(values: tuple[Any, ...]) -> bool:
     return pillow is not None and len(values) == 1 and isinstance(values[0], pillow.Image)
 
 
-def _uses_pillow(steps: Iterable[Step]) -> bool:
-    return any(
-        getattr(step, "implementation", None) is Implementation.PY
-        or (isinstance(step, Compose) and _uses_pillow(step.members))
-        for step in steps
-    )
+def _is_pillow_step(step: Step) -> bool:
+    """Whether MindSpore would mark `step` as `Implementation.PY`."""
+    if getattr(step, "implementation", None) is Implementation.PY:
+        return True
+    if not isinstance(step, Operation):
+        return False
+    if step.name in _PILLOW_OPERATIONS or getattr(step, "to_pil", False):
+        return True
+    marks = [_is_pillow_step(member) for member in step.members]
+    return any(marks) if isinstance(step, Compose) else bool(marks) and all(marks)

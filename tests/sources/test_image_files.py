@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from loader import config, vision
+from loader.cache import DatasetCache
 from loader.errors import DataError, DatasetError
 from loader.formats.manifest import read_manifest
 from loader.samplers import PKSampler
@@ -91,7 +92,7 @@ def test_extensions_in_any_case_and_spelling(folder):
 
 def test_class_indexing_selects_and_labels(folder):
     write(folder / unicodedata.normalize("NFD", "é") / "1.jpg", b"accent")
-    labels = {"é": 0, "Bee": 7}
+    labels = {"é": 0, "Bee": 7, "absent": 1}
     assert listed(ImageFolderDataset, folder, class_indexing=labels) == [("Bee/1.jpg", 7), ("accent", 0)]
     assert ImageFolderDataset(folder, class_indexing=labels).get_class_indexing() == labels
 
@@ -120,6 +121,14 @@ def test_decrypt_gets_the_path(tmp_path):
     for faulty, cause in ((lambda path: 1 / 0, "ZeroDivisionError"), (str, "decrypt must be bytes")):
         with pytest.raises(DatasetError, match=rf"(?s)Python Call Stack.*{cause}.*1\.enc"):
             listed(ImageFolderDataset, tmp_path, decrypt=faulty)
+
+
+def test_a_cache_keeps_the_decoded_image(tmp_path):
+    path = write(tmp_path / "a/1.png", encoded(PHOTO, "PNG"))
+    dataset = ImageFolderDataset(tmp_path, decode=True, cache=DatasetCache(1))
+    arrays(dataset)
+    path.unlink()
+    np.testing.assert_array_equal(arrays(dataset)[0][0], PHOTO)
 
 
 def test_every_kind_of_image_decodes_to_rgb(tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from loader import vision
 from loader.errors import DatasetError
 from loader.operation import runs_user_code
 from loader.randomness import Draws, seed_direct_calls
@@ -25,8 +26,6 @@ from loader.transforms import (
 @pytest.fixture(autouse=True)
 def seeded():
     seed_direct_calls(1)
-    yield
-    seed_direct_calls(None)
 
 
 def appending(letter):
@@ -42,6 +41,7 @@ def test_compose_spreads_tuples_and_passes_other_values_raw():
 
 def test_compose_returns_a_tuple_around_pillow_as_mindspore_does():
     assert Compose([lambda image: image.size[0]])(Image.new("L", (3, 2))) == (3,)
+    assert Compose([vision.ToPIL(), lambda image: image.mode])(np.zeros((2, 2, 3), "uint8")) == ("RGB",)
     assert Compose([Compose([RandomOrder([abs])]), repr])(-1) == ("1",)
 
 

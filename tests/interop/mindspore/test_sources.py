@@ -20,7 +20,7 @@ from tests.sources.image_samples import (
     mnist_part,
     write,
 )
-from tests.sources.reading import arrays
+from tests.sources.reading import arrays, values
 
 ORDERED = {"shuffle": False, "num_parallel_workers": 1}
 SHARD = {"num_shards": 3, "shard_id": 2}
@@ -93,6 +93,12 @@ def folder(tmp_path_factory):
 )
 def test_image_folder(folder, options):
     assert_same(lambda ds: ds.ImageFolderDataset(str(folder), **ORDERED, **options))
+
+
+def test_a_class_without_a_folder(folder):
+    options = {"class_indexing": {"a": 3, "absent": 1}, **ORDERED}
+    mine, expected = (values(ds.ImageFolderDataset(str(folder), **options)) for ds in (ours, theirs))
+    assert mine == expected
 
 
 def test_pk_sampler(folder):
@@ -231,7 +237,7 @@ ImageFolderDataset(root + "/absent")
 ImageFolderDataset(root + "/aa")
 ImageFolderDataset(root, extensions=".jpg")
 ImageFolderDataset(root, class_indexing=["a"])
-ImageFolderDataset(root, class_indexing={"a": 0, "absent": 1})
+ImageFolderDataset(root, class_indexing={"absent": 1})
 ImageFolderDataset(root, decrypt=1)
 ImageFolderDataset(root, num_shards=2)
 ImageFolderDataset(root, num_shards=2, shard_id=2)

@@ -1,11 +1,11 @@
 """The same expression, evaluated with each library's operations, gives the same values or error type."""
 
 import mindspore as ms
+import mindspore.dataset as theirs
 import numpy as np
 import pytest
-from mindspore.dataset import transforms as theirs
 
-from loader import transforms as ours
+import loader as ours
 
 GRID = np.arange(12).reshape(3, 4)
 NUMBER_TYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -105,6 +105,11 @@ Unique()(A([["a"]]))
 Compose([Duplicate(), Compose([Concatenate(), PadEnd([5], 9)]), TypeCast(ms.int8)])(A([1, 2]))
 Compose([lambda a, b: (b + 1, a), Concatenate(), Duplicate()])(A([1]), A([2]))
 Compose([RandomOrder([Fill(3)]), lambda a: a + 1])(GRID)
+Compose([vision.ToPIL(), vision.ToTensor()])(IMAGE)
+Compose([Compose([vision.ToPIL()]), vision.Grayscale(), vision.ToTensor()])(IMAGE)
+Compose([vision.ToTensor(), vision.RandomErasing(0)])(IMAGE)
+Compose([vision.ToTensor(), RandomApply([vision.RandomErasing(0)])])(IMAGE)
+Compose([vision.ToTensor()])(IMAGE)
 Compose([OneHot(2)])(5)
 Compose([])
 Compose((abs,))
@@ -122,9 +127,9 @@ RandomOrder([])
 
 
 def outcome(library, expression):
-    names = {name: getattr(library, name) for name in ours.__all__ if hasattr(library, name)}
+    names = {**vars(library.transforms), "vision": library.vision, "IMAGE": np.full((2, 2, 3), 255, "uint8")}
     try:
-        return eval(expression, {"ms": ms, "np": np, "A": np.array, "GRID": GRID, **names})
+        return eval(expression, {**names, "ms": ms, "np": np, "A": np.array, "GRID": GRID})
     except (TypeError, ValueError, RuntimeError) as error:
         return next(kind for kind in (TypeError, ValueError, RuntimeError) if isinstance(error, kind))
 
