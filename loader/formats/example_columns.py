@@ -18,7 +18,6 @@ from loader.formats.example_batch import ExampleBatch, Unusual
 
 _NATURAL_TYPES: dict[Kind, Any] = {Kind.BYTES: np.uint8, Kind.FLOAT: np.float32, Kind.INT64: np.int64}
 _MOST_NAMES_SHOWN = 20
-# Outside these bounds, one record at a time is as fast and needs less memory.
 _FEWEST_RECORDS = 8
 _LARGEST_MEAN_BYTES = 32 * 1024
 
@@ -129,13 +128,18 @@ def _decode(record: bytes, found: dict[bytes, Any], name: str) -> tuple[Kind, Va
     return decode_feature(record, spans)
 
 
+def pays_together(count: int, size: int) -> bool:
+    """Whether so many records of so many bytes in all are parsed faster at once than one at a time."""
+    return count >= _FEWEST_RECORDS and size <= _LARGEST_MEAN_BYTES * count
+
+
 def parse_together(records: Sequence[bytes], features: Sequence[Feature]) -> list[Array | list[Array]] | None:
     """Parse many records in array operations. Each column comes stacked or, if it varies, as a list.
 
     None means that `parse_record` must do it: it is as fast for these records, or they are encoded
     in an unusual way, or one is at fault.
     """
-    if len(records) >= _FEWEST_RECORDS and sum(map(len, records)) <= _LARGEST_MEAN_BYTES * len(records):
+    if pays_together(len(records), sum(map(len, records))):
         with contextlib.suppress(Unusual, DataError):
             batch = ExampleBatch(records, [feature.name.encode() for feature in features])
             return [_batch_column(batch, column, feature) for column, feature in enumerate(features)]

@@ -155,7 +155,7 @@ class _ShardWriter:
 
     def _make_room(self, raw_size: int, blob_size: int) -> None:
         room = self._layout.page_size - LENGTH_BYTES
-        raw_fits = self._pages and self._raw_page["page_size"] + raw_size <= room
+        raw_fits = self._rows > 0 and self._raw_page["page_size"] + raw_size <= room
         if raw_fits and self._blob_page["page_size"] + blob_size <= room:
             return
         self._blob_page = self._new_page("BLOB_DATA", self._rows)

@@ -24,7 +24,7 @@ from tests.formats.examples import (
 )
 
 Example = example_class()
-seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+seeded = settings(max_examples=60)
 KINDS = st.dictionaries(NAMES, st.sampled_from(list(VALUES)), min_size=1, max_size=4)
 
 

@@ -24,7 +24,7 @@ def read_streamed(path, compression=""):
     return list(tfrecord.stream_records(path, compression, True))
 
 
-@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@settings(max_examples=25)
 @given(st.lists(st.tuples(st.binary(max_size=9), st.sampled_from([1, 1, 5000, 29_120])), min_size=1))
 def test_round_trip(tmp_path_factory, pieces):
     records = [piece * count for piece, count in pieces]

@@ -13,7 +13,7 @@ EDITS = st.lists(st.tuples(st.integers(0, 4095), st.integers(0, 2), st.binary(ma
 def test_mutated_input_gives_rows_or_a_data_error(tmp_path, name):
     check, seeds = TARGETS[name]
 
-    @settings(derandomize=True, deadline=None, max_examples=100, database=None)
+    @settings(max_examples=100)
     @given(st.sampled_from(seeds()), EDITS)
     def run(data, edits):
         for position, removed, added in edits:

@@ -1,0 +1,211 @@
+"""`Dataset.save`: writes one pass of a dataset as MindRecord or TFRecord files."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loader import checks
+from loader.dtypes import Array, ColumnSpec
+from loader.errors import DataError, library_error, pipeline_error
+from loader.extras import require
+from loader.formats import example, tfrecord
+from loader.formats.mindrecord_reader import MOST_SHARDS, PAGE_SIZES, Layout
+from loader.formats.mindrecord_rows import NOT_IN_NAMES, RowCodec
+from loader.formats.mindrecord_writer import SetWriter, default_index_fields, with_indexes
+from loader.formats.staging import Staging, numbered
+from loader.plan.nodes import ENDLESS
+from loader.sources.files import output_path
+
+if TYPE_CHECKING:
+    from loader.dataset import Dataset
+
+_STAGE = "save"
+_BYTES_KINDS = "SVO"
+_BUFFER_BYTES = 16 * 2**20
+
+
+def save(
+    dataset: Dataset, file_name: object, num_files: object = 1, file_type: object = "mindrecord"
+) -> None:
+    """Write the files, or leave nothing behind."""
+    path = output_path("file_name", file_name)
+    names = numbered(path, checks.integer("num_files", num_files, 1, MOST_SHARDS))
+    if checks.instance("file_type", file_type, str) not in _SINKS:
+        raise ValueError(f"file_type must be 'mindrecord' or 'tfrecord', got {file_type!r}.")
+    kind = _SINKS[str(file_type)]
+    files = with_indexes(names) if kind is _MindRecordSink else names
+    progress_bar = require("tqdm", "records").tqdm
+    total = _known_length(dataset)
+    with (
+        contextlib.closing(Staging(os.path.dirname(path), files)) as staging,
+        dataset.create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator,
+    ):
+        # The bar starts a thread, so it comes after the first row, when the workers have been forked.
+        first = next(iterator, None)
+        rows = itertools.chain([first], iterator)
+        try:
+            if first is None:
+                raise DataError("The dataset has no rows, so there is nothing to save.")
+            columns = dataset.get_col_names()
+            specs = [_describe(name, value) for name, value in zip(columns, first, strict=True)]
+            sink = kind(staging, names, dict(zip(columns, first, strict=True)))
+            with progress_bar(rows, os.path.basename(path), total, unit=" rows", disable=None) as shown:
+                for number, row in enumerate(shown):
+                    # Runs of rows keep their order across the files, but need the total.
+                    file = min(number * len(names) // total, len(names) - 1) if total else number % len(names)
+                    try:
+                        _check_row(columns, specs, row)
+                        sink.add(file, row)
+                    except DataError as error:
+                        raise DataError(f"Cannot save row {number}. {error}") from None
+            sink.finish()
+        except DataError as error:
+            raise library_error(error, _STAGE) from None
+        staging.publish()
+
+
+def _known_length(dataset: Dataset) -> int | None:
+    length = dataset._node().length
+    if length == ENDLESS:
+        raise pipeline_error(
+            "An endless dataset cannot be saved. Give repeat() a count, or add take().", _STAGE
+        )
+    return length
+
+
+def _describe(name: str, value: Any) -> ColumnSpec:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufU" + _BYTES_KINDS:
+        held = value.dtype if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+        raise DataError(f"Column '{name}' holds {held}. Only real numbers, strings and bytes can be saved.")
+    return (
+        ColumnSpec(value.shape, np.dtype(bytes)) if value.dtype.kind in _BYTES_KINDS else ColumnSpec.of(value)
+    )
+
+
+def _check_row(columns: Sequence[str], specs: Sequence[ColumnSpec], row: Sequence[Any]) -> None:
+    for name, first, value in zip(columns, specs, row, strict=True):
+        spec = _describe(name, value)
+        assert first.shape is not None
+        if spec.dtype != first.dtype or value.ndim != len(first.shape) or value.shape[1:] != first.shape[1:]:
+            raise DataError(
+                f"Column '{name}' is {spec}, but it is {first} in row 0. Only the first dimension may vary."
+            )
+
+
+class _MindRecordSink:
+    def __init__(self, staging: Staging, names: list[str], first: dict[str, Array]) -> None:
+        self._fields = _field_names(first)
+        try:
+            codec = RowCodec(
+                dict(zip(self._fields, itertools.starmap(_field_entry, first.items()), strict=True))
+            )
+        except ValueError as error:
+            raise DataError(str(error)) from None
+        layout = Layout(codec, names, default_index_fields(codec), "mindrecord")
+        if sum(value.nbytes for value in first.values()) > layout.page_size // 32:
+            layout = dataclasses.replace(layout, page_size=PAGE_SIZES[1])
+        self._writer = SetWriter(staging, layout)
+
+    def add(self, file: int, row: Sequence[Array]) -> None:
+        self._writer.add(file, self._writer.encode(dict(zip(self._fields, row, strict=True))))
+
+    def finish(self) -> None:
+        self._writer.finish()
+
+
+def _field_names(columns: Iterable[str]) -> list[str]:
+    owners: dict[str, str] = {}
+    for column in columns:
+        field = NOT_IN_NAMES.sub("_", column)
+        if owners.setdefault(field, column) != column:
+            raise DataError(
+                f"Columns {owners[field]!r} and {column!r} would both be saved as '{field}', since MindRecord "
+                "allows only ASCII letters, digits and '_' in a name. Rename one."
+            )
+    if renamed := {column: field for field, column in owners.items() if field != column}:
+        warnings.warn(f"Columns whose names MindRecord does not allow are saved as {renamed}.", stacklevel=5)
+    return list(owners)
+
+
+def _field_entry(name: str, value: Array) -> dict[str, Any]:
+    kind = value.dtype.kind
+    if kind == "U" and not value.ndim:
+        return {"type": "string"}
+    if kind in _BYTES_KINDS and value.shape in ((), (1,)):
+        return {"type": "bytes"}
+    if kind not in "biuf":
+        raise DataError(
+            f"Column '{name}' is {_describe(name, value)}, but a MindRecord field holds only one string. "
+            "Use file_type='tfrecord'."
+        )
+    small = "float32" if kind == "f" else "int32"
+    entry = {"type": small if np.can_cast(value.dtype, small) else small.replace("32", "64")}
+    return entry | {"shape": [-1, *value.shape[1:]]} if value.ndim else entry
+
+
+class _TFRecordSink:
+    def __init__(self, staging: Staging, names: list[str], first: dict[str, Array]) -> None:
+        self._columns = list(first)
+        self._paths = [staging.path(name) for name in names]
+        self._waiting = [bytearray() for _ in names]
+        self._waiting_bytes = 0
+        self._rounded: set[str] = set()
+
+    def add(self, file: int, row: Sequence[Array]) -> None:
+        features = {name: self._values(name, value) for name, value in zip(self._columns, row, strict=True)}
+        record = tfrecord.frame(example.encode_example(features))
+        self._waiting[file] += record
+        self._waiting_bytes += len(record)
+        if self._waiting_bytes > _BUFFER_BYTES:
+            self.finish()
+
+    def finish(self) -> None:
+        # No file stays open, since there may be a thousand.
+        for path, records in zip(self._paths, self._waiting, strict=True):
+            with open(path, "ab") as file:
+                file.write(records)
+            records.clear()
+        self._waiting_bytes = 0
+
+    def _values(self, name: str, value: Array) -> example.Values:
+        flat, kind = value.ravel(), value.dtype.kind
+        if kind in _BYTES_KINDS:
+            return list(flat.tolist())
+        if kind == "U":
+            try:
+                return [text.encode() for text in flat.tolist()]
+            except UnicodeEncodeError as error:
+                raise DataError(f"Column '{name}' cannot be written as UTF-8: {error}.") from None
+        if value.dtype == np.uint8 and value.ndim:
+            return [flat.tobytes()]
+        if kind == "f":
+            return self._floats(name, flat)
+        if value.dtype == np.uint64 and (largest := int(flat.max(initial=0))) > checks.INT64_MAX:
+            raise DataError(f"Column '{name}' holds {largest}, which does not fit int64.")
+        return flat.astype(np.int64, copy=False)
+
+    def _floats(self, name: str, values: Array) -> Array:
+        if values.itemsize <= 4:
+            return values
+        with np.errstate(over="ignore"):
+            floats = values.astype(np.float32)
+        if (lost := np.isinf(floats) & ~np.isinf(values)).any():
+            raise DataError(f"Column '{name}' holds {values[lost][0]}, which does not fit float32.")
+        if name not in self._rounded and not np.array_equal(floats, values, equal_nan=True):
+            self._rounded.add(name)
+            warnings.warn(f"TFRecord stores only float32, so column '{name}' is rounded.", stacklevel=2)
+        return floats
+
+
+_SINKS: dict[str, type[_MindRecordSink | _TFRecordSink]] = {
+    "mindrecord": _MindRecordSink,
+    "tfrecord": _TFRecordSink,
+}

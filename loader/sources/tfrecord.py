@@ -1,0 +1,203 @@
+"""`TFRecordDataset`: rows from TFRecord files of `tf.train.Example` messages."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from loader import arguments, checks, settings
+from loader.columns import Row
+from loader.dtypes import Array
+from loader.errors import DataError
+from loader.formats import example_columns, tfrecord
+from loader.formats.example_columns import Feature
+from loader.operation import Specs
+from loader.plan import nodes
+from loader.samplers import Shuffle
+from loader.schema import Schema
+from loader.sources.base import SourceDataset, check_shards
+from loader.sources.files import FileNames, find_files
+from loader.sources.paths import faults_reported
+from loader.sources.record_files import Deal, FileRows, FileSampler, shuffle_mode
+from loader.sources.tfrecord_stream import ParseLocated, RecordStream, parse_located
+from loader.transforms.parse_example import ParseExample
+
+if TYPE_CHECKING:
+    from loader.cache import DatasetCache
+
+__all__ = ["TFRecordDataset"]
+
+_CACHED_SHUFFLE_ROWS = 10_000
+
+
+class TFRecordDataset(SourceDataset):
+    """The rows of TFRecord files, with a column for each feature, as `transforms.ParseExample` makes it.
+
+    Args:
+        dataset_files: A path, a glob pattern or a list of them. The files are read in order of name.
+        schema: A `Schema` or its JSON file. Without one, the first record gives the columns.
+        columns_list: The features to read, in order. The default is all.
+        num_samples: The most rows that this shard reads in an epoch. The default is the schema's "numRows".
+        num_parallel_workers: The number of processes that read and parse.
+        shuffle: True, GLOBAL and ADAPTIVE shuffle all rows, and PARTIAL each million; for compressed files
+            they all shuffle the files, and the rows through a buffer. FILES shuffles only the order of the
+            files, and INFILE only the rows within each.
+        num_shards: The number of shards, to which the files are dealt in turn.
+        shard_id: This shard's number.
+        shard_equal_rows: Deal rows and not files, wrapping round so that all shards are equally long.
+        cache: A `DatasetCache` for the rows.
+        compression_type: "GZIP" or "ZLIB", if the files are compressed.
+        verify_checksums: Whether to check each record's data. Its length is always checked.
+    """
+
+    def __init__(
+        self,
+        dataset_files: FileNames,
+        schema: Schema | str | os.PathLike[str] | None = None,
+        columns_list: Sequence[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        shard_equal_rows: bool = False,
+        cache: DatasetCache | None = None,
+        compression_type: str | None = None,
+        *,
+        verify_checksums: bool = True,
+    ) -> None:
+        if compression_type not in (None, *tfrecord.COMPRESSION_TYPES):
+            raise ValueError(f"compression_type must be '', 'GZIP' or 'ZLIB', got {compression_type!r}.")
+        verify = checks.boolean("verify_checksums", verify_checksums)
+        mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
+        by_row = checks.boolean("shard_equal_rows", shard_equal_rows) and shards is not None
+        parser = ParseExample(schema, None if columns_list == [] else columns_list)
+        limit = checks.optional_integer("num_samples", num_samples) or (
+            schema and Schema.get_num_rows(schema)
+        )
+        self.dataset_files = find_files(dataset_files)
+        self._files = _Files(
+            _not_empty(self.dataset_files), None if by_row else shards, compression_type or "", verify, parser
+        )
+        self._mode = mode
+        self._workers = arguments.request(num_parallel_workers, None, None).workers
+        if compression_type:
+            stream = RecordStream(
+                self._files.own, compression_type, verify, mode, limit or None, shards, by_row
+            )
+            super().__init__(stream, cache=cache)
+        else:
+            rows = _IndexedRecords(self._files)
+            # In a shuffled order strides are as good as runs, and can be dealt anew when a run is resumed.
+            deal: Deal = "files" if not by_row else "strides" if mode is Shuffle.GLOBAL else "runs"
+            sampler = FileSampler(rows, mode, limit or None, shards, deal)
+            super().__init__(rows, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
+
+    def _rows(self) -> nodes.Node:
+        records = super()._rows()
+        if not self._files.compression:
+            return records
+        with faults_reported(self):
+            features = self._files.features
+        if self._cache is not None and self._mode in (Shuffle.GLOBAL, Shuffle.PARTIAL):
+            # A cache reads a stream in one fixed order, so each epoch needs a shuffle above it.
+            records = nodes.ShuffleBuffer((records,), _CACHED_SHUFFLE_ROWS)
+        return nodes.Map(
+            (records,),
+            (ParseLocated(features),),
+            output_columns=tuple(feature.name for feature in features),
+            request=nodes.Request(self._workers or settings.current.num_parallel_workers),
+        )
+
+
+def _not_empty(paths: list[str]) -> list[str]:
+    filled = [path for path in paths if os.path.getsize(path)]
+    if filled and len(filled) < len(paths):
+        warnings.warn(
+            f"These files are empty, and are left out: {sorted({*paths} - {*filled})}", stacklevel=3
+        )
+    return filled or paths
+
+
+@dataclass
+class _Files:
+    """A dataset's files. With `shards`, they are dealt in turn, and only this shard's are read."""
+
+    paths: list[str]
+    shards: tuple[int, int] | None
+    compression: str
+    verify: bool
+    parser: ParseExample
+
+    @property
+    def own(self) -> list[str]:
+        num_shards, shard_id = self.shards or (1, 0)
+        return self.paths[shard_id::num_shards]
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """What to parse. The first record of all decides, so that all shards agree."""
+        if self.shards and len(self.paths) < self.shards[0]:
+            raise DataError(
+                f"Each of the {self.shards[0]} shards needs a file of its own, but there are only "
+                f"{len(self.paths)}. Pass shard_equal_rows=True to deal rows instead."
+            )
+        for path in self.paths:
+            for record in tfrecord.stream_records(path, self.compression, self.verify):
+                try:
+                    return self.parser.features_for(record)
+                except DataError as error:
+                    raise tfrecord.record_error(path, 0, error) from None
+        raise DataError(f"There are no records in {', '.join(self.paths):.500}.")
+
+
+class _IndexedRecords(FileRows):
+    def __init__(self, files: _Files) -> None:
+        self._files, self._paths = files, files.own
+
+    @cached_property
+    def _offsets(self) -> list[Array]:
+        return list(map(tfrecord.index_file, self._paths))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(feature.name for feature in self._files.features)
+
+    def specs(self) -> Specs:
+        return tuple(feature.spec for feature in self._files.features)
+
+    def count_rows(self) -> list[int]:
+        return [len(offsets) - 1 for offsets in self._offsets]
+
+    def read(self, index: int) -> Row:
+        file, number = self.find(index)
+        (record,) = self._records(file, [number])
+        return parse_located(record, self._files.features, self._paths[file], number)
+
+    def gather(self, indices: Sequence[int]) -> Row | None:
+        if not self._are_small(indices):
+            return None
+        return example_columns.parse_stacked(self.by_file(indices, self._records), self._files.features)
+
+    def read_many(self, indices: Sequence[int]) -> list[Row] | None:
+        if not self._are_small(indices):
+            return None
+        return example_columns.parse_rows(self.by_file(indices, self._records), self._files.features)
+
+    def describe(self, index: int) -> str:
+        file, number = self.find(index)
+        return tfrecord.locate(self._paths[file], number)
+
+    @cached_property
+    def _mean_bytes(self) -> int:
+        return sum(int(offsets[-1]) for offsets in self._offsets) // len(self)
+
+    def _are_small(self, indices: Sequence[int]) -> bool:
+        return example_columns.pays_together(len(indices), len(indices) * self._mean_bytes)
+
+    def _records(self, file: int, numbers: list[int]) -> list[bytes]:
+        return tfrecord.read_records(self._paths[file], self._offsets[file], numbers, self._files.verify)
