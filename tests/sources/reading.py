@@ -1,13 +1,11 @@
 """Reads a whole dataset, for the tests of sources."""
 
+from tests.processes import one_epoch
+
 
 def arrays(dataset):
-    return list(dataset.create_tuple_iterator(num_epochs=1, output_numpy=True))
+    return list(one_epoch(dataset))
 
 
 def values(dataset):
     return [[column.tolist() for column in row] for row in arrays(dataset)]
-
-
-def first_column(dataset):
-    return [row[0] for row in values(dataset)]

@@ -5,7 +5,8 @@ import pytest
 from loader.errors import DatasetError
 from loader.samplers import DistributedSampler
 from loader.sources.in_memory import MemorySource, NumpySlicesDataset, PaddedDataset
-from tests.sources.reading import arrays, first_column, values
+from tests.processes import first_column
+from tests.sources.reading import arrays, values
 
 GRID = np.arange(12, dtype=np.int16).reshape(4, 3)
 FRAME = pd.DataFrame({"n": [1.5, 2.5], "word": ["x", "yy"]}, index=[5, 3])

@@ -5,7 +5,8 @@ from loader import config
 from loader.errors import DatasetError
 from loader.schema import Schema
 from loader.sources.random_rows import RandomDataset
-from tests.sources.reading import arrays, first_column, values
+from tests.processes import first_column
+from tests.sources.reading import arrays, values
 
 
 def schema_of(num_rows=0, **columns):

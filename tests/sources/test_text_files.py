@@ -11,7 +11,8 @@ from loader.errors import DatasetError
 from loader.formats import text
 from loader.samplers import Shuffle
 from loader.sources.text_files import CSVDataset, TextFileDataset
-from tests.sources.reading import arrays, first_column, values
+from tests.processes import first_column
+from tests.sources.reading import arrays, values
 
 IN_ORDER = {"shuffle": False, "num_parallel_workers": 1}
 CLEAN = 'id,score,note\n1,0.5,café\n2,-1.5,"two\nlines, ""quoted"""\n3,2e3,\n'

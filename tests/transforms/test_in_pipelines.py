@@ -5,7 +5,8 @@ import pytest
 
 import loader as ds
 from loader import transforms as T
-from tests.sources.reading import first_column, values
+from tests.processes import first_column
+from tests.sources.reading import values
 
 TOKENS = {"head": [[1], [2, 3]], "tail": [[4, 5], [6]], "label": [0, 2]}
 
