@@ -217,7 +217,7 @@ class Pipeline:
     def _lineage(self) -> list[Node]:
         nodes = [self._node()]
         while nodes[-1].inputs:
-            nodes.append(nodes[-1].input)
+            nodes.append(nodes[-1].inputs[-1])  # the last, as in MindSpore
         return nodes
 
     def _version(self) -> int:

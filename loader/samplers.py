@@ -245,7 +245,7 @@ class WeightedRandomSampler(BuiltinSampler):
 
 
 class PKSampler(BuiltinSampler):
-    """`num_val` random rows of each class, for datasets that know their labels. `shuffle` orders the classes."""
+    """`num_val` random rows of each class of a labelled dataset. `shuffle` orders the classes."""
 
     def __init__(
         self,

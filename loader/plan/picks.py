@@ -193,7 +193,7 @@ class Weighted(Picker):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PerClass(Picker):
-    """`per_class` random rows of every class. A class with fewer repeats them. `shuffle` orders the classes."""
+    """`per_class` random rows of every class, repeated if it has fewer. `shuffle` orders the classes."""
 
     classes: Array
     per_class: int
