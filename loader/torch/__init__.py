@@ -1,0 +1,9 @@
+"""PyTorch's `DataLoader` on this library's workers: `from loader.torch import DataLoader`."""
+
+from loader import extras
+
+extras.require("torch", "torch")
+
+from loader.torch.data_loader import DataLoader, adopt  # noqa: E402
+
+__all__ = ["DataLoader", "adopt"]

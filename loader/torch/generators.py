@@ -1,0 +1,91 @@
+"""Saves and restores what decides a sampler's order, in a form that survives JSON."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+Snapshot = dict[str, Any]
+"""The state of each holder, by name."""
+
+EPOCH = ".epoch"
+GLOBALS: Mapping[str, Any] = {"random": random, "numpy": np.random, "torch": torch.default_generator}
+
+_GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+_DEEPEST_SAMPLER = 8
+
+
+def holders_of(generator: torch.Generator | None, sampler: object) -> dict[str, Any]:
+    """A loader's generator, the generators of its nested samplers, and those samplers that have an epoch."""
+    holders = {} if generator is None else {"generator": generator}
+    for depth in range(_DEEPEST_SAMPLER):
+        members = getattr(sampler, "__dict__", {})
+        for name, member in members.items():
+            if isinstance(member, _GENERATOR_TYPES) and not isinstance(member, random.SystemRandom):
+                holders[f"{depth}.{name}.{type(member).__name__}"] = member
+        if type(members.get("epoch")) is int:
+            holders[f"{depth}{EPOCH}"] = sampler
+        sampler = members.get("batch_sampler", members.get("sampler"))
+    return holders
+
+
+def capture(holders: Mapping[str, Any]) -> Snapshot:
+    """Return the state of each holder."""
+    return {name: held.epoch if name.endswith(EPOCH) else _state_of(held) for name, held in holders.items()}
+
+
+def restore(holders: Mapping[str, Any], snapshot: Snapshot) -> None:
+    """Put back the state of those holders that `snapshot` has."""
+    # Epochs first, since `set_epoch` may reseed a generator.
+    for name in sorted(snapshot.keys() & holders.keys(), key=lambda name: (not name.endswith(EPOCH), name)):
+        held, state = holders[name], snapshot[name]
+        if not name.endswith(EPOCH):
+            _set_state(held, state)
+        elif hasattr(held, "set_epoch"):
+            held.set_epoch(state)
+        else:
+            held.epoch = state
+
+
+@contextlib.contextmanager
+def recording(holders: Mapping[str, Any]) -> Iterator[Snapshot]:
+    """Give what the block needs to draw the same again. Global generators that it left alone are dropped."""
+    snapshot = capture({**GLOBALS, **holders})
+    yield snapshot
+    for name, state in capture(GLOBALS).items():
+        if snapshot[name] == state:
+            del snapshot[name]
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, torch.Generator):
+        return base64.b64encode(generator.get_state().numpy()).decode()
+    if isinstance(generator, np.random.Generator):
+        return _with_lists(generator.bit_generator.state)
+    if hasattr(generator, "get_state"):
+        return _with_lists(generator.get_state(legacy=False))
+    return generator.getstate()
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.set_state(torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8))
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        version, words, gauss = state
+        generator.setstate((version, tuple(words), gauss))
+
+
+def _with_lists(state: Any) -> Any:
+    if isinstance(state, Mapping):
+        return {name: _with_lists(member) for name, member in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state

@@ -1,0 +1,49 @@
+"""Copies batches to pinned memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from loader.torch.crew import Crew, Step, Steps
+from loader.torch.failures import Failure
+from workers.executor import Executor
+
+
+def pinner(crew: Crew, device: str | None) -> Callable[[Steps], Steps]:
+    """Return what pins an epoch's batches. With workers, a thread pins one while the last is in use."""
+    if not crew.workers:
+        return lambda steps: (_pinned(step, device) for step in steps)
+    index = torch.accelerator.current_device_index()
+
+    def pin(step: Step) -> Step:
+        # Both hold for the calling thread. Without the second, every rank would open device 0.
+        torch.set_num_threads(1)
+        torch.accelerator.set_device_index(index)
+        return _pinned(step, device)
+
+    return functools.partial(_one_ahead, crew.threads(1, pin))
+
+
+def _pinned(step: Step, device: str | None) -> Step:
+    try:
+        return step._replace(batch=pin_memory(step.batch, device))
+    except Exception as error:
+        return step._replace(failure=Failure.of(error, "pin_memory"))
+
+
+def _one_ahead(thread: Executor, steps: Steps) -> Steps:
+    tickets: list[int] = []
+    try:
+        for step in steps:
+            tickets.append(thread.submit([step]))
+            if len(tickets) > 1:
+                yield thread.collect([tickets.pop(0)]).results[0]
+        if tickets:
+            yield thread.collect([tickets.pop()]).results[0]
+    finally:
+        for ticket in tickets:
+            thread.cancel(ticket)

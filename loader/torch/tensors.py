@@ -1,0 +1,100 @@
+"""Has tensors collated into pooled memory, and travel as views of it."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils import collate
+
+from loader.dtypes import Array
+from workers import packing
+from workers.arena import empty_result
+
+# NumPy lacks some of torch's types, such as bfloat16, so every tensor travels as a type of the same width.
+_CARRIERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
+
+# By address. The arena knows an array by its identity, which a round trip through torch does not keep.
+_pooled: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def install() -> None:
+    """Set this worker up. Collate functions of the user's that call `default_collate` gain from it too."""
+    functions = collate.default_collate_fn_map
+    for kind, theirs, ours in (
+        (torch.Tensor, collate.collate_tensor_fn, _stack_tensors),
+        (np.ndarray, collate.collate_numpy_array_fn, _stack_arrays),
+        (int, collate.collate_int_fn, _stack_ints),
+    ):
+        if functions.get(kind) is theirs:
+            functions[kind] = ours
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return bool(
+        tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized)
+        and tensor.numel()
+    )
+
+
+def _remembered(array: Array) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    _pooled[tensor.data_ptr()] = array
+    return tensor
+
+
+def _stack_tensors(rows: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
+    first = rows[0]
+    if type(first) is not torch.Tensor or not _is_plain(first):
+        return collate.collate_tensor_fn(rows, collate_fn_map=collate_fn_map)
+    batch = empty_result((len(rows), *first.shape), np.dtype(_CARRIERS[first.itemsize]))
+    return torch.stack(rows, out=_remembered(batch).view(first.dtype))
+
+
+def _stack_arrays(rows: Sequence[Array], *, collate_fn_map: Any = None) -> torch.Tensor:
+    """Stack rows that are all alike without making a tensor of each. Leave the rest, and errors, to torch."""
+    first = rows[0]
+    if first.size and first.ndim and first.dtype.kind in "biufc" and set(map(type, rows)) == {np.ndarray}:
+        with contextlib.suppress(TypeError, ValueError):
+            if collate_fn_map[torch.Tensor] is _stack_tensors and len(set(map(len, rows))) == 1:
+                batch = empty_result((len(rows), *first.shape), first.dtype)
+                np.concatenate(rows, out=batch.reshape(-1, *first.shape[1:]), casting="no")
+                return _remembered(batch)
+    return collate.collate_numpy_array_fn(rows, collate_fn_map=collate_fn_map)
+
+
+def _stack_ints(rows: Sequence[int], *, collate_fn_map: Any = None) -> torch.Tensor:
+    """`torch.tensor` takes several times as long as NumPy over a list."""
+    if set(map(type, rows)) == {int} and (batch := np.array(rows)).dtype == np.int64:
+        return torch.from_numpy(batch)
+    return collate.collate_int_fn(rows, collate_fn_map=collate_fn_map)
+
+
+def _reduce(tensor: torch.Tensor) -> Any:
+    if tensor.requires_grad or not _is_plain(tensor):
+        return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    tensor = tensor.resolve_conj().resolve_neg()
+    order = None
+    if not tensor.is_contiguous():
+        # Sent in the order of its memory, so that a layout such as channels_last is kept.
+        order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+        tensor = tensor.permute(order)
+    array = _pooled.get(tensor.data_ptr())
+    if array is None or (array.shape, array.nbytes) != (tensor.shape, tensor.nbytes) or order:
+        array = tensor.view(getattr(torch, _CARRIERS[tensor.itemsize])).numpy()
+    return _rebuild, (array, tensor.dtype, order)
+
+
+def _rebuild(array: Array, dtype: torch.dtype, order: list[int] | None) -> torch.Tensor:
+    tensor = torch.from_numpy(array).view(dtype)
+    return tensor if order is None else tensor.movedim(list(range(len(order))), order)
+
+
+packing.reducers[torch.Tensor] = _reduce
