@@ -41,7 +41,7 @@ def wrapper(output_numpy: bool, framework: str | None) -> Wrap | None:
 
 
 def converted(value: Any, wrap: Wrap | None) -> Any:
-    """Convert a column, or something inside a dict column. Strings stay arrays; other objects pass through."""
+    """Convert a column, or something inside a dict column. Other objects than data pass through."""
     if isinstance(value, np.ndarray):
         return wrap(value) if wrap and (value.dtype.kind in "biufc" or _is_extension(value)) else value
     if isinstance(value, dict):

@@ -60,9 +60,6 @@ class MindSporeDataset(_GeneratorDataset):  # type: ignore[misc, valid-type]
         # MindSpore deep-copies every attribute but `source`, so only that one may lead to the dataset.
         super().__init__(_Epochs(dataset), dataset.get_col_names(), shuffle=False)
 
-    def __iter__(self) -> TupleIterator:
-        return self.create_tuple_iterator(num_epochs=1)
-
     def create_tuple_iterator(
         self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> TupleIterator:

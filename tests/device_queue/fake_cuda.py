@@ -1,0 +1,107 @@
+"""A stand-in for torch whose copies happen as late as CUDA allows: when their event is waited for."""
+
+import contextlib
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+
+
+class FakeTensor:
+    is_cpu = True
+
+    def __init__(self, torch, array, staged=False):
+        self.torch, self.array, self.staged = torch, array, staged
+        self.device = "gpu"
+        self.used_on = []
+
+    def pin_memory(self):
+        self.torch.staged += 1
+        return FakeTensor(self.torch, self.array.copy(), staged=True)
+
+    def to(self, device, non_blocking):
+        torch, address, size = self.torch, self.array.ctypes.data, self.array.nbytes
+        assert non_blocking and torch.current is not torch.trainer_stream
+        assert self.staged or torch.is_registered(address, size)
+        target = FakeTensor(torch, np.full_like(self.array, -1))
+        # Like the real engine, the copy knows only an address, and keeps nothing alive.
+        torch.current.copies.append((target.array, address, size))
+        return target
+
+    def record_stream(self, stream):
+        self.used_on.append(stream)
+
+
+class FakeStream:
+    def __init__(self, device):
+        self.device, self.copies, self.finished = device, [], 0
+
+    @property
+    def under_way(self):
+        return self.copies[self.finished :]
+
+
+class FakeEvent:
+    def record(self, stream):
+        self.stream, self.count = stream, len(stream.copies)
+
+    def synchronize(self):
+        for target, address, size in self.stream.copies[self.stream.finished : self.count]:
+            ctypes.memmove(target.ctypes.data, address, size)
+        self.stream.finished = max(self.stream.finished, self.count)
+
+
+class FakeTorch:
+    Tensor = FakeTensor
+
+    def __init__(self, register_status=0):
+        self.registered, self.registrations, self.staged = {}, 0, 0
+        self.register_status, self.last_error = register_status, 0
+        self.violations = []
+        self.current = self.trainer_stream = FakeStream("gpu")
+        self.side_stream = FakeStream("gpu")
+        self.cuda = SimpleNamespace(
+            Stream=lambda device: self.side_stream,
+            Event=FakeEvent,
+            stream=self.on_stream,
+            current_stream=lambda device: self.current,
+            device=contextlib.nullcontext,
+            cudart=lambda: SimpleNamespace(
+                cudaHostRegister=self.register, cudaHostUnregister=self.unregister
+            ),
+        )
+
+    def from_numpy(self, array):
+        return FakeTensor(self, array)
+
+    def ones(self, size, device):
+        error, self.last_error = self.last_error, 0
+        if error:
+            raise RuntimeError(f"CUDA error {error}")
+
+    @contextlib.contextmanager
+    def on_stream(self, stream):
+        self.current = stream
+        yield
+        self.current = self.trainer_stream
+
+    def is_registered(self, address, size):
+        return any(start <= address and address + size <= end for start, end in self.registered.items())
+
+    def register(self, address, size, flags):
+        assert address not in self.registered
+        self.registrations += 1
+        self.last_error = self.register_status
+        if not self.register_status:
+            self.registered[address] = address + size
+        return self.register_status
+
+    def unregister(self, address):
+        # This runs in a finalizer, where a failed assert would be lost.
+        end = self.registered.pop(address)
+        if any(address <= source < end for _, source, _ in self.side_stream.under_way):
+            self.violations.append("unregistered during a copy")
+        with open("/proc/self/maps") as maps:
+            if not any(line.startswith(f"{address:x}-") and "memfd" in line for line in maps):
+                self.violations.append("unregistered after it was unmapped")
+        return 0

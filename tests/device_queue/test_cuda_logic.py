@@ -1,0 +1,87 @@
+"""The order of the CUDA calls, against a stand-in for torch but with real workers and shared memory."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+
+import loader as ds
+from loader.device_queue import cuda, iterator
+from tests.device_queue.fake_cuda import FakeTorch
+from tests.held_batches import assert_intact, numbered_batches
+from workers import segment
+
+pytestmark = pytest.mark.skipif(not segment.supported(), reason="needs pooled shared memory")
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    fake = FakeTorch()
+    monkeypatch.setattr(iterator, "sender_for", lambda device: cuda.CudaSender(fake, device).send)
+    yield fake
+    assert fake.violations == []
+
+
+def test_no_segment_is_refilled_before_its_copy_has_finished(torch):
+    held = []
+    with numbered_batches(60).to_device("gpu", prefetch=4) as batches:
+        for image, _ in batches:
+            held.append(image)
+            time.sleep(0.002)  # time for the workers to overwrite whatever was given back
+    assert_intact([image.array for image in held], 60)
+    assert all(image.used_on == [torch.trainer_stream] for image in held)
+
+
+def test_the_next_batches_are_already_under_way(torch):
+    with numbered_batches(10).project("image").to_device("gpu", prefetch=3) as batches:
+        next(batches)
+        assert len(torch.side_stream.under_way) == 3
+
+
+def test_segments_are_registered_once_and_only_small_columns_are_staged(torch):
+    with numbered_batches(100).to_device("gpu") as batches:
+        assert [sum(1 for _ in batches) for _ in range(3)] == [100] * 3
+        assert 0 < torch.registrations == len(torch.registered) < 100
+    assert torch.staged == 300
+    assert torch.registered == {} and cuda._pinned_addresses == set()
+
+
+@pytest.mark.parametrize("ending", ["close", "reset", "drop"])
+def test_copies_finish_before_their_segments_are_let_go(torch, ending):
+    batches = numbered_batches(20).to_device("gpu", prefetch=3)
+    next(batches)
+    assert torch.side_stream.under_way
+    if ending == "drop":
+        del batches
+    else:
+        getattr(batches, ending)()
+    assert torch.side_stream.under_way == [] and torch.registered == {}
+
+
+def test_batches_from_the_trainer_process_are_staged(torch):
+    dataset = ds.GeneratorDataset(lambda: (np.full(20_000, n) for n in range(4)), "x")
+    assert [x.array[-1] for (x,) in dataset.to_device("gpu")] == [0, 1, 2, 3]
+    assert (torch.registrations, torch.staged) == (0, 4)
+
+
+def test_a_refused_registration_warns_once_and_leaves_no_error_behind(torch):
+    torch.register_status = 801
+    with pytest.warns(RuntimeWarning, match="cudaError 801") as caught:
+        held = [image.array for image, _ in numbered_batches(10).to_device("gpu")]
+    assert_intact(held, 10)
+    assert sum(warning.category is RuntimeWarning for warning in caught) == 1
+    assert (torch.registrations, torch.last_error) == (1, 0)
+
+
+def test_a_forked_child_makes_no_cuda_call(torch):
+    with numbered_batches(20).to_device("gpu") as batches:
+        next(batches)
+        before = dict(torch.registered), torch.side_stream.finished
+        if (pid := os.fork()) == 0:
+            try:
+                batches.close()
+                os._exit(int(before != (torch.registered, torch.side_stream.finished)))
+            finally:
+                os._exit(2)
+        assert os.waitpid(pid, 0)[1] == 0
