@@ -15,8 +15,9 @@ from loader.errors import DataError
 Row = list[Any]
 """One value per column: an array, a dict or a `Deferred`."""
 
-# Below this size a copy is cheaper than finding out whether one is needed.
-_ALWAYS_COPY_BYTES = 4096
+SMALL_BYTES = 4096
+"""Up to this size a copy is cheaper than finding out whether one is needed."""
+_INT64_END = 2**63
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +43,14 @@ def to_column(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray:
         array = value
-    elif kind is float or kind is str:
+    elif kind is float or kind is str or (kind is int and -_INT64_END <= value < _INT64_END):
         return np.array(value)
     elif isinstance(value, dict) or kind is Deferred:
         return value
     elif isinstance(value, bytes):
         # NumPy's "S" type drops trailing NULs when it is read. "V" keeps them.
         return np.array(value, f"V{len(value)}" if value.endswith(b"\0") else None)
-    elif kind is int or kind is list:
+    elif kind is list:
         array = np.array(value)
     else:
         array = to_array(value)
@@ -100,7 +101,7 @@ def own(row: Row, position: int) -> Any:
     value = row[position]
     if type(value) is not np.ndarray:
         return value.compute() if type(value) is Deferred else copy_nested(value)
-    if value.nbytes > _ALWAYS_COPY_BYTES and value.flags.carray and _references(value) in _UNSHARED:
+    if value.nbytes > SMALL_BYTES and value.flags.carray and _references(value) in _UNSHARED:
         return value
     return value.copy()
 

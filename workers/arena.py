@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.segment import FREE, LENT, RETIRED, Segment, create_file
+from workers.segment import FREE, LENT, RETIRED, Segment
 
 SMALLEST_BYTES = 1 << 15
 """Smaller arrays are cheaper to copy than to keep track of."""
@@ -84,13 +84,16 @@ class Arena:
         return self._create(nbytes)
 
     def _create(self, nbytes: int) -> int | None:
-        step = 1 << (nbytes.bit_length() - 4)  # a little room, for batches that vary in size
+        # Batches that vary in size soon reach their largest, and no segment is then outgrown any more.
+        sizes = (segment.capacity for segment, _ in self._segments.values())
+        nbytes = max([nbytes, *(size for size in sizes if size <= 2 * nbytes)])
+        step = 1 << (nbytes.bit_length() - 4)
         capacity = -(-nbytes // step) * step
         number = next(self._numbers)
         try:
-            descriptor = create_file(capacity)
+            descriptor = os.memfd_create("batchloader")
             try:
-                segment = Segment(descriptor, capacity, populate=True)
+                segment = Segment.create(descriptor, capacity)
                 self._announce(number, capacity, descriptor)
             finally:
                 os.close(descriptor)

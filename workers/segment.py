@@ -15,7 +15,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _MAP_FAILED = ctypes.c_void_p(-1).value
+_MAP_FIXED, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x10, 23, 25
+_HUGE_PAGE = 2 << 20
 
 
 def supported() -> bool:
@@ -23,34 +26,49 @@ def supported() -> bool:
     return hasattr(os, "memfd_create")
 
 
-def create_file(capacity: int) -> int:
-    """Return the descriptor of a new segment. Its pages are reserved, so touching them cannot be SIGBUS."""
-    descriptor = os.memfd_create("batchloader")
-    try:
-        os.posix_fallocate(descriptor, 0, ALIGNMENT + capacity)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
-
-
 class Segment:
     """A mapped segment. `data` keeps the mapping alive, and so does every view of it."""
 
     __slots__ = ("__weakref__", "address", "capacity", "data", "state")
 
-    def __init__(self, descriptor: int, capacity: int, populate: bool = False) -> None:
+    def __init__(self, descriptor: int, capacity: int) -> None:
         # An `mmap.mmap` would hold a descriptor for as long as a batch is kept.
         size = ALIGNMENT + capacity
-        flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if populate else 0)
-        self.address: int = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
-        if self.address == _MAP_FAILED:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        # Address space is set aside first, so that the segment can start where a huge page would.
+        boundary = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
+        room = size + boundary - mmap.PAGESIZE
+        start = _map(None, room, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        mapping = _Mapping(start, room)
+        self.address = start + -start % boundary
+        _map(self.address, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
         whole = (ctypes.c_char * size).from_address(self.address)
-        whole.mapping = _Mapping(self.address, size)  # type: ignore[attr-defined]
+        whole.mapping = mapping  # type: ignore[attr-defined]
         self.capacity = capacity
         self.state = memoryview(whole).cast("B")[:1]
         self.data = memoryview(whole).cast("B")[ALIGNMENT:]
+
+    @classmethod
+    def create(cls, descriptor: int, capacity: int) -> Segment:
+        """Size an empty memory file and map it. Its pages are reserved, so touching them cannot be SIGBUS."""
+        size = ALIGNMENT + capacity
+        os.ftruncate(descriptor, size)
+        segment = cls(descriptor, capacity)
+        # Huge pages make copies a fifth faster. Linux 6.1 and later may grant them for ranges already in use.
+        huge = size - size % _HUGE_PAGE
+        if huge:
+            for offset in range(0, huge, _HUGE_PAGE):
+                os.pwrite(descriptor, b"\0", offset)
+            _libc.madvise(segment.address, huge, _MADV_COLLAPSE)
+        os.posix_fallocate(descriptor, 0, size)
+        _libc.madvise(segment.address, size, _MADV_POPULATE_WRITE)
+        return segment
+
+
+def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
+    mapped: int = _libc.mmap(address, size, protection, flags, descriptor, 0)
+    if mapped == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapped
 
 
 class _Mapping:

@@ -17,8 +17,8 @@ Feed = Callable[[int, bool], list[T] | None]
 
 BYTES_PER_WORKER = 128 << 20
 
-_JOBS_PER_WORKER = 4
-_SMOOTHING = 0.25
+# Estimates rise at once and fall slowly, so tasks that are sometimes slow or large are sent one by one.
+_DECAY = 0.9
 
 
 def feed_from(tasks: Iterable[T]) -> Feed[T]:
@@ -115,12 +115,10 @@ class Window(Generic[T]):
         finished = self._executor.collect(tickets)
         self._executor.busy_seconds += finished.seconds
         count, size = len(finished.results), self._executor.size
-        weight = _SMOOTHING if self._task_seconds else 1.0
-        self._task_seconds += weight * (max(finished.seconds / count, 1e-7) - self._task_seconds)
-        nbytes = finished.nbytes / count
-        self._task_bytes = max(nbytes, self._task_bytes + weight * (nbytes - self._task_bytes), 1.0)
+        self._task_seconds = max(finished.seconds / count, self._task_seconds * _DECAY, 1e-7)
+        self._task_bytes = max(finished.nbytes / count, self._task_bytes * _DECAY, 1.0)
         fitting = int(BYTES_PER_WORKER * size / self._task_bytes)
         self._depth = max(self._fewest_tasks, min(fitting, self._most_tasks))
-        largest_job = self._depth // (_JOBS_PER_WORKER * size)
+        largest_job = self._depth // (2 * size + 1)  # two for each worker, and one to spare
         self._job_size = max(1, min(int(self._executor.job_seconds / self._task_seconds), largest_job))
         return finished

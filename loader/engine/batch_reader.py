@@ -11,8 +11,9 @@ import numpy as np
 
 from loader.columns import Row, own, to_column
 from loader.engine.keys import Key, origin_of
-from loader.engine.readers import STAGE, Context, Reader
+from loader.engine.readers import STAGE, Context, LoadedReader, Reader
 from loader.engine.stacking import Allocate, padded, stack_for, stacked
+from loader.engine.tight_loop import TightLoop
 from loader.errors import DataError, DatasetError, library_error, user_error
 from loader.plan.batching import Batch, BatchInfo, Buckets, Collator, PadShape
 
@@ -35,6 +36,7 @@ class BatchReader(Reader):
         else:
             self._kept = []
         self._stacked = [position for position in positions if position not in self._kept]
+        self._tight_loop = None if self._kept else TightLoop.over(source)
 
     def read(self, key: Key, context: Context) -> Row:
         try:
@@ -54,11 +56,18 @@ class BatchReader(Reader):
 
     def _read_rows(self, keys: Sequence[Key], context: Context) -> Row:
         """Return each column stacked or, where its rows are needed together, as a list of them."""
+        if isinstance(self._input, LoadedReader) and not self._collator:
+            # These rows stay as they are, and no user code will see them, so they need no copy.
+            columns = zip(*[key[1] for key in keys], strict=True)
+            return [
+                rows if position in self._kept else stacked(name, rows, self._allocate)
+                for position, (name, rows) in enumerate(zip(self._names, columns, strict=False))
+            ]
         self._input.preload(keys, context)
         read: Any = self._input.read
         batch: Row = [[] for _ in self._names]
         keeps = [(position, batch[position].append) for position in self._kept]
-        adds = None
+        adds, tight_loop = None, self._tight_loop
         for key in keys:
             row = read(key, context)
             if adds is None:
@@ -71,6 +80,11 @@ class BatchReader(Reader):
                 add(row[position])
             for position, keep in keeps:
                 keep(own(row, position))
+            if tight_loop is not None:
+                if tight_loop.suits(batch):
+                    tight_loop.fill(keys[1:], context, batch)
+                    break
+                tight_loop = None
         for position in self._stacked:
             batch[position] = batch[position].result()
         return batch

@@ -56,14 +56,14 @@ class CacheReader(RowWiseReader):
         else:
             context.note_row(origin_of(key))
             return row
-        row = self._input.read(key, context)
+        row = self.input.read(key, context)
         row = row and list(map(settle, row))
         self._shelf.store.add(name, row)
         return row
 
     def preload(self, keys: Sequence[Key], context: Context) -> None:
         if missing := [key for key in keys if self._shelf.name_of(key) not in self._shelf.store]:
-            self._input.preload(missing, context)
+            self.input.preload(missing, context)
 
     def whence(self, key: Key) -> str:
-        return "" if type(key) is list else self._input.whence(key)
+        return "" if type(key) is list else self.input.whence(key)

@@ -13,6 +13,7 @@ from loader.columns import Row, own_row
 from loader.engine import readers
 from loader.engine.batch_reader import BatchReader
 from loader.engine.cache_reader import CacheReader, Shelf
+from loader.engine.chunks import compact
 from loader.engine.keys import BATCH, PART, ZIP, Bad, Key, identity_of, origin_of
 from loader.engine.readers import ITEM, STAGE, Context, Layouts, Reader
 from loader.engine.timing import Stopwatch, TaskTimes, TimedReader
@@ -44,6 +45,7 @@ class Phase:
     last_user_stage: int | None
     tolerated: frozenset[int]
     timed: bool
+    delivers: bool
 
     def run(self, keys: list[Key], context: Context, seeds_globals: bool) -> Outcome:
         """Advance each key. Earlier keys keep their results when one fails."""
@@ -83,7 +85,10 @@ class WorkerProgram:
     def run(self, task: tuple[tuple[int, int], object, list[Key]], marks: Marks) -> Outcome:
         """Run one task."""
         phase, draw_key, keys = task
-        return self.phases[phase].run(keys, Context(draw_key, marks), seeds_globals=True)
+        results, error, layouts, times = self.phases[phase].run(
+            keys, Context(draw_key, marks), seeds_globals=True
+        )
+        return results if self.phases[phase].delivers else compact(results), error, layouts, times
 
 
 def start_worker(adopted: Settings, worker_id: int, worker_count: int) -> None:
@@ -112,10 +117,10 @@ def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool, timed:
     compiler = _Compiler(plan, segment, phase, timed)
     root = segment.root
     preload = None
+    delivers = root is plan.root and segment.phase_of[root] == phase
     if segment.phase_of[root] > phase:
         advance = compiler.carrier(root)
     else:
-        delivers = root is plan.root
         reader = compiler.reader(root, in_place=packed and delivers)
         preload = reader.preload
         advance = (
@@ -132,6 +137,7 @@ def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool, timed:
         max((plan.numbers[node] for node in users), default=None),
         frozenset(plan.numbers[node] for node in members if goes_on and can_spoil_a_row(node)),
         timed,
+        delivers,
     )
 
 

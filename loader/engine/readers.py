@@ -10,12 +10,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from loader import checks
-from loader.columns import Deferred, Row, own, own_row, to_column
+from loader.columns import Deferred, Row, copy_nested, own, own_row, to_column
 from loader.engine.keys import Key, origin_of
 from loader.engine.stacking import stacked, type_name
 from loader.errors import DataError, DatasetError, Origin, library_error, pipeline_error, user_error
-from loader.operation import Operation, OperationError, settle
+from loader.operation import Operation, OperationError
 from loader.plan import nodes
 from loader.plan.batching import Measure
 from loader.plan.source import IndexedSource, Source
@@ -80,32 +82,32 @@ class SourceReader(Reader):
 
     def __init__(self, node: nodes.Read, stage: int) -> None:
         assert isinstance(node.source, IndexedSource)
-        self._source = node.source
-        self._label, self._stage = node.label, stage
+        self.source = node.source
+        self.label, self.stage = node.label, stage
 
     def read(self, key: Key, context: Context) -> Row:
         marks = context.marks
-        marks[STAGE] = self._stage
+        marks[STAGE] = self.stage
         marks[ROW] = key
-        if context.preloaded and (row := context.preloaded.pop((self._stage, key), None)):
+        if context.preloaded and (row := context.preloaded.pop((self.stage, key), None)):
             return row
         try:
-            return self._source.read(key)
+            return self.source.read(key)
         except (Exception, SystemExit) as error:
-            raise source_error(error, self._source, self._label, key, self.whence(key)) from error
+            raise source_error(error, self.source, self.label, key, self.whence(key)) from error
 
     def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
-        return self._in_bulk(self._source.gather, keys, context)
+        return self._in_bulk(self.source.gather, keys, context)
 
     def preload(self, keys: Sequence[Key], context: Context) -> None:
-        if rows := self._in_bulk(self._source.read_many, keys, context):
-            context.preloaded.update(((self._stage, key), row) for key, row in zip(keys, rows, strict=True))
+        if rows := self._in_bulk(self.source.read_many, keys, context):
+            context.preloaded.update(((self.stage, key), row) for key, row in zip(keys, rows, strict=True))
 
     def whence(self, key: Key) -> str:
-        return self._source.describe(key)
+        return self.source.describe(key)
 
     def _in_bulk(self, read: Any, keys: Sequence[Key], context: Context) -> list[Any] | None:
-        context.marks[STAGE], context.marks[ROW] = self._stage, keys[0]
+        context.marks[STAGE], context.marks[ROW] = self.stage, keys[0]
         try:
             rows: list[Any] | None = read(keys)
         except Exception:
@@ -130,18 +132,18 @@ class RowWiseReader(Reader):
     """The base of readers that work on their one input's row."""
 
     def __init__(self, node: nodes.Node, stage: int, source: Reader) -> None:
-        self._label, self._stage = node.label, stage
-        self._input = source
+        self.label, self.stage = node.label, stage
+        self.input = source
 
     def preload(self, keys: Sequence[Key], context: Context) -> None:
-        self._input.preload(keys, context)
+        self.input.preload(keys, context)
 
     def whence(self, key: Key) -> str:
-        return self._input.whence(key)
+        return self.input.whence(key)
 
     def _user_error(self, error: BaseException, key: Key, prefix: str = "") -> DatasetError:
         return user_error(
-            error, self._label, origin_of(key), prefix=prefix, advice=_came_from(self.whence(key))
+            error, self.label, origin_of(key), prefix=prefix, advice=_came_from(self.whence(key))
         )
 
 
@@ -158,47 +160,55 @@ class MapReader(RowWiseReader):
         self._take = own if node.user_code else _borrow
         # Only the last step's result may stay deferred.
         last = node.steps[-1]
-        self._calls = (*node.steps[:-1], last.run if isinstance(last, Operation) else last)
+        self.calls = (*node.steps[:-1], last.run if isinstance(last, Operation) else last)
         in_place = len(self._wiring.inputs) == len(self._wiring.outputs) == 1
-        self._position = self._wiring.inputs[0] if in_place else None
+        self.position = self._wiring.inputs[0] if in_place else None
+        self.is_one_user_function = in_place and len(node.steps) == 1 and not isinstance(last, Operation)
 
     def read(self, key: Key, context: Context) -> Row | None:
-        row = self._input.read(key, context)
+        row = self.input.read(key, context)
         if row is None:
             return None
-        context.marks[STAGE] = self._stage
-        position = self._position
+        context.marks[STAGE] = self.stage
+        position = self.position
         call = None
         try:
             if position is None:
                 value: Any = tuple(self._take(row, position) for position in self._wiring.inputs)
             else:
                 value = self._take(row, position)
-            for call in self._calls:
+            for call in self.calls:
                 value = call(*value) if isinstance(value, tuple) else call(value)
-            call = None
-            if position is not None and not isinstance(value, tuple):
-                row[position] = to_column(value)
-                return row
-            results = list(map(to_column, value)) if isinstance(value, tuple) else [to_column(value)]
         except (Exception, SystemExit) as error:
-            raise self._explain(error, key, call) from _cause_of(error, call)
+            raise self.explain(error, key, call) from _cause_of(error, call)
+        results = self.to_columns(value, key)
+        if position is None:
+            return self._wiring.arrange(row, results)
+        row[position] = results[0]
+        return row
+
+    def to_columns(self, value: Any, key: Key) -> Row:
+        """Convert the last step's result."""
+        try:
+            results = list(map(to_column, value)) if isinstance(value, tuple) else [to_column(value)]
+        except Exception as error:
+            raise self.explain(error, key, None) from error
         if len(results) != len(self._wiring.outputs):
             raise pipeline_error(
                 f"map returned {len(results)} values for the {len(self._wiring.outputs)} output columns "
                 f"{list(self._wiring.outputs)}. Return a tuple with one value for each of output_columns.",
-                self._label,
+                self.label,
                 origin_of(key),
             )
-        return self._wiring.arrange(row, results)
+        return results
 
     def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
         step, wiring = self._steps[0], self._wiring
         if len(self._steps) > 1 or not isinstance(step, Operation) or not step.takes_batches:
             return None
         self.preload(keys, context)
-        columns = list(zip(*(own_row(self._input.read(key, context) or []) for key in keys), strict=True))
-        context.marks[STAGE] = self._stage
+        columns = list(zip(*(own_row(self.input.read(key, context) or []) for key in keys), strict=True))
+        context.marks[STAGE] = self.stage
         try:
             results = step.apply_batch(*(list(columns[position]) for position in wiring.inputs))
             if results is None or len(results) != len(wiring.outputs):
@@ -210,14 +220,15 @@ class MapReader(RowWiseReader):
             return None  # going row by row raises it again, and names the row
         return wiring.arrange(row, results)
 
-    def _explain(self, error: BaseException, key: Key, call: Any) -> DatasetError:
+    def explain(self, error: BaseException, key: Key, call: Any) -> DatasetError:
+        """Build the error for an exception from `call`, or with None from converting the result."""
         advice = _came_from(self.whence(key))
         cause = _cause_of(error, call)
         if cause is not error:
             assert isinstance(error, OperationError)
-            return library_error(cause, self._label, origin_of(key), prefix=error.prefix, advice=advice)
+            return library_error(cause, self.label, origin_of(key), prefix=error.prefix, advice=advice)
         if isinstance(error, DataError):
-            return library_error(error, self._label, origin_of(key), advice=advice)
+            return library_error(error, self.label, origin_of(key), advice=advice)
         return self._user_error(error, key, self._PREFIX)
 
 
@@ -240,10 +251,10 @@ class FilterReader(RowWiseReader):
         self._predicate, self._positions = node.predicate, node.positions
 
     def read(self, key: Key, context: Context) -> Row | None:
-        row = self._input.read(key, context)
+        row = self.input.read(key, context)
         if row is None:
             return None
-        context.marks[STAGE] = self._stage
+        context.marks[STAGE] = self.stage
         try:
             return row if self._predicate(*_copies(row, self._positions)) else None
         except (Exception, SystemExit) as error:
@@ -258,10 +269,10 @@ class MeasureReader(RowWiseReader):
         self._function, self._positions = node.function, node.positions
 
     def read(self, key: Key, context: Context) -> Row | None:
-        row = self._input.read(key, context)
+        row = self.input.read(key, context)
         if row is None:
             return None
-        context.marks[STAGE] = self._stage
+        context.marks[STAGE] = self.stage
         if self._function is None:
             shape = getattr(row[self._positions[0]], "shape", ())
             row.append(shape[0] if shape else 0)
@@ -276,9 +287,11 @@ class MeasureReader(RowWiseReader):
 
 def _copies(row: Row, positions: Sequence[int]) -> list[Any]:
     """Copies for a function that only looks at a row, so that nothing it does can change the row."""
+    copies = []
     for position in positions:
-        row[position] = settle(row[position])
-    return [own(row.copy(), position) for position in positions]
+        value = row[position] = _borrow(row, position)
+        copies.append(value.copy() if type(value) is np.ndarray else copy_nested(value))
+    return copies
 
 
 class ProjectReader(RowWiseReader):
@@ -289,10 +302,10 @@ class ProjectReader(RowWiseReader):
         self._positions = node.positions
 
     def read(self, key: Key, context: Context) -> Row | None:
-        return self._picked(self._input.read(key, context))
+        return self._picked(self.input.read(key, context))
 
     def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
-        return self._picked(self._input.gather(keys, context))
+        return self._picked(self.input.gather(keys, context))
 
     def _picked(self, row: Row | None) -> Row | None:
         return row and [row[position] for position in self._positions]
@@ -319,15 +332,15 @@ class ConcatReader(Reader):
     """Reads from the part that a key names, and notes each part's layout for the trainer to compare."""
 
     def __init__(self, stage: int, inputs: Sequence[Reader]) -> None:
-        self._stage = stage
+        self.stage = stage
         self._inputs = inputs
 
     def read(self, key: Key, context: Context) -> Row | None:
         part: int
         _, part, inner = key
         row = self._inputs[part].read(inner, context)
-        if row is not None and (self._stage, part) not in context.layouts:
-            context.layouts[self._stage, part] = [
+        if row is not None and (self.stage, part) not in context.layouts:
+            context.layouts[self.stage, part] = [
                 (type_name(value), len(getattr(value, "shape", ()))) for value in row
             ]
         return row

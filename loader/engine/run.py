@@ -35,7 +35,7 @@ from workers.window import Feed, Window, feed_from
 
 # Prefetching counts batches. So many single rows count as one, if they are cheap enough to be sent together.
 _ROWS_PER_BATCH = 8
-_LARGEST_CHUNK = 32
+_LARGEST_CHUNK = 64
 
 
 @dataclass(slots=True)
@@ -311,7 +311,7 @@ class Run:
 
 def _chunk_size(position: int) -> int:
     """Rows per task under a cut. It starts small so that a short dataset still spreads over the workers."""
-    return min(_LARGEST_CHUNK, 1 + position // 32)
+    return min(_LARGEST_CHUNK, 1 + position // 8)
 
 
 def _weigh(value: Any) -> int:

@@ -19,28 +19,28 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 class ArrayStack:
     """Writes each row into the batch as it comes, so the row need not outlive the call."""
 
-    __slots__ = ("_dtype", "_filled", "_name", "_out", "_shape")
+    __slots__ = ("_dtype", "_name", "_shape", "filled", "out")
 
     def __init__(self, name: str, first: Array | Deferred, count: int, allocate: Allocate) -> None:
         self._name, self._shape, self._dtype = name, first.shape, first.dtype
-        self._out = allocate((count, *first.shape), first.dtype)
-        self._filled = 0
+        self.out = allocate((count, *first.shape), first.dtype)
+        self.filled = 0
 
     def add(self, value: Any) -> None:
         """Take the next row."""
         if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
-            self._out[self._filled] = value
+            self.out[self.filled] = value
         else:
-            _check_alike(self._name, self._shape, _dtype_name(self._dtype), value, self._filled)
+            _check_alike(self._name, self._shape, _dtype_name(self._dtype), value, self.filled)
             if type(value) is Deferred:
-                value.write(self._out[self._filled, ...])
+                value.write(self.out[self.filled, ...])
             else:
-                self._out[self._filled] = value
-        self._filled += 1
+                self.out[self.filled] = value
+        self.filled += 1
 
     def result(self) -> Array:
         """The batch."""
-        return self._out
+        return self.out
 
 
 class TextStack:
@@ -128,7 +128,7 @@ def padded(name: str, rows: Sequence[Any], wanted: PadShape, fill: Any, allocate
         raise DataError(f"Cannot pad column '{name}' of type {type_name(first)} with {fill!r}.")
     if rank == 0:
         return stacked(name, rows, allocate)
-    largest = map(max, zip(*(row.shape for row in rows), strict=True))
+    largest = map(max, zip(*[row.shape for row in rows], strict=True))
     shape = tuple(want or most for want, most in zip(wanted or [None] * rank, largest, strict=True))
     if _is_text(dtype):
         filler = np.array(fill or "").astype(str if dtype.kind == "U" else bytes)

@@ -2,96 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
-import numpy as np
-
 from loader import checks
-from loader.columns import Row, copy_nested, to_column
-from loader.dtypes import ColumnSpec, to_dtype, without_width
-from loader.operation import Specs
+from loader.columns import copy_nested
+from loader.dtypes import to_dtype
 from loader.plan.batching import Batch, Collator
 from loader.plan.nodes import Node
-from loader.plan.source import IndexedSource, Source, StreamSource
+from loader.plan.source import Source
 from loader.plan.user_sampler import PassCount, UserSampler
+from loader.plan.user_source import Types, UserRows, UserStream
 from loader.replay import replayable
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
 from loader.schema import Schema, schema_columns
 from loader.sources.base import SourceDataset, check_shards, choose_sampler
-
-Types = Sequence[np.dtype[Any] | None]
-
-
-class _UserSource(Source):
-    user_code = True
-
-    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
-        self.data = data
-        self.columns = columns
-        self._types = types
-
-    def specs(self) -> Specs:
-        return tuple(ColumnSpec(None, dtype) for dtype in self._types) if self._types else super().specs()
-
-    def _to_row(self, value: Any) -> Row:
-        row = list(map(to_column, value)) if isinstance(value, _SEVERAL_COLUMNS) else [to_column(value)]
-        if len(row) != len(self.columns):
-            raise ValueError(
-                f"The source gave {len(row)} values for {len(self.columns)} columns {list(self.columns)}. "
-                "A tuple or a list is one value per column; an array or a dict is one column."
-            )
-        if self._types:
-            for name, column, dtype in zip(self.columns, row, self._types, strict=True):
-                if dtype is not None and not _has_type(column, dtype):
-                    found = getattr(column, "dtype", "a dict")
-                    raise TypeError(
-                        f"The column '{name}' is declared as {dtype.name}, but the source gave {found}."
-                    )
-        return row
-
-
-_SEVERAL_COLUMNS = (tuple, list, set)
-
-
-def _has_type(column: Any, dtype: np.dtype[Any]) -> bool:
-    if isinstance(column, dict):
-        return False
-    return column.dtype.kind in "USVO" if dtype.kind in "US" else without_width(column.dtype) == dtype
-
-
-class _RandomAccess(_UserSource, IndexedSource):
-    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
-        super().__init__(data, columns, types)
-        self._length = len(data)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def read(self, index: int) -> Row:
-        return self._to_row(self.data[index])
-
-
-class _Iterable(_UserSource, StreamSource):
-    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None, limit: int | None) -> None:
-        super().__init__(replayable(data, copy_nested), columns, types)
-        self._stated = len(data) if isinstance(data, Sized) else None
-        self._limit = limit
-
-    def length(self) -> int | None:
-        return self._stated and min(self._stated, self._limit or self._stated)
-
-    def rows(self, rng: np.random.Generator) -> Iterator[Row]:
-        values = self.data if isinstance(self.data, Iterable) else self.data()
-        count = 0
-        for count, value in enumerate(itertools.islice(values, self._limit), 1):
-            if self._stated is not None and count > self._stated:
-                raise ValueError(f"The source's len() is {self._stated}, but it yields more rows than that.")
-            yield self._to_row(value)
-        if self._stated is not None and count != self.length():
-            raise ValueError(f"The source's len() is {self._stated}, but it yielded {count} rows.")
 
 
 class GeneratorDataset(SourceDataset):
@@ -150,13 +76,13 @@ class GeneratorDataset(SourceDataset):
         chosen = None
         rows: Source
         if random_access:
-            rows = _RandomAccess(source, columns, types)
+            rows = UserRows(source, columns, types)
             if batch_sampler is None:
                 chosen = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
         else:
             if check_shards(num_shards, shard_id) or sampler is not None or batch_sampler is not None:
                 raise ValueError("Samplers and num_shards need a source with __getitem__ and __len__.")
-            rows = _Iterable(
+            rows = UserStream(
                 source, columns, types, checks.optional_integer("num_samples", num_samples) or None
             )
         processes = checks.boolean("python_multiprocessing", python_multiprocessing)

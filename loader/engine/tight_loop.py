@@ -1,0 +1,108 @@
+"""The commonest pipeline, as one loop: the user's source, maps of one column, and a plain batch.
+
+On small rows the calls between readers cost more than the user's own code. This loop makes the same
+checks and copies without them, and hands whatever is out of the ordinary back to the readers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loader.columns import SMALL_BYTES, Row, own, to_column
+from loader.engine.keys import Key
+from loader.engine.readers import ROW, STAGE, Context, MapReader, Reader, SourceReader, source_error
+from loader.engine.stacking import ArrayStack, Stack
+from loader.plan.user_source import UserRows
+
+_NUMBERS = (int, float, bool, np.number, np.bool_)
+
+
+class TightLoop:
+    """Reads a batch's rows after the first, which has shown what they look like."""
+
+    def __init__(self, source: SourceReader, rows: UserRows, maps: Sequence[MapReader]) -> None:
+        self._source, self._rows, self._maps = source, rows, maps
+        self._position = (maps[0].position or 0) if maps else 0
+        self._calls = [(reader.stage, reader.calls[0], reader) for reader in maps]
+
+    @classmethod
+    def over(cls, reader: Reader) -> TightLoop | None:
+        """Return the loop for a batch's input, if that has the right form."""
+        maps: list[MapReader] = []
+        while isinstance(reader, MapReader) and reader.is_one_user_function:
+            maps.insert(0, reader)
+            reader = reader.input
+        if not isinstance(reader, SourceReader) or len({each.position for each in maps}) > 1:
+            return None
+        rows = reader.source
+        return cls(reader, rows, maps) if isinstance(rows, UserRows) and rows.types is None else None
+
+    def suits(self, stacks: Sequence[Stack]) -> bool:
+        """Whether the rows are small numeric arrays."""
+        main = stacks[self._position]
+        return isinstance(main, ArrayStack) and 0 < main.out[:1].nbytes <= 8 * SMALL_BYTES
+
+    def fill(self, keys: Sequence[Key], context: Context, stacks: Sequence[Stack]) -> None:
+        """Add the rows of `keys` to `stacks`."""
+        main = stacks[self._position]
+        assert isinstance(main, ArrayStack)
+        shape, dtype, row_bytes = main.out.shape[1:], main.out.dtype, main.out[:1].nbytes
+        target, end = main.out.reshape(-1).view(np.uint8).data, main.filled * row_bytes
+        # Numbers cannot change, so they are only listed here, and converted together at the end.
+        others: list[tuple[int, list[Any]]] = [(at, []) for at in range(len(stacks)) if at != self._position]
+        data, width, position, calls = self._rows.data, len(stacks), self._position, self._calls
+        marks, source_stage, ndarray, plain_type = context.marks, self._source.stage, np.ndarray, None
+        for key in keys:
+            marks[ROW] = key
+            marks[STAGE] = source_stage
+            try:
+                row = data[key]
+                if type(row) is not tuple or len(row) != width:
+                    row = (row,) if width == 1 and type(row) is ndarray else self._rows.to_row(row)
+                value = row[position]
+                if type(value) is not ndarray or value.dtype is not plain_type:
+                    value = to_column(value)
+                    plain_type = (
+                        value.dtype if type(value) is ndarray and value.dtype.kind in "biufc" else None
+                    )
+                for at, listed in others:
+                    item = row[at]
+                    listed.append(item if isinstance(item, _NUMBERS) else own([to_column(item)], 0))
+            except (Exception, SystemExit) as error:
+                raise source_error(error, self._rows, self._source.label, key) from error
+            for marks[STAGE], call, reader in calls:
+                try:
+                    value = call(value.copy() if type(value) is ndarray else own([value], 0))
+                except (Exception, SystemExit) as error:
+                    raise reader.explain(error, key, call) from error
+                if type(value) is not ndarray or value.dtype is not dtype:
+                    (value,) = reader.to_columns(value, key)
+            start = end
+            end += row_bytes
+            if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
+                target[start:end] = value.tobytes()  # NumPy's own assignment takes twice as long
+            else:
+                main.filled = start // row_bytes
+                main.add(value)
+        for at, listed in others:
+            self._add_listed(stacks[at], listed, keys)
+
+    def _add_listed(self, stack: Stack, listed: Row, keys: Sequence[Key]) -> None:
+        if (
+            isinstance(stack, ArrayStack)
+            and len(set(map(type, listed))) == 1
+            and isinstance(listed[0], _NUMBERS)
+        ):
+            together = np.array(listed)
+            if together.dtype is stack.out.dtype and stack.out.ndim == 1:
+                stack.out[stack.filled :] = together
+                return
+        for key, item in zip(keys, listed, strict=True):
+            try:
+                column = to_column(item)
+            except TypeError as error:  # an int of more than 64 bits
+                raise source_error(error, self._rows, self._source.label, key) from error
+            stack.add(column)

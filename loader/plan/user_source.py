@@ -1,0 +1,93 @@
+"""The user's own Python object as a source."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from loader.columns import Row, copy_nested, to_column
+from loader.dtypes import ColumnSpec, without_width
+from loader.operation import Specs
+from loader.plan.source import IndexedSource, Source, StreamSource
+from loader.replay import replayable
+
+Types = Sequence[np.dtype[Any] | None]
+
+
+class UserSource(Source):
+    """`data` is the user's object. `types` are checked, never cast."""
+
+    user_code = True
+
+    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
+        self.data = data
+        self.columns = columns
+        self.types = types
+
+    def specs(self) -> Specs:
+        return tuple(ColumnSpec(None, dtype) for dtype in self.types) if self.types else super().specs()
+
+    def to_row(self, value: Any) -> Row:
+        """Turn what the object gave into columns."""
+        row = list(map(to_column, value)) if isinstance(value, _SEVERAL_COLUMNS) else [to_column(value)]
+        if len(row) != len(self.columns):
+            raise ValueError(
+                f"The source gave {len(row)} values for {len(self.columns)} columns {list(self.columns)}. "
+                "A tuple or a list is one value per column; an array or a dict is one column."
+            )
+        if self.types:
+            for name, column, dtype in zip(self.columns, row, self.types, strict=True):
+                if dtype is not None and not _has_type(column, dtype):
+                    found = getattr(column, "dtype", "a dict")
+                    raise TypeError(
+                        f"The column '{name}' is declared as {dtype.name}, but the source gave {found}."
+                    )
+        return row
+
+
+_SEVERAL_COLUMNS = (tuple, list, set)
+
+
+def _has_type(column: Any, dtype: np.dtype[Any]) -> bool:
+    if isinstance(column, dict):
+        return False
+    return column.dtype.kind in "USVO" if dtype.kind in "US" else without_width(column.dtype) == dtype
+
+
+class UserRows(UserSource, IndexedSource):
+    """An object with `__getitem__` and `__len__`."""
+
+    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
+        super().__init__(data, columns, types)
+        self._length = len(data)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, index: int) -> Row:
+        return self.to_row(self.data[index])
+
+
+class UserStream(UserSource, StreamSource):
+    """An iterable, or a function that returns one."""
+
+    def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None, limit: int | None) -> None:
+        super().__init__(replayable(data, copy_nested), columns, types)
+        self._stated = len(data) if isinstance(data, Sized) else None
+        self._limit = limit
+
+    def length(self) -> int | None:
+        return self._stated and min(self._stated, self._limit or self._stated)
+
+    def rows(self, rng: np.random.Generator) -> Iterator[Row]:
+        values = self.data if isinstance(self.data, Iterable) else self.data()
+        count = 0
+        for count, value in enumerate(itertools.islice(values, self._limit), 1):
+            if self._stated is not None and count > self._stated:
+                raise ValueError(f"The source's len() is {self._stated}, but it yields more rows than that.")
+            yield self.to_row(value)
+        if self._stated is not None and count != self.length():
+            raise ValueError(f"The source's len() is {self._stated}, but it yielded {count} rows.")
