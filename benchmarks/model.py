@@ -23,7 +23,7 @@ Settings = Mapping[str, Any]
 
 
 class Unavailable(Exception):
-    """A contender cannot run on this machine. It is left out, with this message as the reason."""
+    """A contender or a workload cannot run here. It is left out, with this message as the reason."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class Workload:
         target: The ratio to the fastest peer that this library should reach.
         recipe: Makes the recipe, from the data folder. The standard contenders run workloads that have one.
         prepare: Fills an empty folder with data files. It runs once; delete the folder to run it again.
+            It raises `Unavailable` if this machine lacks what they are made from.
         contenders: Its own contenders. One with the name of a standard contender takes its place.
         shortlist: By contender name, the settings that can win here, as found with `--all-settings`.
             Contenders that are not named run all of theirs.

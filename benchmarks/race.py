@@ -68,7 +68,11 @@ class Track:
 
     def race(self, workload: Workload, contenders: Sequence[Contender]) -> list[dict[str, Any]]:
         """Return the figures of each contender that finished, once for each allocator."""
-        workload.ensure_files()
+        try:
+            workload.ensure_files()
+        except Unavailable as reason:
+            log(f"{workload.name} is left out: {reason}")
+            return []
         lanes = [lane for contender in contenders for lane in self._lanes(workload, contender)]
         seconds = self.rules.seconds * (2 if workload.waits else 1)
         try:

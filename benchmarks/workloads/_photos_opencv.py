@@ -39,7 +39,8 @@ def opencv():
 def for_training(encoded):
     cv2 = opencv()
     image = cv2.imdecode(encoded, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-    image = cv2.resize(image[random_box(*image.shape[:2])], (SIDE, SIDE))
+    top, left, rows, columns = random_box(*image.shape[:2])
+    image = cv2.resize(image[top : top + rows, left : left + columns], (SIDE, SIDE))
     return normalized_planes(cv2.flip(image, 1) if random.random() < 0.5 else image)
 
 
@@ -52,14 +53,21 @@ def for_evaluation(encoded):
 
 
 def random_box(height, width):
+    """The (top, left, height, width) of a crop, distributed as MindSpore's RandomCropDecodeResize has it."""
     for _ in range(10):
         ratio = math.exp(random.uniform(*map(math.log, RATIOS)))
         columns = round(math.sqrt(random.uniform(*AREAS) * height * width * ratio))
         rows = round(columns / ratio)
         if rows <= height and columns <= width:
-            top, left = random.randint(0, height - rows), random.randint(0, width - columns)
-            return slice(top, top + rows), slice(left, left + columns)
-    return slice(None), slice(None)
+            return random.randint(0, height - rows), random.randint(0, width - columns), rows, columns
+    rows, columns = min(height, round(width / RATIOS[0])), min(width, round(height * RATIOS[1]))
+    return (height - rows) // 2, (width - columns) // 2, rows, columns
+
+
+def central_box(height, width):
+    """The part of the image that the evaluation recipe keeps."""
+    side = min(height, width) * SIDE // SHORTER_SIDE
+    return (height - side) // 2, (width - side) // 2, side, side
 
 
 def normalized_planes(bgr):

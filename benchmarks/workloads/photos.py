@@ -1,4 +1,8 @@
-"""Folders of JPEG photographs, through the usual ImageNet recipes for training and for evaluation."""
+"""Folders of JPEG photographs, through the usual ImageNet recipes for training and for evaluation.
+
+All contenders do equal work: their crops have one distribution, and all decode with libjpeg's accurate
+DCT and smooth upsampling. TensorFlow's defaults differ in both crops and DCT, so they are not used.
+"""
 
 import functools
 import os
@@ -7,14 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.contenders.batchloader import epochs_of
-from benchmarks.model import Contender, Workload, grid, in_epochs
+from benchmarks.model import Contender, Unavailable, Workload, grid, in_epochs
 from benchmarks.recipe import Recipe
 from benchmarks.workloads import _photos_opencv as plain
-from benchmarks.workloads._photos_opencv import AREAS, MEAN, RATIOS, SHORTER_SIDE, SIDE, STD
+from benchmarks.workloads._photos_opencv import MEAN, SHORTER_SIDE, SIDE, STD
 
 SMALL_ROWS, LARGE_ROWS = 1024, 40
 CLASSES = 8
 QUALITY = 90
+CROPS_DRAWN_AHEAD = 16_384
 
 # The photographs of Debian's lomiri-wallpapers-16.04, by the names of their authors. The rest are drawings.
 WALLPAPERS = Path("/usr/share/backgrounds")
@@ -52,7 +57,7 @@ def large(folder):
 
     paths = sorted(path for path in WALLPAPERS.glob("*.jpg") if path.stem.endswith(PHOTOGRAPHERS))
     if not paths:
-        raise FileNotFoundError("This workload needs Debian's package lomiri-wallpapers-16.04.")
+        raise Unavailable("it needs Debian's package lomiri-wallpapers-16.04")
     write_folder(folder, [Image.open(path) for path in paths], LARGE_ROWS)
 
 
@@ -87,44 +92,37 @@ def with_mindspore(job, planes_first, prefetch):
         yield iterator
 
 
+def rows_with_boxes(files, choose_box):
+    """Shuffled epochs of paths, labels and crops. Drawn before the race, they cost tf.data nothing."""
+    import tensorflow as tf
+
+    shapes = [tf.image.extract_jpeg_shape(tf.io.read_file(path)).numpy().tolist() for path in files.paths]
+    rng = np.random.default_rng()
+    order = np.concatenate([rng.permutation(len(files)) for _ in range(CROPS_DRAWN_AHEAD // len(files))])
+    boxes = np.array([choose_box(*shapes[row][:2]) for row in order], np.int32)
+    return np.take(files.paths, order), np.take(files.labels, order), boxes
+
+
 def with_tf_data(job, scale_by, autotune):
     """`scale_by` says whether each `"row"` or each `"batch"` is normalized and transposed."""
     import tensorflow as tf
-
-    def for_training(encoded):
-        # TensorFlow's own sampler, whose crops are a little smaller on average than the others'.
-        start, size, _ = tf.image.sample_distorted_bounding_box(
-            tf.image.extract_jpeg_shape(encoded),
-            tf.zeros([1, 0, 4]),
-            min_object_covered=0,
-            aspect_ratio_range=RATIOS,
-            area_range=AREAS,
-            max_attempts=10,
-            use_image_if_no_bounding_boxes=True,
-        )
-        image = tf.image.decode_and_crop_jpeg(encoded, tf.concat([start[:2], size[:2]], 0), channels=3)
-        return tf.image.random_flip_left_right(tf.image.resize(image, (SIDE, SIDE)))
-
-    def for_evaluation(encoded):
-        # TensorFlow's own recipe: crop first, which gives nearly the same pixels for less work.
-        shape = tf.image.extract_jpeg_shape(encoded)[:2]
-        side = tf.reduce_min(shape) * SIDE // SHORTER_SIDE
-        image = tf.image.decode_and_crop_jpeg(
-            encoded, tf.concat([(shape - side) // 2, [side] * 2], 0), channels=3
-        )
-        return tf.image.resize(image, (SIDE, SIDE))
 
     def scale(images, labels):
         planes = tf.experimental.numpy.moveaxis(images, -1, -3)
         return (planes - tf.reshape(MEAN, (3, 1, 1))) / tf.reshape(STD, (3, 1, 1)), labels
 
-    def load(path, label):
-        image = decode(tf.io.read_file(path))
+    def load(path, label, box):
+        image = tf.image.decode_and_crop_jpeg(tf.io.read_file(path), box, 3, dct_method="INTEGER_ACCURATE")
+        image = tf.image.resize(image, (SIDE, SIDE))
+        if training:
+            image = tf.image.random_flip_left_right(image)
         return scale(image, label) if scale_by == "row" else (image, label)
 
-    decode = for_training if job.recipe.transform is plain.for_training else for_evaluation
-    calls, files = tf.data.AUTOTUNE if autotune else job.workers, job.recipe.source
-    data = tf.data.Dataset.from_tensor_slices((files.paths, files.labels)).shuffle(job.rows).repeat()
+    # For evaluation this is TensorFlow's own recipe: crop first, for nearly the same pixels with less work.
+    training = job.recipe.transform is plain.for_training
+    rows = rows_with_boxes(job.recipe.source, plain.random_box if training else plain.central_box)
+    calls = tf.data.AUTOTUNE if autotune else job.workers
+    data = tf.data.Dataset.from_tensor_slices(rows).repeat()
     data = data.map(load, calls, deterministic=False).batch(job.recipe.batch_size)
     if scale_by == "batch":
         data = data.map(scale, calls)
@@ -167,10 +165,12 @@ def recipe(transform, batch_size):
     return lambda folder: Recipe(plain.Files(folder), ["image", "label"], batch_size, transform)
 
 
+EQUAL_WORK = "the same crop distribution and decoding quality for all"
 WORKLOADS = [
     Workload(
         "imagenet",
-        "500x375 JPEGs, random resized crop to 224, flip, normalize, channels first, batches of 64",
+        "500x375 JPEGs, random resized crop to 224, flip, normalize, channels first, batches of 64; "
+        + EQUAL_WORK,
         rows=SMALL_ROWS,
         target=1.6,
         recipe=recipe(plain.for_training, 64),
@@ -181,7 +181,8 @@ WORKLOADS = [
     ),
     Workload(
         "imagenet-evaluation",
-        "500x375 JPEGs, resize to 256, centre crop to 224, normalize, channels first, batches of 64",
+        "500x375 JPEGs, resize to 256, centre crop to 224, normalize, channels first, batches of 64; "
+        "the same decoding quality for all, but tf.data crops before it resizes",
         rows=SMALL_ROWS,
         recipe=recipe(plain.for_evaluation, 64),
         prepare=small,
@@ -191,7 +192,7 @@ WORKLOADS = [
     ),
     Workload(
         "large-photos",
-        "JPEGs of 6 to 16 megapixels, through the ImageNet training recipe, batches of 4",
+        f"JPEGs of 6 to 16 megapixels, through the ImageNet training recipe, batches of 4; {EQUAL_WORK}",
         rows=LARGE_ROWS,
         recipe=recipe(plain.for_training, 4),
         prepare=large,
