@@ -127,11 +127,11 @@ def _field_names(columns: Iterable[str]) -> list[str]:
         field = NOT_IN_NAMES.sub("_", column)
         if owners.setdefault(field, column) != column:
             raise DataError(
-                f"Columns {owners[field]!r} and {column!r} would both be saved as '{field}', since MindRecord "
+                f"Columns {owners[field]!r} and {column!r} would both be saved as '{field}': MindRecord "
                 "allows only ASCII letters, digits and '_' in a name. Rename one."
             )
     if renamed := {column: field for field, column in owners.items() if field != column}:
-        warnings.warn(f"Columns whose names MindRecord does not allow are saved as {renamed}.", stacklevel=5)
+        warnings.warn(f"Names that MindRecord does not allow are saved as {renamed}.", stacklevel=5)
     return list(owners)
 
 

@@ -146,6 +146,10 @@ WORKLOADS = [
         target=1.2,
         prepare=write_tokens,
         contenders=contenders(tokens, tf_tokens, TOKEN_BATCH),
+        shortlist={
+            "tf.data": grid(autotune=[False, True], parallel_reads=[False]),
+            "MindSpore": grid(prefetch=[256]),
+        },
         position=20,
     ),
     Workload(

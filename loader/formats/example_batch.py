@@ -6,6 +6,7 @@ anything else, valid or not, it raises `Unusual`, and the caller parses one reco
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,8 +24,16 @@ class Unusual(Exception):
 
 
 def _expect(condition: Array) -> None:
-    if not condition.all():
+    if np.count_nonzero(condition) < condition.size:
         raise Unusual
+
+
+@functools.cache
+def _length_tables() -> tuple[Array, Array]:
+    """By the two bytes after a tag: how far from the tag its value starts and ends, but for a third byte."""
+    second, first = np.divmod(np.arange(2**16), 256)
+    to_start = 2 + (first >> 7) + ((first & second) >> 7)
+    return to_start, to_start + (first & 0x7F) + (first >> 7) * ((second & 0x7F) << 7)
 
 
 class ExampleBatch:
@@ -33,7 +42,7 @@ class ExampleBatch:
     def __init__(self, records: Sequence[bytes], names: Sequence[bytes]) -> None:
         self.data = b"".join([*records, bytes(_HEADER_BYTES)])
         self._octets = np.frombuffer(self.data, np.uint8)
-        self._words = overlapping(self.data, "<u4")
+        self._pairs = overlapping(self.data, "<u2")[1:]
         sizes = np.fromiter(map(len, records), np.int64, len(records))
         record_ends = sizes.cumsum()
         owners, starts, ends = self._entries(self._only_field(record_ends - sizes, record_ends), record_ends)
@@ -81,14 +90,14 @@ class ExampleBatch:
 
     def _field(self, positions: Array, limits: Array, key: int | Array = FIRST) -> tuple[Array, Array]:
         """Read a tag and a length of up to three bytes at each position. Return the values' bounds."""
-        words = self._words[positions].astype(np.int64)
-        second = words >> 15 & 1
-        third = words >> 23 & second
-        starts = positions + 2 + second + third
-        ends = (
-            starts + (words >> 8 & 0x7F) + second * (words >> 9 & 0x3F80) + third * (words >> 10 & 0x1FC000)
-        )
-        _expect((words & 0xFF == key) & (ends <= limits) & (words >> 31 & third == 0))
+        to_start, to_end = _length_tables()
+        pairs = self._pairs[positions].astype(np.intp)
+        starts, ends = positions + to_start.take(pairs), positions + to_end.take(pairs)
+        if np.count_nonzero(long := pairs & 0x8080 == 0x8080):
+            third_bytes = self._octets[positions[long] + 3].astype(np.int64)
+            _expect(third_bytes < 0x80)
+            ends[long] += third_bytes << 14
+        _expect((self._octets.take(positions) == key) & (ends <= limits))
         return starts, ends
 
     def _only_field(self, positions: Array, limits: Array, key: int | Array = FIRST) -> Array:
@@ -103,9 +112,10 @@ class ExampleBatch:
             starts, positions = self._field(positions, limits)
             steps.append((owners, starts, positions))
             more = positions < limits
-            if not more.any():
+            if not (left := np.count_nonzero(more)):
                 return [np.concatenate(part) for part in zip(*steps, strict=True)]
-            owners, positions, limits = owners[more], positions[more], limits[more]
+            if left < len(more):
+                owners, positions, limits = owners[more], positions[more], limits[more]
         raise Unusual
 
     def _match(self, names: Sequence[bytes], starts: Array, sizes: Array) -> list[tuple[Array, Array]]:

@@ -237,6 +237,6 @@ def _unpack_ints(data: memoryview) -> Array:
     # Read the word that ends with each value. Shifting out the bytes before it extends its sign.
     word = 8 if widths.max() == 8 else 4
     padded = bytes(word) + data[start:]
-    words: Array = np.ndarray((size + 1,), f"<i{word}", padded, strides=(1,))[ends]
+    words: Array = np.ndarray((size + 1,), f"<i{word}", padded, strides=(1,)).take(ends)
     words >>= 8 * (word - widths)
     return words

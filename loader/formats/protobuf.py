@@ -116,9 +116,10 @@ def decode_varint_runs(data: bytes, ends: Array) -> tuple[Array, Array]:
     starts[0] = 0
     np.add(last_bytes[:-1], 1, out=starts[1:])
     padded = data + bytes(_LONGEST_VARINT)
-    values, unfinished = _decode_words(overlapping(padded, "<u4")[starts])
+    # `take` first copies the view into aligned words, and is still twice as fast as indexing it.
+    values, unfinished = _decode_words(overlapping(padded, "<u4").take(starts))
     if unfinished.any():
-        values, unfinished = _decode_words(overlapping(padded, "<u8")[starts])
+        values, unfinished = _decode_words(overlapping(padded, "<u8").take(starts))
         # What needs more than 56 bits, as every negative number does, has one or two bytes more.
         tails, too_long = _decode_words(overlapping(padded, "<u2")[starts[unfinished] + 8])
         if too_long.any():

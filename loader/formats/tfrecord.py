@@ -16,6 +16,7 @@ import numpy as np
 from loader.dtypes import Array
 from loader.errors import DataError
 from loader.extras import LazyModule
+from loader.formats.protobuf import overlapping
 
 COMPRESSION_TYPES = ("", "GZIP", "ZLIB")
 LARGEST_RECORD_BYTES = 2**30
@@ -24,6 +25,7 @@ _crc32c = LazyModule("google_crc32c", "records")
 _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _HEADER_BYTES, _FOOTER_BYTES = 12, 4
 _FRAME_BYTES = _HEADER_BYTES + _FOOTER_BYTES
+_WRONG_CHECKSUM = "The checksum of its data is wrong: the file is damaged, or has changed while in use."
 _BLOCK_BYTES = 256 * 1024
 # Past this size it is cheaper to seek to each header than to read what lies between them.
 _LARGE_RECORD_BYTES = 16 * 1024
@@ -69,22 +71,29 @@ def index_file(path: str) -> Array:
     return np.frombuffer(offsets, np.int64)
 
 
-def read_records(path: str, offsets: Array, numbers: Sequence[int] | Array, verify: bool) -> list[bytes]:
+def read_records(path: str, offsets: Array, numbers: Sequence[int], verify: bool) -> list[bytes]:
     """Return the payloads of some records of a file that `index_file` gave `offsets` for."""
-    numbers = np.asarray(numbers)
-    starts = offsets[numbers] + _HEADER_BYTES
-    sizes = (offsets[numbers + 1] - starts).tolist()
+    wanted = np.array(numbers)
+    starts, ends = offsets[wanted], offsets[wanted + 1]
+    sizes = ends - starts
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        bodies = list(map(os.pread, itertools.repeat(descriptor), sizes, starts.tolist()))
+        if (starts[1:] == ends[:-1]).all() and ends[-1] - starts[0] <= LARGEST_RECORD_BYTES:
+            frames = os.pread(descriptor, ends[-1] - starts[0], starts[0])
+        else:
+            frames = b"".join(map(os.pread, itertools.repeat(descriptor), sizes.tolist(), starts.tolist()))
     finally:
         os.close(descriptor)
-    payloads = []
-    try:
-        for body, size in zip(bodies, sizes, strict=True):
-            payloads.append(_payload(body, size, verify))
-    except DataError as error:
-        raise record_error(path, numbers[len(payloads)], error) from None
+    footers = sizes.cumsum() - _FOOTER_BYTES
+    if len(frames) < footers[-1] + _FOOTER_BYTES:
+        raise record_error(path, max(numbers), "It is cut off: the file has become shorter while in use.")
+    payload_starts = footers - sizes + _FRAME_BYTES
+    payloads = [frames[a:b] for a, b in zip(payload_starts.tolist(), footers.tolist(), strict=True)]
+    if verify:
+        crcs = np.fromiter(map(_crc32c.value, payloads), np.int64, len(payloads))
+        wrong = _masked(crcs) != overlapping(frames, "<u4")[footers]
+        if wrong.any():
+            raise record_error(path, numbers[wrong.argmax()], _WRONG_CHECKSUM)
     return payloads
 
 
@@ -95,8 +104,13 @@ def stream_records(path: str, compression: str, verify: bool) -> Iterator[bytes]
         file = io.BufferedReader(_Inflater(stored, compression), _BLOCK_BYTES) if compression else stored
         try:
             while header := file.read(_HEADER_BYTES):
-                size = _payload_length(header) + _FOOTER_BYTES
-                yield _payload(_read_up_to(file, size), size, verify)
+                length = _payload_length(header)
+                payload, footer = _read_up_to(file, length), file.read(_FOOTER_BYTES)
+                if len(footer) < _FOOTER_BYTES:
+                    raise _cut_off(length + _FOOTER_BYTES, len(payload) + len(footer))
+                if verify and _checksum(payload) != footer:
+                    raise DataError(_WRONG_CHECKSUM)
+                yield payload
                 number += 1
         except DataError as error:
             raise record_error(path, number, _wrong_format(path, compression, number) or error) from None
@@ -105,9 +119,13 @@ def stream_records(path: str, compression: str, verify: bool) -> Iterator[bytes]
             raise record_error(path, number, _wrong_format(path, compression, number) or problem) from None
 
 
+def _masked(crc: Any) -> Any:
+    """Scramble a CRC, or an int64 array of them, as the format stores it."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
 def _checksum(data: bytes) -> bytes:
-    crc: int = _crc32c.value(data)
-    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+    return int.to_bytes(_masked(_crc32c.value(data)), 4, "little")
 
 
 # Lengths repeat, so most headers need checking only once.
@@ -130,15 +148,6 @@ def _check_length(length: int) -> int:
     if length > LARGEST_RECORD_BYTES:
         raise DataError(f"Its length is {length} bytes, and the limit is {LARGEST_RECORD_BYTES}.")
     return length
-
-
-def _payload(body: bytes, size: int, verify: bool) -> bytes:
-    if len(body) < size:
-        raise _cut_off(size, len(body))
-    payload = body[:-_FOOTER_BYTES]
-    if verify and _checksum(payload) != body[-_FOOTER_BYTES:]:
-        raise DataError("The checksum of its data is wrong: the file is damaged, or changed while in use.")
-    return payload
 
 
 def _cut_off(needed: int, left: int) -> DataError:

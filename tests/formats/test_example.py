@@ -107,6 +107,13 @@ def test_every_damaged_byte_is_treated_alike_in_a_batch_and_alone():
     assert agreed > 30
 
 
+@pytest.mark.parametrize("size", [127, 128, 2**14 - 1, 2**14, 70_000])
+def test_lengths_of_one_two_and_three_bytes_in_a_batch(size):
+    records = [example(a=ints(*[1] * size), b=ints(2))] + [example(a=ints(), b=ints(3))] * 7
+    rows = parse_rows(records, features_of(records[0]))
+    assert [(len(a), b.item()) for a, b in rows] == [(size, 2)] + [(0, 3)] * 7
+
+
 def test_the_last_of_a_repeated_name_wins_in_a_batch():
     record = field(1, entry("a", ints(1)) + entry("b", ints(2)) + entry("a", ints(3)))
     assert parse_together([record] * 8, features_of(record))[0].tolist() == [[3]] * 8

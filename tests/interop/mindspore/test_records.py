@@ -1,5 +1,8 @@
 """MindSpore reads the record files that this library writes, and the other way round."""
 
+import contextlib
+import sqlite3
+
 import mindspore.dataset as real
 import mindspore.mindrecord as real_records
 import numpy as np
@@ -64,12 +67,18 @@ def test_mind_dataset_arguments(tmp_path, options):
     assert_alike(lambda module: module.MindDataset(first, shuffle=False, **options))
 
 
-def test_mindspore_queries_our_index(tmp_path):
-    rows = [row | {"label": row["label"] % 3} for row in long_rows()]
-    first = stored.write_mindrecord(mindrecord.FileWriter, tmp_path / "set", rows)
-    picked = rows_of(real.MindDataset(first, sampler=real.PKSampler(2)))
-    assert [row["label"] for row in picked] == [0, 0, 1, 1, 2, 2]
-    stored.assert_rows(picked, [rows[int(row["score"] * 4)] for row in picked])
+def test_the_index_has_the_same_tables(tmp_path):
+    def dump(writer):
+        (tmp_path / writer).mkdir()
+        path = stored.write_mindrecord(WRITERS[writer], tmp_path / writer / "set", stored.rows())
+        with contextlib.closing(sqlite3.connect(f"{path}.db")) as database:
+            rows = database.execute("SELECT * FROM INDEXES")
+            names = [column[0] for column in rows.description]
+            # Raw offsets differ, since MindSpore stores a double as a float when it fits.
+            kept = [{k: v for k, v in zip(names, row, strict=True) if "OFFSET_RAW" not in k} for row in rows]
+            return kept, database.execute("SELECT * FROM SHARD_NAME").fetchall()
+
+    assert dump("ours") == dump("theirs")
 
 
 @pytest.mark.parametrize(
