@@ -1,7 +1,8 @@
-"""Decodes less of a JPEG: only its upper rows, or at a reduced scale.
+"""Decodes less of a JPEG: only the part that a crop needs, or at a reduced scale.
 
-Entropy decoding takes most of the time and can only run from the top, so the rows below a crop are the
-ones worth leaving out. libjpeg-turbo stops there when the frame header says that the image does.
+Entropy decoding takes most of the time and can only run from the top, so the rows below a crop save the
+most. libjpeg-turbo stops there when the frame header says that the image does. The rest of the work on the
+rows above and the columns beside it can be left out only by `decode_region`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import numpy as np
 
 from loader.dtypes import Array
 from loader.formats.image import MAX_PIXELS, decode_image, is_jpeg, simplejpeg
+from loader.formats.image_region import decode_region
 
 # Markers, from table B.1 of ITU-T T.81.
 _SEQUENTIAL, _PROGRESSIVE, _START_OF_SCAN = (0xC0, 0xC1), 0xC2, 0xDA
@@ -37,19 +39,26 @@ class Jpeg(NamedTuple):
         """Return the largest of the scale's fast divisors that is at most `factor`."""
         return next((n for n in (8, 4, 2) if n <= min(factor, self.height / 8, self.width / 8)), 1)
 
-    def decode(self, rows: int, reduction: int = 1) -> Array:
-        """Return the image, of which only the first `rows` rows need be right.
+    def decode(self, rows: range | None = None, columns: range | None = None, reduction: int = 1) -> Array:
+        """Return the image, of which only these rows and columns need be right. None means all.
 
         It is divided in size by `reduction`, rounded up, and lasts until this thread's next call.
         """
         height, width = -(-self.height // reduction), -(-self.width // reduction)
+        image = _scratch.array(height, width)
+        may_crop = self.can_stop_early and reduction == 1
+        if may_crop and rows and columns and decode_region(self.data, rows, columns, image):
+            return image
+        return self._decode_down_to(rows.stop if rows else height, reduction, image)
+
+    def _decode_down_to(self, rows: int, reduction: int, image: Array) -> Array:
+        height, width, _ = image.shape
         data, decoded_rows = self.data, height
         if self.can_stop_early and rows + _CONTEXT_ROWS < height:
             # With a whole block of rows, the size leaves no doubt about which scale is meant.
             decoded_rows = min(max(rows + _CONTEXT_ROWS, 8), height)
             data = memoryview(bytearray(data))
             struct.pack_into(">H", data, self.height_offset, min(decoded_rows * reduction, self.height))
-        image = _scratch.array(height, width)
         try:
             simplejpeg.decode_jpeg(data, min_height=decoded_rows, min_width=width, buffer=image)
         except ValueError as error:

@@ -37,6 +37,16 @@ class Box(NamedTuple):
     height: int
     width: int
 
+    @property
+    def rows(self) -> range:
+        """The rows that it covers."""
+        return range(self.top, self.top + self.height)
+
+    @property
+    def columns(self) -> range:
+        """The columns that it covers."""
+        return range(self.left, self.left + self.width)
+
     def is_inside(self, height: int, width: int) -> bool:
         """Whether it lies within an image of this size."""
         return 0 <= self.top <= height - self.height and 0 <= self.left <= width - self.width
@@ -93,7 +103,7 @@ def _fold(start: int, length: int, limit: int, mode: Border) -> Array:
 
 
 class Cropping(JointOperation[Box]):
-    """Cuts a box that depends only on the size of the image, so that decoding can stop below it."""
+    """Cuts a box that depends only on the size of the image, so that decoding can leave out the rest."""
 
     libraries: tuple[str, ...] = ()
     size: Size

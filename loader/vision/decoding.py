@@ -21,7 +21,7 @@ from loader.vision.enums import OPENCV_FILTERS, Inter
 from loader.vision.images import UINT8, Image, extent
 from loader.vision.resizing import RandomResizedCrop, Resize
 
-# OpenCV's filters read this many rows past the one that they map to.
+# OpenCV's filters read this many pixels past the one that they map to.
 _FILTER_REACH = 3
 
 
@@ -64,7 +64,7 @@ class Decode(_Decoding):
     def transform(self, image: memoryview) -> Image:
         if self.min_size and (jpeg := read_jpeg(image)):
             reduction = jpeg.reduction(min(jpeg.height, jpeg.width) / self.min_size)
-            pixels = jpeg.decode(jpeg.height, reduction).copy()
+            pixels = jpeg.decode(reduction=reduction).copy()
         else:
             pixels = decode_image(image)
         return pillow.fromarray(pixels) if self.to_pil else pixels
@@ -83,7 +83,7 @@ class Decode(_Decoding):
 
 
 class RandomCropDecodeResize(_Decoding):
-    """`Decode` and then `RandomResizedCrop`, which has the other arguments, without decoding below the crop.
+    """`Decode` and then `RandomResizedCrop`, which has the other arguments, but decoding less of a JPEG.
 
     Args:
         reduced_scale: Decode a JPEG at 1/2, 1/4 or 1/8 of its size if the crop then still covers `size`.
@@ -122,14 +122,14 @@ class RandomCropDecodeResize(_Decoding):
             edges = (box.top, box.left, box.top + box.height, box.left + box.width)
             top, left, bottom, right = ((edge + reduction // 2) // reduction for edge in edges)
             box = Box(top, left, bottom - top, right - left)
-        return crop.transform(jpeg.decode(box.top + box.height, reduction), box)
+        return crop.transform(jpeg.decode(box.rows, box.columns, reduction), box)
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
         return ColumnSpec((*self._crop.size, 3), UINT8)
 
 
 class _PartialDecode(FusedOperation):
-    """Decodes into memory that is used again, and only as far down as the crop needs. No pixel changes."""
+    """Decodes into memory that is used again, and only what the crop needs. No pixel changes."""
 
     def __init__(self, decode: Decode, resize: Resize | None, crop: Cropping | None) -> None:
         super().__init__([step for step in (decode, resize, crop) if step])
@@ -148,19 +148,27 @@ class _PartialDecode(FusedOperation):
         resize, crop = self._resize, self._crop
         size = resize.size_for(jpeg.height, jpeg.width) if resize else (jpeg.height, jpeg.width)
         if crop is None:
-            return self._decode_rows(jpeg, jpeg.height)
+            return self._decode_part(jpeg)
         with blaming(crop):
             box = crop.choose(*size)
-        # Padding may mirror any row.
-        rows = box.top + box.height if box.is_inside(*size) else size[0]
-        if resize:
-            rows = math.ceil(rows * jpeg.height / size[0]) + _FILTER_REACH
-        image = self._decode_rows(jpeg, rows)
+        if not box.is_inside(*size):
+            image = self._decode_part(jpeg)  # padding may mirror any pixel
+        elif resize:
+            rows = _before_resize(box.rows, jpeg.height / size[0])
+            image = self._decode_part(jpeg, rows, _before_resize(box.columns, jpeg.width / size[1]))
+        else:
+            image = self._decode_part(jpeg, box.rows, box.columns)
         with blaming(crop):
             result = crop.transform(image, box)
         return result.copy() if resize is None and np.may_share_memory(result, image) else result
 
-    def _decode_rows(self, jpeg: Jpeg, rows: int) -> Image:
+    def _decode_part(self, jpeg: Jpeg, rows: range | None = None, columns: range | None = None) -> Image:
         with blaming(self._decode):
-            image = jpeg.decode(rows)
+            image = jpeg.decode(rows, columns)
         return self._resize.run(image) if self._resize else image
+
+
+def _before_resize(span: range, scale: float) -> range:
+    """Return the rows or columns that those of `span` are computed from."""
+    start, stop = math.floor(span.start * scale), math.ceil(span.stop * scale)
+    return range(max(start - _FILTER_REACH, 0), stop + _FILTER_REACH)

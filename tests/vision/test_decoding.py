@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -81,16 +82,55 @@ def test_the_pixel_limit_is_read_from_the_header(side, decoder):
 def test_upper_rows_are_those_of_the_whole_image(name):
     whole, jpeg = decode_image(FILES[name]), read_jpeg(as_bytes(FILES[name]))
     for reduction in (1, 2, 4, 8):
-        expected = jpeg.decode(jpeg.height, reduction).copy() if reduction > 1 else whole
+        expected = jpeg.decode(reduction=reduction).copy() if reduction > 1 else whole
         for rows in range(1, len(expected) + 1):
-            jpeg.decode(jpeg.height, reduction)[...] = 0
-            assert np.array_equal(jpeg.decode(rows, reduction)[:rows], expected[:rows])
+            jpeg.decode(reduction=reduction)[...] = 0
+            assert np.array_equal(jpeg.decode(range(rows), None, reduction)[:rows], expected[:rows])
 
 
-def test_lower_rows_are_not_decoded():
-    jpeg = read_jpeg(as_bytes(FILES["jpeg"]))
-    jpeg.decode(jpeg.height)[...] = 0
-    assert not jpeg.decode(30)[32:].any()
+def test_what_is_not_needed_is_not_decoded(partial_decoding):
+    image = read_jpeg(as_bytes(FILES["jpeg"])).decode(range(40, 60), range(70, 90))
+    assert image[40:60, 70:90].any()
+    image[np.s_[40:60, 64:94] if partial_decoding == "regions" else np.s_[:62]] = 0
+    assert not image.any()
+
+
+@st.composite
+def spans(draw):
+    length = draw(st.integers(1, 100))
+    start = draw(st.integers(0, length - 1))
+    return length, range(start, draw(st.integers(start + 1, length)))
+
+
+@pytest.mark.usefixtures("partial_decoding")
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(spans(), spans(), st.sampled_from(["444", "422", "420", "440", "411", "grey"]), st.integers(0, 2))
+def test_a_region_has_the_pixels_of_the_whole_image(down, across, sampling, restarts):
+    (height, rows), (width, columns) = down, across
+    noise = np.random.default_rng(0).integers(
+        0, 256, (height, width, 1 if sampling == "grey" else 3), np.uint8
+    )
+    factors = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling.replace('grey', '444')}")
+    options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factors, cv2.IMWRITE_JPEG_RST_INTERVAL, restarts]
+    data = cv2.imencode(".jpg", noise, options)[1]
+    jpeg, region = read_jpeg(as_bytes(data)), np.ix_(rows, columns)
+    assert np.array_equal(jpeg.decode(rows, columns)[region], decode_image(data)[region])
+
+
+@pytest.mark.usefixtures("partial_decoding")
+def test_a_region_of_a_jpeg_that_lost_its_middle_is_an_error():
+    jpeg = read_jpeg(as_bytes(np.delete(FILES["jpeg"], slice(1500, -200))))
+    with pytest.raises(DataError, match="damaged"):
+        jpeg.decode(range(70, 80), range(20, 40))
+
+
+@pytest.mark.usefixtures("partial_decoding")
+def test_a_jpeg_without_tables_does_not_borrow_those_of_the_last():
+    data = bytes(FILES["jpeg"])
+    read_jpeg(as_bytes(data)).decode(range(8), range(8))
+    comments_for_tables = data.replace(b"\xff\xdb", b"\xff\xfe")
+    with pytest.raises(DataError, match="damaged"):
+        read_jpeg(as_bytes(comments_for_tables)).decode(range(8), range(8))
 
 
 @pytest.mark.parametrize("path", WALLPAPERS)
@@ -122,6 +162,7 @@ def test_reduced_scale_shows_the_same_crop():
     assert 0 < difference(*results).mean() < 8
 
 
+@pytest.mark.usefixtures("partial_decoding")
 @pytest.mark.filterwarnings("ignore")
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(

@@ -54,12 +54,14 @@ def run(steps, value, rows=6):
     ],
     ids="+".join,
 )
+@pytest.mark.usefixtures("partial_decoding")
 def test_decoding_less_changes_no_pixel_and_no_draw(texts, name):
     steps = chain(["Decode()", *texts])
     (operation,) = fused(steps)
     assert np.array_equal(run([operation], FILES[name]), run(steps, FILES[name]))
 
 
+@pytest.mark.usefixtures("partial_decoding")
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(
     st.integers(1, 70),
@@ -77,6 +79,7 @@ def test_decoding_less_of_any_size(height, width, subsampling, size, interpolati
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.usefixtures("partial_decoding")
 def test_random_crop_decode_resize_is_decode_and_random_resized_crop(name):
     steps = [build("Decode()"), *chain(["RandomResizedCrop(32)"])]
     assert np.array_equal(run(chain(["RandomCropDecodeResize(32)"]), FILES[name]), run(steps, FILES[name]))

@@ -1,0 +1,21 @@
+import pytest
+
+from loader.formats import image_jpeg, image_region
+
+
+@pytest.fixture(params=["regions", "upper rows"])
+def partial_decoding(request, monkeypatch):
+    """Each way to decode part of a JPEG, into blank memory, so that no earlier pixels can stand in."""
+    if request.param == "upper rows":
+        monkeypatch.setattr(image_region, "turbojpeg", lambda: None)
+    elif image_region.turbojpeg() is None:
+        pytest.skip("needs the extra jpeg-regions")
+    used_array = image_jpeg._Scratch.array
+
+    def blank_array(*arguments):
+        image = used_array(*arguments)
+        image[...] = 0
+        return image
+
+    monkeypatch.setattr(image_jpeg._Scratch, "array", blank_array)
+    return request.param
