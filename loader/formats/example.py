@@ -38,7 +38,7 @@ class Kind(enum.IntEnum):
         return f"{self.name.lower()}_list"
 
 
-_KINDS = {tag(kind): kind for kind in Kind}
+KINDS = {tag(kind): kind for kind in Kind}
 _UNPACKED = {Kind.BYTES: FIRST, Kind.FLOAT: tag(1, protobuf.FIXED32), Kind.INT64: tag(1, protobuf.VARINT)}
 
 
@@ -68,7 +68,7 @@ def decode_feature(record: bytes, spans: Spans) -> tuple[Kind, Values]:
     try:
         for span in spans:
             for key, start, end in fields(record, *span):
-                if found := _KINDS.get(key):
+                if found := KINDS.get(key):
                     if found is not kind:
                         kind, lists = found, []
                     lists.append((start, end))

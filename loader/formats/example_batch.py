@@ -12,11 +12,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from loader.dtypes import Array
-from loader.formats.example import FIRST, SECOND, Kind
+from loader.formats.example import FIRST, KINDS, SECOND, Kind
 from loader.formats.protobuf import WireError, decode_varint_runs, overlapping, tag
 
 _MOST_FEATURES = 4096
 _HEADER_BYTES = 4
+_BYTES_TAG = tag(Kind.BYTES)
 
 
 class Unusual(Exception):
@@ -54,15 +55,16 @@ class ExampleBatch:
             wanted[columns, owners[entries]] = entries
         _expect(wanted >= 0)
         self._starts, self._ends = value_starts[wanted], ends[wanted]
-        self._tags = self._octets[self._starts[:, :1]]
-        self._list_starts = self._only_field(self._starts, self._ends, self._tags)
-
-    def kind(self, column: int) -> Kind:
-        """Return the kind that a feature has in all records."""
-        for kind in Kind:
-            if self._tags[column, 0] == tag(kind):
-                return kind
-        raise Unusual
+        tags = self._octets.take(self._starts[:, :1])
+        list_starts = self._only_field(self._starts, self._ends, tags)
+        try:
+            self.kinds = [KINDS[key] for (key,) in tags.tolist()]
+        except KeyError:
+            raise Unusual from None
+        # A list of numbers is empty, or holds one packed run.
+        packed = (list_starts < self._ends) & (tags != _BYTES_TAG)
+        list_starts[packed] = self._only_field(list_starts[packed], self._ends[packed])
+        self._run_starts = list_starts
 
     def spans(self, column: int) -> list[tuple[int, int]]:
         """Return where a feature of each record lies in `data`."""
@@ -70,19 +72,17 @@ class ExampleBatch:
 
     def numbers(self, column: int) -> tuple[Array, Array]:
         """Return the numbers of a feature in all records, and where each record's end."""
-        starts, ends = self._list_starts[column].copy(), self._ends[column]
-        filled = starts < ends
-        starts[filled] = self._only_field(starts[filled], ends[filled])
+        starts, ends = self._run_starts[column], self._ends[column]
         sizes, data = ends - starts, self.data
-        if sizes[0] and (sizes == sizes[0]).all():
-            runs = overlapping(data, f"V{sizes[0]}")[starts].tobytes()
+        if (size := int(sizes[0])) and not np.count_nonzero(sizes != size):
+            runs = overlapping(data, f"V{size}")[starts].tobytes()
         else:
             runs = b"".join([data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)])
-        if self.kind(column) is Kind.FLOAT:
+        if self.kinds[column] is Kind.FLOAT:
             _expect(sizes % 4 == 0)
             return np.frombuffer(runs, "<f4"), sizes.cumsum() // 4
         # An empty run follows a length, whose last byte passes too.
-        _expect(self._octets[ends - 1] < 0x80)
+        _expect(self._octets.take(ends - 1) < 0x80)
         try:
             return decode_varint_runs(runs, sizes.cumsum())
         except WireError:
@@ -118,17 +118,20 @@ class ExampleBatch:
                 owners, positions, limits = owners[more], positions[more], limits[more]
         raise Unusual
 
-    def _match(self, names: Sequence[bytes], starts: Array, sizes: Array) -> list[tuple[Array, Array]]:
+    def _match(self, names: Sequence[bytes], starts: Array, sizes: Array) -> list[tuple[Array, Array | int]]:
         """For each length of name, return the entries that are wanted and their columns."""
         by_size: dict[int, list[int]] = {}
         for column in sorted(range(len(names)), key=names.__getitem__):
             by_size.setdefault(len(names[column]), []).append(column)
-        matches = []
+        matches: list[tuple[Array, Array | int]] = []
         for size, columns in by_size.items():
             entries = (sizes == size).nonzero()[0]
             if not size or not len(entries):
                 raise Unusual
             found = overlapping(self.data, f"S{size}")[starts[entries]]
+            if len(columns) == 1 and found.tobytes() == names[columns[0]] * len(entries):
+                matches.append((entries, columns[0]))
+                continue
             known = np.array([names[column] for column in columns], found.dtype)
             nearest = known[:-1].searchsorted(found)
             same = known[nearest] == found

@@ -147,14 +147,14 @@ def parse_together(records: Sequence[bytes], features: Sequence[Feature]) -> lis
 
 
 def _batch_column(batch: ExampleBatch, column: int, feature: Feature) -> Array | list[Array]:
-    kind = batch.kind(column)
+    kind = batch.kinds[column]
     if kind is Kind.BYTES:
         return [feature.column(*decode_feature(batch.data, [span])) for span in batch.spans(column)]
     feature.check_kind(kind)
     values, ends = batch.numbers(column)
     values = values.astype(feature.dtype)
     count = int(ends[0])
-    if (ends[1:] - ends[:-1] == count).all():
+    if not np.count_nonzero(ends[1:] - ends[:-1] != count):
         return values.reshape(len(ends), *feature.shape_for(count))
     rows = [values[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
     return rows if feature.shape == (None,) else [row.reshape(feature.shape_for(len(row))) for row in rows]

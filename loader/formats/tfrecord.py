@@ -78,7 +78,7 @@ def read_records(path: str, offsets: Array, numbers: Sequence[int], verify: bool
     sizes = ends - starts
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        if (starts[1:] == ends[:-1]).all() and ends[-1] - starts[0] <= LARGEST_RECORD_BYTES:
+        if not np.count_nonzero(starts[1:] != ends[:-1]) and ends[-1] - starts[0] <= LARGEST_RECORD_BYTES:
             frames = os.pread(descriptor, ends[-1] - starts[0], starts[0])
         else:
             frames = b"".join(map(os.pread, itertools.repeat(descriptor), sizes.tolist(), starts.tolist()))

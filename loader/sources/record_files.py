@@ -49,9 +49,12 @@ class FileRows(IndexedSource):
 
     def by_file(self, indices: Sequence[int], read: Callable[[int, list[int]], list[T]]) -> list[T]:
         """Call `read(file, numbers)` once for each file that has some of these rows. Keep their order."""
-        files = self.bounds.searchsorted(indices, "right") - 1
+        rows = np.array(indices)
+        files = self.bounds.searchsorted(rows, "right") - 1
+        if not np.count_nonzero(files != files[0]):
+            return read(int(files[0]), (rows - self.bounds[files[0]]).tolist())
         order = files.argsort(kind="stable")
-        numbers = (indices - self.bounds[files])[order].tolist()
+        numbers = (rows - self.bounds[files])[order].tolist()
         items: list[T] = []
         for file, count in sorted(Counter(files.tolist()).items()):
             items += read(file, numbers[len(items) : len(items) + count])
@@ -105,12 +108,9 @@ class FileSampler(BuiltinSampler):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _ShuffledByFile(picks.Picker):
+class _ShuffledByFile(picks.Shuffled):
     source: FileRows
     mode: Shuffle
-
-    def _available(self, n: int) -> int:
-        return n
 
     def pick(self, n: int, key: object) -> picks.Picks:
         rng = generator_for(key)
@@ -140,7 +140,7 @@ class _Share(picks.Shard):
         return n if self.deal == "files" else super()._available(n)
 
     def pick(self, n: int, key: object) -> picks.Picks:
-        order = self.order.pick(n, key)
+        order = self.order.pick(n, key) if self.shuffle else np.asarray
         if self.deal == "files":
             return order
         if self.deal == "runs":
