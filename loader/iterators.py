@@ -25,7 +25,7 @@ def _count_rows(column: Any) -> int:
     return len(column) if isinstance(column, list) or getattr(column, "ndim", 0) else 1
 
 
-class _Iterator:
+class BaseIterator:
     """Each `for` loop over an iterator is one epoch. After a `break`, the next loop goes on in mid-epoch."""
 
     def __init__(self, progress: Progress, wrap: Wrap | None, do_copy: bool) -> None:
@@ -107,14 +107,14 @@ class _Iterator:
         ]
 
 
-class TupleIterator(_Iterator):
+class TupleIterator(BaseIterator):
     """Yields each row as a list of its columns. Each `for` loop over it is one epoch."""
 
     def __next__(self) -> list[Any]:
         return self._next_row()
 
 
-class DictIterator(_Iterator):
+class DictIterator(BaseIterator):
     """Yields each row as a dict of its columns. Each `for` loop over it is one epoch."""
 
     def __next__(self) -> dict[str, Any]:

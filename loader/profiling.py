@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 import json
 import os
@@ -12,16 +11,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from loader import checks, settings
+from loader.engine.probes import rehearsal
 from loader.engine.run import Leg, Run
-from loader.engine.state import Cursor
 from loader.engine.timing import TaskTimes
 from loader.errors import pipeline_error
 from loader.plan.batching import is_batched
 from loader.plan.caching import Cached, first_random_operation
 from loader.plan.nodes import Map, Node, Read
 from loader.plan.planner import TRAINER, Place, Plan
-from loader.randomness import globals_preserved
-from workers.executor import ExecutorError
 
 __all__ = ["Profile", "SlowRow", "StageTime"]
 
@@ -79,17 +76,13 @@ def profile(root: Node, seconds: float, trace: str | os.PathLike[str] | None) ->
     plan = Plan(root, settings.current)
     tally = _Tally(plan, keeps_events=trace is not None)
     steps = 0
-    with globals_preserved(), contextlib.closing(Run(plan, on_times=tally.add)) as run:
-        current = Cursor.starting(plan.settings, 0).pass_of(plan.root, 0, rehearsal=True)
-        began = time.monotonic()
-        try:
-            run.start()
-            for _ in next(run.epochs([Leg(plan.root, current)])):
-                steps += 1
-                if time.monotonic() - began > seconds:
-                    break
-        except ExecutorError as error:
-            raise pipeline_error(str(error)) from error
+    run = Run(plan, on_times=tally.add)
+    began = time.monotonic()
+    with rehearsal(run) as current:
+        for _ in next(run.epochs([Leg(plan.root, current)])):
+            steps += 1
+            if time.monotonic() - began > seconds:
+                break
         elapsed = time.monotonic() - began
     if not steps:
         raise pipeline_error("There is nothing to profile: the dataset has no rows.")

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import numpy.random  # NumPy would load it on first use, which is in every worker
 
 
 def _digest(*key: object) -> bytes:

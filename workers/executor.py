@@ -76,7 +76,7 @@ class Executor(ABC):
     """Runs jobs, each a few tasks for one worker. Any thread may call any method."""
 
     size: int
-    job_seconds = 0.01
+    job_seconds = 0.02
     """How long a job should take: enough that its messages cost a few percent, and no more."""
     restarts = 0
     busy_seconds = 0.0

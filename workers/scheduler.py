@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import multiprocessing
+import multiprocessing.popen_fork  # or each new scheduler would load it
 import os
 import select
 import signal
@@ -23,6 +24,7 @@ from workers.worker import Worker
 _JOBS_PER_WORKER = 2
 _WATCH_SECONDS = 0.5
 _GRACE_SECONDS = 0.25
+_SUSPENDED_SECONDS = 1.0
 
 _MOST_TRIES = 3
 # SIGKILL comes from outside, so the task that it hits is more likely to be innocent.
@@ -80,7 +82,8 @@ class _Scheduler:
             self._start_worker(worker_id)
         limits = (self._options.task_timeout, self._options.warn_after)
         interval = min([_WATCH_SECONDS, *(limit / 4 for limit in limits if limit)])
-        next_watch = time.monotonic() + interval
+        resumed = time.monotonic()
+        next_watch = resumed + interval
         while True:
             self._take_jobs()
             self._deal()
@@ -89,11 +92,13 @@ class _Scheduler:
                     self._hear(self._children[descriptor])
                 elif not self._pool.read():
                     return
-            if time.monotonic() >= next_watch:
+            if (now := time.monotonic()) >= next_watch:
+                if now > next_watch + interval + _SUSPENDED_SECONDS:
+                    resumed = now  # the whole job was stopped, which is no task's fault
                 if os.getppid() != parent:
                     return
                 for child in list(self._children.values()):
-                    self._watch(child)
+                    self._watch(child, now - resumed)
                 next_watch = time.monotonic() + interval
 
     def stop_workers(self) -> None:
@@ -153,11 +158,12 @@ class _Scheduler:
         if not alive:
             self._replace(child)
 
-    def _watch(self, child: _Child) -> None:
+    def _watch(self, child: _Child, seconds_awake: float) -> None:
         running = child.trail.running()
         if running is None:
             return
         ticket, slot, seconds = running
+        seconds = min(seconds, seconds_awake)
         timeout, warn_after = self._options.task_timeout, self._options.warn_after
         timed_out = timeout is not None and seconds > timeout
         slow = warn_after is not None and seconds > warn_after and child.reported != (ticket, slot)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class Window(Generic[T]):
         """`describe` turns a task into what the executor is sent."""
         self._executor = executor
         self._describe = describe
+        self._pid = os.getpid()
         self._fewest_tasks = 2 * executor.size
         self._most_jobs = max(self._fewest_tasks, jobs_per_worker * executor.size)
         self._most_tasks = max(self._fewest_tasks, tasks_per_worker * executor.size)
@@ -79,7 +81,8 @@ class Window(Generic[T]):
 
     def cancel(self) -> None:
         """Drop what is under way."""
-        while self._jobs:
+        # A fork that inherits this window must not free what its parent is still waiting for.
+        while self._jobs and os.getpid() == self._pid:
             self._executor.cancel(self._jobs.pop().ticket)
         self._task_count = 0
 

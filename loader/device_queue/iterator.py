@@ -13,7 +13,7 @@ from loader.device_queue.senders import Waits, sender_for
 from loader.engine.state import Cursor
 from loader.errors import DatasetError, library_error
 from loader.frameworks import converted
-from loader.iterators import _Iterator
+from loader.iterators import BaseIterator
 
 if TYPE_CHECKING:
     from loader.pipeline import Pipeline
@@ -31,7 +31,7 @@ class _Entry:
     ending: DatasetError | type[StopIteration] | None = None
 
 
-class DeviceIterator(_Iterator):
+class DeviceIterator(BaseIterator):
     """Yields batches whose numbers are on a device. Each `for` loop over it is one epoch.
 
     `Dataset.to_device` makes one. Errors come after every earlier batch, and `state_dict` does not count

@@ -126,6 +126,18 @@ def test_a_fork_of_the_trainer_goes_on_with_an_iterator_by_itself():
     assert os.waitpid(pid, 0)[1] == 0
 
 
+def test_a_fork_that_drops_its_iterator_leaves_the_parents_batches_alone():
+    rows, found = one_epoch(source(lambda i: np.full(20_000, i), 400)), []
+    for (row,) in rows:
+        found.append(np.unique(row).tolist())
+        if len(found) % 50 == 0:
+            if (pid := os.fork()) == 0:
+                rows.close()
+                os._exit(0)
+            os.waitpid(pid, 0)
+    assert found == [[n] for n in range(400)]
+
+
 def test_multiprocessing_objects_work_in_workers():
     count, queue = multiprocessing.Value("i"), multiprocessing.get_context("fork").Queue()
 

@@ -143,3 +143,21 @@ def test_too_few_descriptors_are_named(tmp_path, descriptors, workers):
 
 def test_32_descriptors_are_enough_for_two_workers(tmp_path):
     assert run_script(tmp_path, limited("RLIMIT_NOFILE", 32)) == "[7, 15, 23]"
+
+
+def test_a_suspended_job_does_not_time_out(tmp_path):
+    script = """
+        ds.config.set_task_timeout(1)
+        def row(i):
+            print("busy")
+            return eventually(lambda: os.path.exists("resumed"))
+        print(first_column(ds.GeneratorDataset(Rows(1, row), ["x"], num_parallel_workers=2)))
+    """
+    with start_script(tmp_path, script) as trainer:
+        assert trainer.stdout.readline() == "busy\n"
+        os.killpg(trainer.pid, signal.SIGSTOP)
+        time.sleep(1.7)
+        os.killpg(trainer.pid, signal.SIGCONT)
+        time.sleep(0.05)
+        (tmp_path / "resumed").touch()
+        assert trainer.communicate(timeout=20)[0] == "[True]\n"
