@@ -41,7 +41,7 @@ clean:
 
 .venvs/test/ready: ALSO = "$(NUMPY)"
 .venvs/demo/ready: EXTRAS =
-EXTRAS = [vision,records]
+EXTRAS = [vision,jpeg-regions,records]
 
 .venvs/%/ready: requirements/%.txt pyproject.toml
 	$(PYTHON) -m venv .venvs/$*
