@@ -22,7 +22,7 @@ __all__ = ["DictIterator", "TupleIterator"]
 def _count_rows(column: Any) -> int:
     if isinstance(column, dict):
         return _count_rows(next(iter(column.values()), None))
-    return len(column) if isinstance(column, list) or getattr(column, "ndim", 0) else 1
+    return len(column) if isinstance(column, list) or getattr(column, "ndim", 0) > 0 else 1
 
 
 class BaseIterator:

@@ -7,7 +7,7 @@ import json
 import os
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 
 from loader import checks, settings
@@ -98,8 +98,8 @@ class _Tally:
     def __init__(self, plan: Plan, keeps_events: bool) -> None:
         self._plan = plan
         self._labels = [node.label for node in plan.nodes]
-        self._seconds: dict[int, float] = Counter()
-        self._cpu_seconds: dict[int, float] = Counter()
+        self._seconds: dict[int, float] = defaultdict(float)
+        self._cpu_seconds: dict[int, float] = defaultdict(float)
         self._slowest: list[tuple[float, int, int]] = []
         self._keeps_events = keeps_events
         self.events: list[dict[str, object]] = []
@@ -138,7 +138,7 @@ class _Tally:
         for seconds, row, stage in self._slowest:
             rows.setdefault(row, SlowRow(row, self._labels[stage], seconds))
         # Places work side by side, so the one with the most time for each of its hands sets the pace.
-        loads: dict[Place, float] = Counter()
+        loads: dict[Place, float] = defaultdict(float)
         for stage, seconds in self._seconds.items():
             loads[self._place(stage)] += seconds / self._hands(self._place(stage))
         place = max(loads, key=loads.__getitem__)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import loader as ds
+from loader.plan.picks import Shuffled
 from tests.small import (
     abc,
     count,
@@ -75,6 +76,13 @@ def test_each_pass_of_a_repeat_is_shuffled_anew():
     twice = values(count(50).repeat(2))
     assert sorted(twice[:50]) == sorted(twice[50:]) == list(range(50))
     assert twice[:50] != twice[50:]
+
+
+def test_a_shuffle_across_passes_builds_the_order_of_each_only_a_few_times(monkeypatch):
+    built, pick = [], Shuffled.pick
+    monkeypatch.setattr(Shuffled, "pick", lambda *arguments: built.append(1) or pick(*arguments))
+    assert sorted(np.ravel(values(count(200).repeat(8).shuffle(800).batch(8)))) == sorted([*range(200)] * 8)
+    assert len(built) < 8 * 3
 
 
 @both_kinds

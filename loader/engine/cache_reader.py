@@ -48,14 +48,13 @@ class CacheReader(RowWiseReader):
 
     def read(self, key: Key, context: Context) -> Row | None:
         name = self._shelf.name_of(key)
-        row: Row | None
         try:
-            row = self._shelf.store[name]
+            cached: Row | None = self._shelf.store[name]
         except KeyError:
             pass
         else:
             context.note_row(origin_of(key))
-            return row
+            return cached
         row = self.input.read(key, context)
         row = row and list(map(settle, row))
         self._shelf.store.add(name, row)

@@ -105,9 +105,18 @@ def _buffered(n: int, size: int, key: object) -> Picks:
 
 
 def _repeated(node: nodes.Repeat, current: Pass) -> Order:
-    @functools.lru_cache(maxsize=2)
+    recent: dict[int, Order] = {}
+    room, furthest = 2, -1
+
     def lap(number: int) -> Order:
-        return order_of(node.input, current.lap(number))
+        nonlocal room, furthest
+        if number not in recent and number <= furthest:
+            room += 1  # a shuffle above mixes laps, and building one costs a whole permutation
+        furthest = max(furthest, number)
+        recent[number] = recent.pop(number) if number in recent else order_of(node.input, current.lap(number))
+        if len(recent) > room:
+            del recent[next(iter(recent))]
+        return recent[number]
 
     return lambda positions: _from_parts(lap, *np.divmod(positions, node.input.length or 1))
 

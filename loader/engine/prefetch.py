@@ -22,8 +22,8 @@ class Prefetcher(Generic[T]):
         self._changed = threading.Condition()
         self._finished = self._stopped = False
         self._failure: BaseException | None = None
-        self.thread = threading.Thread(target=self._produce, args=(items,), name="loader", daemon=True)
-        self.thread.start()
+        self.threads = [threading.Thread(target=self._produce, args=(items,), name="loader", daemon=True)]
+        self.threads[0].start()
 
     def __iter__(self) -> Iterator[T]:
         while items := self.feed(max(1, self._depth // 4), True):

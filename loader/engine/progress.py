@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from loader.columns import Row
-from loader.engine import state
+from loader.engine import probes, state
 from loader.engine.recovery import SkippedRow
 from loader.engine.run import Leg, Run
 from loader.engine.state import Cursor
@@ -109,9 +109,7 @@ class Progress:
             cursor.dealt += cursor.position * resharding.rows_per_step(self.root) * old_shards[0]
             cursor.first_shards = cursor.first_shards or old_shards[0]
             cursor.position = 0
-        for (sampler, n), passes in zip(state.user_samplers(self.root), cursor.sampler_passes, strict=False):
-            for _ in range(passes - sampler.count_so_far.passes):
-                collections.deque(itertools.islice(sampler.one_pass(n), _LONGEST_PASS * (n + 1)), maxlen=0)
+        _catch_up(self.root, cursor.sampler_passes)
         self._move_to(cursor)
         if self._on_load is not None:
             self._on_load(cursor.epoch if self._closed else cursor.epoch + 1)
@@ -187,3 +185,11 @@ class Progress:
             f"The state has num_shards {old_shards} and this pipeline has {self._shard_counts()}. "
             f"The pipeline cannot change its number of shards in mid-epoch, because {obstacle}."
         )
+
+
+def _catch_up(root: Node, sampler_passes: list[int]) -> None:
+    """Iterate each sampler of the user's until it has made as many passes as the stored one had."""
+    for (sampler, rows), passes in zip(state.user_samplers(root), sampler_passes, strict=False):
+        for _ in range(passes - sampler.count_so_far.passes):
+            n = probes.count_rows(rows) if rows.length is None else rows.length
+            collections.deque(itertools.islice(sampler.one_pass(n), _LONGEST_PASS * (n + 1)), maxlen=0)

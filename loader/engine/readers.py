@@ -336,9 +336,8 @@ class ConcatReader(Reader):
         self._inputs = inputs
 
     def read(self, key: Key, context: Context) -> Row | None:
-        part: int
         _, part, inner = key
-        row = self._inputs[part].read(inner, context)
+        row: Row | None = self._inputs[part].read(inner, context)
         if row is not None and (self.stage, part) not in context.layouts:
             context.layouts[self.stage, part] = [
                 (type_name(value), len(getattr(value, "shape", ()))) for value in row

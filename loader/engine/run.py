@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import pickle
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from loader.columns import Row
 from loader.engine import incidents
 from loader.engine.cache_reader import Shelf
+from loader.engine.helpers import Helpers
 from loader.engine.keys import Bad, Key, Pass
 from loader.engine.prefetch import Prefetcher
 from loader.engine.program import Outcome, Phase, WorkerProgram, compile_phase, options_for
@@ -76,8 +78,7 @@ class Run:
         self._recovery = Recovery(plan.settings, skipped)
         self._on_times = on_times
         self._shelves = {stream_under(node): Shelf(node) for node in plan.nodes if isinstance(node, Cached)}
-        self.streams = Streams(plan, self._watchdog, self._rows_at)
-        self.streams.around_stream = self._around_stream
+        self.streams = Streams(plan, self._watchdog, self._rows_at, self._around_stream)
         self._layouts: dict[int, list[tuple[str, int]]] = {}
         self._phases = {
             (segment.number, number): compile_phase(
@@ -86,9 +87,7 @@ class Run:
             for segment in plan.segments.values()
             for number, place in enumerate(segment.phases)
         }
-        self._helpers: set[Prefetcher[Task] | Threads] = set()
-        self._closed = False
-        self._lock = threading.RLock()
+        self._helpers = Helpers()
         self.pool: Executor | None = None
 
     def epochs(self, legs: Iterable[Leg]) -> Iterator[Iterator[Row]]:
@@ -142,16 +141,10 @@ class Run:
         """End every process and thread."""
         if os.getpid() != self.pid:
             return
-        with self._lock:
-            self._closed = True
-            helpers = list(self._helpers)
-        prefetchers = [helper for helper in helpers if isinstance(helper, Prefetcher)]
-        for prefetcher in prefetchers:
-            prefetcher.stop()
-        for executor in (self.pool, *helpers):
-            if isinstance(executor, Executor):
-                executor.close()
-        join_briefly([prefetcher.thread for prefetcher in prefetchers])
+        threads = self._helpers.stop()
+        if self.pool is not None:
+            self.pool.close()  # this also wakes the threads that wait for it
+        join_briefly(threads)
 
     def _rows(self, segment: Segment, tasks: Tasks) -> Iterator[Row]:
         results = self._results(segment, tasks)
@@ -277,36 +270,13 @@ class Run:
                     )
         return None
 
-    @contextlib.contextmanager
-    def _prefetching(self, tasks: Tasks) -> Iterator[Prefetcher[Task]]:
-        with self._lock:
-            self._refuse_if_closed()
-            prefetcher = Prefetcher(tasks, self.plan.settings.prefetch_size, self._watchdog.check)
-            self._helpers.add(prefetcher)
-        try:
-            yield prefetcher
-        finally:
-            if os.getpid() == self.pid and not self._closed:
-                prefetcher.stop()
-                join_briefly([prefetcher.thread])
-                self._helpers.discard(prefetcher)
+    def _prefetching(self, tasks: Tasks) -> AbstractContextManager[Prefetcher[Task]]:
+        depth = self.plan.settings.prefetch_size
+        return self._helpers.running(lambda: Prefetcher(tasks, depth, self._watchdog.check))
 
-    @contextlib.contextmanager
-    def _threads(self, phase: Phase, count: int) -> Iterator[Threads]:
-        with self._lock:
-            self._refuse_if_closed()
-            threads = Threads(count, lambda task: self._run_here(phase, task), _weigh, self._watchdog.check)
-            self._helpers.add(threads)
-        try:
-            yield threads
-        finally:
-            if os.getpid() == self.pid and not self._closed:
-                threads.close()
-                self._helpers.discard(threads)
-
-    def _refuse_if_closed(self) -> None:
-        if self._closed:
-            raise ExecutorError("The iterator is closed.")
+    def _threads(self, phase: Phase, count: int) -> AbstractContextManager[Threads]:
+        run = functools.partial(self._run_here, phase)
+        return self._helpers.running(lambda: Threads(count, run, _weigh, self._watchdog.check))
 
 
 def _chunk_size(position: int) -> int:

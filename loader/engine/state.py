@@ -51,13 +51,13 @@ class Cursor:
         return Pass(epoch, (order_seed, epoch), (self.seed, epoch, shards, dealt), siblings_differ, rehearsal)
 
 
-def user_samplers(root: nodes.Node) -> list[tuple[UserSampler, int]]:
-    """The user's samplers in a plan, each with the number of rows that it picks from."""
+def user_samplers(root: nodes.Node) -> list[tuple[UserSampler, nodes.Node]]:
+    """The user's samplers in a plan, each with the rows that it picks from."""
     found = []
     for node in root.walk():
         sampler = node.picker if isinstance(node, nodes.Sample) else isinstance(node, Batch) and node.size
         if isinstance(sampler, UserSampler):
-            found.append((sampler, node.input.length or 0))
+            found.append((sampler, node.input))
     return found
 
 

@@ -35,12 +35,16 @@ class Streams:
     """
 
     def __init__(
-        self, plan: Plan, watchdog: Watchdog, rows_at: Callable[[nodes.Cut, Pass], Iterator[Key]]
+        self,
+        plan: Plan,
+        watchdog: Watchdog,
+        rows_at: Callable[[nodes.Cut, Pass], Iterator[Key]],
+        around_stream: Callable[[nodes.Read, Iterator[Key]], Iterator[Key]],
     ) -> None:
         self._plan = plan
         self._watchdog = watchdog
         self._rows_at = rows_at
-        self.around_stream: Callable[[nodes.Read, Iterator[Key]], Iterator[Key]] = lambda node, keys: keys
+        self._around_stream = around_stream
 
     def keys(self, node: nodes.Node, current: Pass, start: int = 0) -> Iterator[Key]:
         """The keys of one pass from `start` on: by seeking if the node is indexed, else by replay."""
@@ -54,7 +58,7 @@ class Streams:
     def _streamed(self, node: nodes.Node, current: Pass) -> Iterator[Key]:
         match node:
             case nodes.Read():
-                return self.around_stream(node, self._generated(node, current))
+                return self._around_stream(node, self._generated(node, current))
             case nodes.Cut():
                 return self._rows_at(node, current)
             case nodes.Sample():

@@ -3,9 +3,11 @@
 import itertools
 import os
 
+import numpy as np
 import pytest
 
 import loader as ds
+from loader.engine.tight_loop import TightLoop
 from loader.testing import check_resume
 from tests import plans, serial
 from tests.plans import SEED, Builder, Grower, anywhere
@@ -61,6 +63,20 @@ def test_bad_rows_match_the_interpreter(seed, mode):
     plan = Grower(seed, bad_rows=True).plan()
     ds.config.set_error_samples_mode(mode)
     assert delivered(Builder(ds, anywhere(seed)).build(plan)) == expected(plan, mode.name), plan
+
+
+@seeds(20)
+def test_the_tight_loop_matches_the_interpreter(seed, monkeypatch):
+    grower, fills, fill = Grower(seed), [], TightLoop.fill
+    monkeypatch.setattr(TightLoop, "fill", lambda *arguments: fills.append(1) or fill(*arguments))
+    source = serial.Op("indexed", names=["a", "b", "c"], count=9, make=lambda i: (i, np.arange(2) + i, i / 2))
+    plan, column = source, [grower.rng.choice(source.names)]
+    for _ in range(seed % 3):
+        function = grower.rng.choice([plans.change_in_place, plans.total, np.sqrt, np.atleast_2d])
+        plan = serial.Op("map", plan, function=function, ins=column, outs=None)
+    plan = grower.grown(serial.Op("batch", plan, size=4, drop=False), ["map", "shuffle", "repeat", "take"])
+    assert delivered(Builder(ds).build(plan)) == expected(plan), plan
+    assert fills
 
 
 def drawing_plan(seed):

@@ -51,6 +51,12 @@ def resumed(dataset, state, num_epochs=-1):
     return iterator
 
 
+def two_users_samplers():
+    dataset = count(sampler=Rotating())
+    dataset.add_sampler(Rotating())
+    return dataset
+
+
 def jitter(a):
     return a + np.random.randint(1000) * 100
 
@@ -69,6 +75,7 @@ def augmented(workers=2, **options):
         lambda: ds.GeneratorDataset((i for i in range(5)), "a").shuffle(2),
         lambda: count().split([6, 4])[1].shuffle(2),
         lambda: ten().skip(10),
+        two_users_samplers,
     ],
 )
 def test_unseeded_pipelines_resume_at_every_step(make):
@@ -177,7 +184,7 @@ def concat_shard(num_shards, shard_id, offset=0):
 
 
 def run_on_shards(make, legs):
-    """The rows of an epoch that runs for some steps on each of several shard counts, and the last iterators."""
+    """The rows of an epoch that takes some steps on each of several shard counts; and the last iterators."""
     seen, state = [], None
     for num_shards, steps in legs:
         iterators = [make(num_shards, shard_id).create_tuple_iterator() for shard_id in range(num_shards)]

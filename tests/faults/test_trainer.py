@@ -68,7 +68,7 @@ def test_an_interrupted_iterator_goes_on_where_it_was(tmp_path):
         trainer = os.getpid()
         def row(i):
             if i == 200 and first_time("sent"):
-                eventually(lambda: os.path.exists("199"))
+                eventually(lambda: os.path.exists("190"))  # later rows may be in this job
                 time.sleep(0.2)
                 os.kill(trainer, signal.SIGUSR1)
                 time.sleep(1000)

@@ -1,4 +1,4 @@
-"""The placement rules, read from `explain()`. No process is started, except to check that it tells the truth."""
+"""The placement rules, read from `explain()`. Only the last test starts a process."""
 
 import os
 import threading

@@ -262,4 +262,4 @@ vision.Resize(2)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert done.stdout == "4.0\n"
-    assert 'pip install "batchloader[vision]"' in done.stderr
+    assert 'pip install ".[vision]"' in done.stderr
