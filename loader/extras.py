@@ -13,7 +13,7 @@ def require(module: str, extra: str) -> Any:
     except ModuleNotFoundError as error:
         raise ImportError(
             f"This needs the module '{module}', which comes with batchloader's '{extra}' extra. "
-            f'Install it with: pip install "batchloader[{extra}]" (in a checkout: pip install ".[{extra}]")'
+            f'In a checkout of batchloader, run: pip install ".[{extra}]"'
         ) from error
 
 

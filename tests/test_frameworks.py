@@ -32,5 +32,5 @@ def test_bad_arguments(arguments, kind, message):
 @pytest.mark.parametrize("name", ["torch", "jax", "mindspore"])
 def test_a_missing_framework_is_named_with_its_extra(monkeypatch, name):
     monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(ImportError, match=rf"batchloader\[{name}\]"):
+    with pytest.raises(ImportError, match=f"'{name}' extra"):
         rows().create_tuple_iterator(framework=name)

@@ -159,7 +159,7 @@ def test_a_dropped_iterator_ends_without_the_garbage_collector(sent, steps):
         ({"host_columns": 3}, TypeError, "host_columns"),
         ({"device": None}, TypeError, "a torch device or its name, or a JAX device"),
         ({"device": True}, TypeError, "device"),
-        ({"device": "cuda"}, ImportError, r"batchloader\[torch\]"),
+        ({"device": "cuda"}, ImportError, "'torch' extra"),
     ],
 )
 def test_bad_arguments(monkeypatch, arguments, kind, message):
