@@ -108,7 +108,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         """
         if self._restored is not None:
             return cursors.dump(self._restored, self)
-        cursor, iterator = self._cursor, self._latest and self._latest()
+        cursor, iterator = self._cursor, None if self._latest is None else self._latest()
         if cursor is not None and not cursor.finished and (iterator is None or not iterator._is_at_end(self)):
             return cursors.dump(cursor, self)
         between = Cursor(

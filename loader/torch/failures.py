@@ -32,7 +32,7 @@ class Failure(NamedTuple):
             both: BaseException = DatasetError()
         else:
             try:
-                both = kind.__new__(_joined(kind))
+                both = kind.__new__(_joined(kind))  # type: ignore[arg-type]
             except Exception:  # the type cannot be subclassed, or made without its arguments
                 if cause is None:
                     return error

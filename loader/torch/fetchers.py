@@ -157,7 +157,8 @@ class IndexedFetcher(Fetcher):
         indices = task[1]
         if stage == READING_ROW:
             indices = next(itertools.islice(indices, marks[ROW], None), None)
-        return _as_origin(indices)
+        origin: Origin = _as_origin(indices)
+        return origin
 
 
 class StreamTask(NamedTuple):

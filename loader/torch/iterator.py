@@ -30,6 +30,8 @@ from workers.executor import ExecutorError
 class DataLoaderIterator(_BaseDataLoaderIter):
     """One epoch or, with `persistent_workers`, one after another. After an error it can go on."""
 
+    _shared_seed: int | None
+
     def __init__(self, loader: Any, cursor: Cursor, restored: bool) -> None:
         """`cursor` is where to start, and is kept up to date. It is `restored` if it comes from a state."""
         holders = generators.holders_of(loader.generator, loader._index_sampler)
