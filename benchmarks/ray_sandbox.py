@@ -23,6 +23,8 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.host import family
+
 LOOPBACK = "127.0.0.1"
 
 # Each sandbox mounts its own memory file system here, which goes when its last process does.
@@ -96,11 +98,14 @@ class Node:
         if b"up\n" not in self._process.stdout:
             raise RuntimeError("A Ray node did not start.")
 
+    def processes(self) -> list[psutil.Process]:
+        """Ray's own, the actors, and their workers."""
+        return family(self._process.pid)
+
     def kill(self) -> None:
         """End all of its processes with no farewell, as a power cut would."""
         if self._process.poll() is None:
-            root = psutil.Process(self._process.pid)
-            for process in [root, *root.children(recursive=True)]:
+            for process in self.processes():
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             self._process.wait()

@@ -10,7 +10,6 @@ from typing import Any
 
 from loader import checks, extras
 from loader.engine.keys import Bad
-from loader.engine.program import WorkerProgram
 from loader.errors import DatasetError, pipeline_error
 from workers.executor import Executor, Handler, IncidentListener, Launcher, Options
 from workers.pool import Pool
@@ -19,7 +18,7 @@ __all__ = ["RayOptions"]
 
 _MOST_WORKERS = 4096
 _RESERVED_ACTOR_OPTIONS = frozenset(
-    {"get_if_exists", "lifetime", "name", "namespace"}
+    {"enable_task_events", "get_if_exists", "lifetime", "name", "namespace"}
     | {"max_concurrency", "max_pending_calls", "max_restarts", "max_task_retries"}
 )
 
@@ -57,8 +56,8 @@ class RayOptions:
         from workers.cluster.pool import ClusterPool
 
         options = dataclasses.replace(options, size=int(self.num_workers or options.size))
-        review = _stop_at_a_file_that_the_node_lacks if isinstance(handler, WorkerProgram) else None
-        return ClusterPool(handler, options, listener, Terms(self.actor_options, self.timeout, review))
+        terms = Terms(self.actor_options, self.timeout, _stop_at_a_file_that_the_node_lacks)
+        return ClusterPool(handler, options, listener, terms)
 
 
 def launcher(executor: object) -> Launcher:
@@ -81,9 +80,9 @@ def _stop_at_a_file_that_the_node_lacks(outcome: Any, node: str) -> Any:
     for position, failure in [*failures, (len(keys), error)]:
         if (missing := _missing_only_there(failure)) is not None:
             lack = pipeline_error(
-                f"The Ray node {node} lacks the file {missing.filename}, which this machine has. Workers read "
-                "the data themselves, so every node needs it at the same path: use a shared file system, or "
-                "choose the nodes that have it with RayOptions(actor_options=...).",
+                f"The Ray node {node} lacks the file {missing.filename}, which this machine has. "
+                "Workers read the data themselves, so every node needs it at the same path: use a shared "
+                "file system, or choose the nodes that have it with RayOptions(actor_options=...).",
                 failure.stage,
                 failure.index if failure.indices is None else failure.indices,
             )

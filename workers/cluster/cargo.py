@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,7 @@ class Cargo(NamedTuple):
     def of(cls, value: Any) -> Cargo:
         """Pack `value`."""
         shelf = _Shelf()
-        packer = Packer(cast(Arena, shelf))
+        packer = Packer(shelf)
         parcel = packer.pack(value)
         return cls(parcel, np.frombuffer(packer.blob, np.uint8), shelf.arrays)
 
@@ -76,4 +76,4 @@ class Dock:
         return self._leases.buffer(self._segments[number], len(data))
 
     def _map(self, number: int, capacity: int, descriptor: int) -> None:
-        self._segments[number] = Segment(descriptor, capacity, populate=True)
+        self._segments[number] = Segment(descriptor, capacity)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import pickle
 import queue
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,6 +34,7 @@ _FIXED_ACTOR_OPTIONS = {
     "max_concurrency": _JOBS_PER_ACTOR + 1,  # and the call for news
     "max_restarts": 0,
     "max_task_retries": 0,
+    "enable_task_events": False,  # or every call is reported to the head
 }
 
 
@@ -42,7 +44,7 @@ class Terms:
 
     actor_options: Mapping[str, Any]
     timeout: float
-    review: Callable[[Any, str], Any] | None
+    review: Callable[[Any, str], Any]
 
 
 @dataclass(eq=False)
@@ -70,6 +72,7 @@ class _Actor:
     failed_starts: int
     node: str | None = None  # known once it has started
     jobs: list[Job] = field(default_factory=list)
+    numbers: Iterator[int] = field(default_factory=itertools.count)
     silence: float = 0.0
     restarts: int = 0
 
@@ -172,7 +175,8 @@ class Dispatcher:
                 actor.jobs.append(job)
                 tasks = job.tasks[len(job.results) :][: 1 if job.suspect else None]
                 self._check_connection()
-                self._expect(actor, actor.handle.run.remote(tasks), partial(self._receive, job))
+                reply = actor.handle.run.remote(next(actor.numbers), tasks)
+                self._expect(actor, reply, partial(self._receive, job))
             self._waiting.popleft()
 
     def _receive(self, job: Job, actor: _Actor, reply: Reply | ExecutorError) -> None:
@@ -201,8 +205,8 @@ class Dispatcher:
             self._finish(job)
 
     def _unload(self, cargo: Cargo, node: str) -> Any:
-        result, review = self.dock.unload(cargo), self._terms.review
-        return result if review is None or isinstance(result, Raised) else review(result, node)
+        result = self.dock.unload(cargo)
+        return result if isinstance(result, Raised) else self._terms.review(result, node)
 
     def _finish(self, job: Job) -> None:
         self._deliver(Finished(job.ticket, job.results, job.seconds, job.nbytes))

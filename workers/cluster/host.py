@@ -9,6 +9,7 @@ import pickle
 import queue
 import socket
 import sys
+import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,6 +56,7 @@ class Host:
         self._node = f"{socket.gethostname()} ({context.get_node_id()[:8]})"
         self._worker_id = worker_id
         self._news: queue.SimpleQueue[News] = queue.SimpleQueue()
+        self._turn, self._next_job = threading.Condition(), 0
         # Where nodes share a file system, relative paths and imports then mean what they do to the owner.
         if not context.runtime_env.get("working_dir"):
             with contextlib.suppress(OSError):
@@ -65,10 +67,16 @@ class Host:
         options = dataclasses.replace(assignment.options, size=1, spawn=True)
         self._pool = Pool(relay, options, self._hear)
 
-    def run(self, tasks: list[bytes]) -> Reply | ExecutorError:
-        """Run a job. Several threads are in here at once, so the worker always has its next one."""
+    def run(self, number: int, tasks: list[bytes]) -> Reply | ExecutorError:
+        """Run job `number`. Several threads are in here at once, so the worker always has its next one."""
         try:
-            finished = self._pool.collect([self._pool.submit(tasks)])
+            # Ray's threads can overtake each other, and a worker's jobs must run in order.
+            with self._turn:
+                self._turn.wait_for(lambda: self._next_job == number)
+                self._next_job += 1
+                self._turn.notify_all()
+                ticket = self._pool.submit(tasks)
+            finished = self._pool.collect([ticket])
         except ExecutorError as error:
             return ExecutorError(f"On the Ray node {self._node}: {error}")
         results = [self._located(item) if isinstance(item, Incident) else item for item in finished.results]
