@@ -79,8 +79,7 @@ def describe(name, value):
     if inspect.isclass(value):
         return name + (
             signature(value.__init__)
-            if (is_ours(value.__init__)
-            and not issubclass(value, HANDED_OUT))
+            if (is_ours(value.__init__) and not issubclass(value, HANDED_OUT))
             or issubclass(value, SourceDataset)
             else ""
         )
