@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from workers import packing
 from workers.remote_error import RemoteError
 
 __all__ = ["DatasetError"]
@@ -53,6 +54,10 @@ def _rebuild(
     vars(error).update(attributes)
     error.__cause__ = None if cause is None else cause.restore()
     return error
+
+
+# Importing TensorFlow has tblib take over the pickling of all exceptions, which fails if a cause's does.
+packing.reducers[DatasetError] = DatasetError.__reduce__
 
 
 class DataError(RuntimeError):

@@ -17,7 +17,7 @@ from workers.arena import SMALLEST_BYTES
 from workers.segment import ALIGNMENT
 
 reducers: dict[type, Callable[[Any], Any]] = {}
-"""Pickle reducers for array-like types. One that exposes an ndarray gets it packed like any other."""
+"""Pickle reducers that come before those of `copyreg`. An ndarray that one exposes is set apart too."""
 
 _STAND_IN = bytearray(1)
 _PADDING = bytes(ALIGNMENT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from loader.errors import DatasetError, user_error
@@ -55,6 +56,12 @@ def _joined(kind: type[BaseException]) -> type[Any]:
     members = {
         "__module__": "loader",
         "__str__": lambda self: str(self.args[0]),
-        "__reduce__": lambda self: (Failure.exception, (self._failure,)),
+        "__reduce__": lambda self: (_rejoined, (kind, *self._failure.error.__reduce__())),
     }
     return type(f"DatasetError[{kind.__name__}]", (kind, DatasetError), members)
+
+
+def _rejoined(
+    kind: type[BaseException], rebuild: Callable[..., DatasetError], arguments: Any
+) -> BaseException:
+    return Failure(rebuild(*arguments), kind).exception()

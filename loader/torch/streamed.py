@@ -78,6 +78,7 @@ class StreamedEpoch:
     def __init__(self, lines: Sequence[Line], cursor: Cursor, threads: Executor | None) -> None:
         """`threads` run `take_turn`."""
         self._streams = [_Stream(line, number, cursor) for number, line in enumerate(lines)]
+        self._turns = [stream.turns() for stream in self._streams]
         self._threads = threads
         self._waiting: dict[int, _Turns] = {}
 
@@ -88,7 +89,7 @@ class StreamedEpoch:
 
     def steps(self) -> Steps:
         """Yield the epoch's batches."""
-        streams = deque(stream.turns() for stream in self._streams)
+        streams = deque(self._turns)
         while streams or self._waiting:
             turns, taken = self._next_turn(streams)
             if taken:
@@ -99,8 +100,9 @@ class StreamedEpoch:
     def abandon(self) -> None:
         """Leave the workers free for another epoch."""
         while self._threads is not None and self._waiting:
-            self._waiting.pop(self._threads.collect(list(self._waiting)).ticket).close()
-        for stream in self._streams:
+            del self._waiting[self._threads.collect(list(self._waiting)).ticket]
+        for stream, turns in zip(self._streams, self._turns, strict=True):
+            turns.close()  # now, or the last thread to drop it would cancel the next epoch's tasks
             stream.line.cancel()
 
     def _next_turn(self, streams: deque[_Turns]) -> tuple[_Turns, list[Step | None]]:

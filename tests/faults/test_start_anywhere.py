@@ -197,3 +197,17 @@ def test_handles_opened_by_the_set_up_hook(tmp_path, method):
     rows = one_epoch(ds.GeneratorDataset(files, ["image", "name"], shuffle=False, num_parallel_workers=2))
     assert [(int(image[0]), str(name)) for image, name in rows] == [(3 * n, f"row {n}") for n in range(20)]
     assert ds.get_worker_info() is None and not vars(files)
+
+
+def test_an_error_arrives_after_another_library_has_taken_over_the_pickling_of_exceptions(tmp_path):
+    script = """
+        import tblib.pickling_support, threading
+        tblib.pickling_support.install()  # as importing TensorFlow does
+        def row(i):
+            raise LookupError("no such page", threading.Lock())
+        try:
+            list(ds.GeneratorDataset(Rows(1, row), ["x"], num_parallel_workers=2))
+        except ds.DatasetError as error:
+            print(error.index, "no such page" in str(error))
+    """
+    assert run_script(tmp_path, script) == "0 True"
