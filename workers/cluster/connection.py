@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from workers.executor import ExecutorError
@@ -32,9 +34,13 @@ class Connection:
         _connected_pid = os.getpid()
         self._session = self._current_session()
 
-    def is_open(self) -> bool:
-        """Ask before any call to Ray: after `ray.shutdown()`, most of them start a new cluster."""
-        return bool(self.ray.is_initialized()) and self._current_session() == self._session
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep `ray.shutdown()` waiting. A call during it is fatal, and one after it starts a cluster."""
+        with self.ray._private.worker._connect_or_shutdown_lock:
+            if not self.ray.is_initialized() or self._current_session() != self._session:
+                raise ExecutorError("ray.shutdown() was called while the workers were in use.")
+            yield
 
     def _current_session(self) -> str:
         return str(self.ray.get_runtime_context().get_worker_id())

@@ -127,23 +127,20 @@ class Dispatcher:
                 event = None
                 with contextlib.suppress(queue.Empty):
                     event = self._events.get(timeout=_TICK_SECONDS)
-                self._check_connection()
-                if event is not None:
-                    event()
-                self._deal()
-                if time.monotonic() >= next_tick:
-                    self._tick()
-                    next_tick = time.monotonic() + _TICK_SECONDS
+                with self._connection.held():
+                    if event is not None:
+                        event()
+                    self._deal()
+                    if time.monotonic() >= next_tick:
+                        self._tick()
+                        next_tick = time.monotonic() + _TICK_SECONDS
         finally:
-            while self._actors and self._connection.is_open():
-                self._connection.ray.kill(self._actors.popitem()[1].handle)
+            with contextlib.suppress(ExecutorError), self._connection.held():
+                while self._actors:
+                    self._connection.ray.kill(self._actors.popitem()[1].handle)
             self._assignment = None
             self._events = queue.SimpleQueue()  # the old one's replies hold room in the object store
             self.dock = Dock(recycles=False)
-
-    def _check_connection(self) -> None:
-        if not self._connection.is_open():
-            raise ExecutorError("ray.shutdown() was called while the workers were in use.")
 
     def _start(self, worker_id: int, failed_starts: int = 0) -> None:
         actor = _Actor(worker_id, self._host.remote(self._assignment, worker_id), failed_starts)
@@ -174,7 +171,6 @@ class Dispatcher:
                 actor = min(free, key=lambda actor: len(actor.jobs))
                 actor.jobs.append(job)
                 tasks = job.tasks[len(job.results) :][: 1 if job.suspect else None]
-                self._check_connection()
                 reply = actor.handle.run.remote(next(actor.numbers), tasks)
                 self._expect(actor, reply, partial(self._receive, job))
             self._waiting.popleft()
@@ -235,13 +231,11 @@ class Dispatcher:
             self._listener(Incident(message.removesuffix(".")), None)
 
     def _needs(self) -> str:
-        self._check_connection()
         resources = self._connection.ray.available_resources()
         free = {name: count for name, count in resources.items() if not name.startswith(("node:", "object"))}
         return f"Each asks for {self._options}, and the cluster has {free} free."
 
     def _replace(self, actor: _Actor, error: BaseException) -> None:
-        self._check_connection()
         self._connection.ray.kill(actor.handle)  # it may only have been out of reach
         if actor.node is None:
             if actor.failed_starts + 1 >= _MOST_FAILED_STARTS:

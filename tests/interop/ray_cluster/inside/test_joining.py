@@ -28,8 +28,11 @@ def run(program, **environment):
 
 def test_a_script_joins_keeps_its_signal_handler_and_leaves_the_cluster_running(cluster):
     program = """
-        signal.signal(signal.SIGTERM, print)
-        print(next(iterator)[0], signal.getsignal(signal.SIGTERM) is print, flush=True)
+        heard = []
+        signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))
+        (first,) = next(iterator)
+        signal.raise_signal(signal.SIGTERM)
+        print(first, heard == [signal.SIGTERM], flush=True)
         if os.fork() == 0:
             try:
                 next(iterator)
