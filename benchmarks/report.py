@@ -41,7 +41,7 @@ def result_of(workload: Workload, rules: Rules, entries: list[Entry]) -> Result:
     return {
         "workload": workload.name,
         "title": workload.title,
-        "conditions": f"{machine}; {rules.workers} workers; {datetime.date.today()}",
+        "conditions": f"{machine}; {rules.workers} workers; {rules.runs} runs; {datetime.date.today()}",
         "entries": entries,
     }
 

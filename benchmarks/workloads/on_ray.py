@@ -128,6 +128,6 @@ SAME_FUNCTIONS = (
     functools.partial(with_loader, same_functions=True),
 )
 WORKLOADS = [
-    on_two_nodes("ray-imagenet", 90, [1, 3, 8], grid(compute="tasks", block=3, prefetch=1), SAME_FUNCTIONS),
-    on_two_nodes("ray-pure-python", 91, [4, 16, 48], grid(compute="tasks", block=16, prefetch=1)),
+    on_two_nodes("ray-imagenet", 90, [1, 3, 8], grid(compute="actors", block=1, prefetch=1), SAME_FUNCTIONS),
+    on_two_nodes("ray-pure-python", 91, [16, 48, 96], grid(compute="actors", block=48, prefetch=4)),
 ]
