@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import importlib
 import inspect
 import itertools
 import pickle
@@ -16,7 +17,7 @@ from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 from torch.utils.data.datapipes.iter import IterableWrapper
 
-from loader.torch import DataLoader
+from loader.torch import DataLoader, adopt
 from tests.interop.torch_loader.support import (
     Shards,
     Theirs,
@@ -27,6 +28,7 @@ from tests.interop.torch_loader.support import (
     with_draws,
 )
 from tests.processes import Rows
+from tests.test_public_api import signature
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -92,6 +94,14 @@ def test_generated_map_style_datasets(make, length, options, shuffle, own_genera
 @given(ROWS, st.lists(st.integers(0, 9), min_size=3, max_size=3), arguments())
 def test_generated_iterable_datasets(make, lengths, options):
     side_by_side(lambda loader_class: epochs(loader_class(Shards(lengths, make), **options)))
+
+
+def test_what_is_public_beyond_pytorch():
+    assert importlib.import_module("loader.torch").__all__ == ["DataLoader", "adopt"]
+    assert signature(DataLoader.__init__).endswith(", in_order=True, executor=None)")
+    assert signature(adopt) == "(prepared, *, executor=None)"
+    added = {name: signature(value) for name, value in vars(DataLoader).items() if name[0] != "_"}
+    assert added == {"state_dict": "(self)", "load_state_dict": "(self, state)"}
 
 
 def test_signature_and_attributes():
