@@ -62,6 +62,8 @@ class Workload:
         rows: The rows that an epoch delivers, or a function of the job that counts them. An epoch should
             take the slowest contender about a second at most.
         target: The ratio to the fastest peer that this library should reach.
+        beats_ceiling: Whether this library is meant to do less work than the ceiling, which then does not
+            cap the target.
         recipe: Makes the recipe, from the data folder. The standard contenders run workloads that have one.
         prepare: Fills an empty folder with data files. It runs once; delete the folder to run it again.
             It raises `Unavailable` if this machine lacks what they are made from.
@@ -77,6 +79,7 @@ class Workload:
     title: str
     rows: int | Callable[[Job], int]
     target: float | None = None
+    beats_ceiling: bool = False
     recipe: Callable[[Path], Recipe] | None = None
     prepare: Callable[[Path], None] | None = None
     contenders: Sequence[Contender] = ()

@@ -170,7 +170,7 @@ def _figures(workload: Workload, lane: Lane) -> dict[str, Any]:
         "name": contender.name,
         "role": contender.role,
         "rival": contender.rival,
-        "target": target.get(workload.name) if isinstance(target, Mapping) else target,
+        "target": target[workload.name] if isinstance(target, Mapping) else target,
         "tuned": lane.tuned,
         "settings": describe(lane.settings),
         "rows_per_second": lane.speed,

@@ -41,6 +41,7 @@ def result_of(workload: Workload, rules: Rules, entries: list[Entry]) -> Result:
     return {
         "workload": workload.name,
         "title": workload.title,
+        "beats_ceiling": workload.beats_ceiling,
         "conditions": f"{machine}; {rules.workers} workers; {rules.runs} runs; {datetime.date.today()}",
         "entries": entries,
     }
@@ -132,6 +133,7 @@ def _ratios(result: Result, ours: Entry) -> list[str]:
         rivals = [entry for entry in _ranked(result) if entry["name"] == ours["rival"]]
     tuned = [_speed(twin) for rival in rivals if (twin := _tuned(result, rival))]
     ceiling = max(map(_speed, _with_role(result, "ceiling")), default=None)
+    cap = None if result["beats_ceiling"] else ceiling
     speed = _speed(ours)
     return [
         f"`{result['workload']}`",
@@ -141,7 +143,7 @@ def _ratios(result: Result, ours: Entry) -> list[str]:
         f"**{speed / _speed(rivals[0]):.2f}x**" if rivals else "",
         f"{speed / max(tuned):.2f}x" if tuned else "",
         f"{speed / ceiling:.0%}" if ceiling else "",
-        _verdict(speed, ours["target"], _speed(rivals[0]), ceiling) if rivals and ours["target"] else "",
+        _verdict(speed, ours["target"], _speed(rivals[0]), cap) if rivals and ours["target"] else "",
     ]
 
 

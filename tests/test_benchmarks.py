@@ -15,6 +15,11 @@ def entry(name, role, speed, tuned=False):
     return {"name": name, "role": role, "tuned": tuned, "rival": None, "target": 3, "settings": "", **figures}
 
 
+def tables_of(entries, beats_ceiling=False):
+    texts = {"workload": "w", "title": "", "conditions": ""}
+    return report.tables([{**texts, "beats_ceiling": beats_ceiling, "entries": entries}])
+
+
 @pytest.mark.parametrize(
     ("ours", "ceiling", "cells"),
     [
@@ -32,8 +37,12 @@ def test_the_ratio_is_to_the_fastest_peer_and_the_ceiling_caps_the_target(ours, 
         entry("fast", "peer", 100),
         entry("ceiling", "ceiling", ceiling, tuned=True),
     ]
-    text = report.tables([{"workload": "w", "title": "", "conditions": "", "entries": entries}])
-    assert f"| `w` | us | {ours} | fast | {cells} |" in text
+    assert f"| `w` | us | {ours} | fast | {cells} |" in tables_of(entries)
+
+
+def test_a_ceiling_that_is_meant_to_be_beaten_caps_nothing():
+    entries = [entry("us", "ours", 180), entry("fast", "peer", 100), entry("ceiling", "ceiling", 150)]
+    assert "| 120% | 3x: missed |" in tables_of(entries, beats_ceiling=True)
 
 
 def test_a_contender_that_loses_rows_is_refused():

@@ -173,6 +173,7 @@ WORKLOADS = [
         + EQUAL_WORK,
         rows=SMALL_ROWS,
         target=1.6,
+        beats_ceiling=True,
         recipe=recipe(plain.for_training, 64),
         prepare=small,
         contenders=CONTENDERS,
