@@ -57,6 +57,39 @@ def test_each_row_is_made_once_and_epochs_shuffle_as_without_a_cache(load, decod
     assert load.calls == decode.calls == 40
 
 
+def large_columns(i):
+    pixels = np.arange(3 * 120 * 100).reshape(3, 120, 100) + i
+    return pixels.astype(np.uint8).T, i, pixels[::2].astype(np.float16), pixels % 3 == 0, {"inside": pixels}
+
+
+AFTER_THE_CACHE = {
+    "nothing": lambda data: data,
+    "batch": lambda data: data.batch(3),
+    "padding": lambda data: data.project(["a", "c"]).padded_batch(3, pad_info={"c": ([4, 120, 100], 7)}),
+    "collator": lambda data: data.batch(3, per_batch_map=lambda a, info: (a[::-1],), input_columns="a"),
+    "map in place": lambda data: data.map(lambda a: np.add(a, 1, out=a), "a").batch(3),
+    "operation": lambda data: data.map(ds.transforms.TypeCast("int32"), "c"),
+    "filter": lambda data: data.filter(lambda a: a[0, 0, 0] % 2, "a").batch(2),
+    "buckets": lambda data: data.project(["a", "b"]).bucket_batch_by_length(["a"], [50], [2, 2]),
+    "zip and concat": lambda data: ds.zip((data.project("a"), data.project("d"))) + data.project(["a", "d"]),
+    "second cache": lambda data: data.cache().batch(3),
+}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("steps", AFTER_THE_CACHE.values(), ids=AFTER_THE_CACHE)
+def test_hits_on_large_columns_are_what_the_misses_were(steps, workers):
+    data = ds.GeneratorDataset(
+        Rows(6, large_columns), [*"abcde"], shuffle=False, num_parallel_workers=workers
+    )
+    expected = list(steps(data).create_tuple_iterator(num_epochs=1, output_numpy=True))
+    with steps(data.cache()).create_tuple_iterator(num_epochs=3, output_numpy=True) as rows:
+        for _ in range(3):
+            found = list(rows)
+            np.testing.assert_equal(found, expected)
+            assert [row[0].dtype for row in found] == [row[0].dtype for row in expected]
+
+
 def test_spawned_workers_share_the_cache(load):
     ds.config.set_multiprocessing_start_method("spawn")
     data = source(load).cache()

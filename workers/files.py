@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,12 @@ def write_at(descriptor: int, offset: int, data: bytearray) -> None:
 def read_at(descriptor: int, offset: int, nbytes: int) -> NDArray[np.uint8]:
     """Read bytes that are known to be there."""
     data = np.empty(nbytes, np.uint8)
-    done = 0
-    while done < nbytes:
-        done += os.preadv(descriptor, [data[done:].data], offset + done)
+    read_into(descriptor, offset, data)
     return data
+
+
+def read_into(descriptor: int, offset: int, out: NDArray[Any]) -> None:
+    """Fill a contiguous array with bytes that are known to be there."""
+    target, done = out.view(np.uint8).data.cast("B"), 0
+    while done < len(target):
+        done += os.preadv(descriptor, [target[done:]], offset + done)

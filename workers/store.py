@@ -1,4 +1,4 @@
-"""Values by key, in nameless files that every process can read and add to.
+"""Rows by key, in nameless files that every process can read and add to.
 
 Nothing is ever evicted, which suits epochs: each row is wanted once per pass, so any fixed set of rows
 gives the most hits. A row is written first and listed in the index last, so a killed writer leaves nothing.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import itertools
 import os
@@ -17,16 +18,18 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workers import files
+from workers.arena import SMALLEST_BYTES
 from workers.packing import Packer, unpack
 
 # The index is a hash table of buckets. A full bucket overflows into the next, larger level.
-_ENTRY = struct.Struct("=16sqq")  # digest, offset (inverted if on disk), length
+_ENTRY = struct.Struct("=16sqq")  # digest, offset (inverted if on disk), length without the large arrays
 _BUCKET_BYTES = 16 * _ENTRY.size
 _FIRST_LEVEL_BUCKETS = 1 << 12
 _TOTALS = struct.Struct("=qqqq")
@@ -43,6 +46,22 @@ class Totals(NamedTuple):
     memory_bytes: int
     disk_rows: int
     disk_bytes: int
+
+
+class Unread(NamedTuple):
+    """A large array that is still in the store, so that it can be read straight to where it is wanted."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read_into: Callable[[NDArray[Any]], None]
+
+
+class _Apart(NamedTuple):
+    """Stands for a large array, whose bytes come `offset` bytes after the rest of its row."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int
 
 
 class _SharedFile:
@@ -89,29 +108,32 @@ class Store:
     def __contains__(self, key: object) -> bool:
         return self._find(_digest(key))[1] is not None
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> list[Any] | None:
+        """Return a row, with an `Unread` for each of its large numeric arrays."""
         _, found = self._find(_digest(key))
         if found is None:
             raise KeyError(key)
         offset, nbytes = found
         file = self._memory if offset >= 0 else self._disk
         assert file is not None
-        record = files.read_at(file.descriptor, max(offset, ~offset), nbytes)
+        descriptor, start = file.descriptor, max(offset, ~offset)
+        record = files.read_at(descriptor, start, nbytes)
         (blob_bytes,) = _LENGTH.unpack(record[-_LENGTH.size :].data)
-        return unpack(pickle.loads(record[blob_bytes : -_LENGTH.size].data), record)
+        row: list[Any] | None = unpack(pickle.loads(record[blob_bytes : -_LENGTH.size].data), record)
+        return row and [_unread(item, descriptor, start + nbytes) for item in row]
 
-    def add(self, key: object, value: Any) -> None:
-        """Keep a snapshot of `value`, if there is room."""
-        if self._disk is None and self.totals().memory_bytes + _array_bytes(value) > self._memory_limit:
+    def add(self, key: object, row: list[Any] | None) -> None:
+        """Keep a snapshot of `row`, if there is room."""
+        if self._disk is None and self.totals().memory_bytes + _array_bytes(row) > self._memory_limit:
             return
-        packer = Packer()
-        parcel, record = packer.pack(value), packer.blob
+        packer, large = Packer(), bytearray()
+        parcel, record = packer.pack(row and [_set_apart(item, large) for item in row]), packer.blob
         record += pickle.dumps(parcel) + _LENGTH.pack(len(record))
         digest = _digest(key)
         # A full disk is one more limit: the row is simply made again next time.
         with self._locked(), contextlib.suppress(OSError):
             slot, found = self._find(digest)
-            offset = None if found else self._append(record)
+            offset = None if found else self._append(record + large)
             if offset is not None:
                 # Readers take no lock, so the digest that makes the entry visible is written last.
                 entry = _ENTRY.pack(digest, offset, len(record))
@@ -170,7 +192,20 @@ def _digest(key: object) -> bytes:
     return hashlib.blake2b(repr(key).encode(), digest_size=16).digest()
 
 
-def _array_bytes(value: Any) -> int:
-    return (
-        sum(item.nbytes for item in value if isinstance(item, np.ndarray)) if isinstance(value, list) else 0
-    )
+def _array_bytes(row: list[Any] | None) -> int:
+    return sum(item.nbytes for item in row or () if isinstance(item, np.ndarray))
+
+
+def _set_apart(item: Any, large: bytearray) -> Any:
+    if type(item) is not np.ndarray or item.dtype.kind not in "biufc" or item.nbytes < SMALLEST_BYTES:
+        return item
+    apart = _Apart(item.shape, item.dtype.str, len(large))
+    large += item.tobytes()
+    return apart
+
+
+def _unread(item: Any, descriptor: int, start: int) -> Any:
+    if type(item) is not _Apart:
+        return item
+    read_into = functools.partial(files.read_into, descriptor, start + item.offset)
+    return Unread(item.shape, np.dtype(item.dtype), read_into)

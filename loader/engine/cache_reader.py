@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from loader.columns import Row
+from loader.columns import Deferred, Row
 from loader.engine.keys import Key, identity_of, origin_of
 from loader.engine.readers import Context, Reader, RowWiseReader
 from loader.operation import settle
 from loader.plan.caching import Cached
+from workers.store import Unread
 
 
 class Shelf:
@@ -49,12 +50,12 @@ class CacheReader(RowWiseReader):
     def read(self, key: Key, context: Context) -> Row | None:
         name = self._shelf.name_of(key)
         try:
-            cached: Row | None = self._shelf.store[name]
+            cached = self._shelf.store[name]
         except KeyError:
             pass
         else:
             context.note_row(origin_of(key))
-            return cached
+            return cached and [Deferred(*item) if type(item) is Unread else item for item in cached]
         row = self.input.read(key, context)
         row = row and list(map(settle, row))
         self._shelf.store.add(name, row)

@@ -37,4 +37,7 @@ def test_writers_killed_at_any_moment_leave_whole_values_or_none():
     values.add(600, [np.full(50_000, 600)])  # a dead writer holds no lock
     held = [key for key in range(601) if key in values]
     assert held[-1] == 600
-    assert all((values[key][0] == key).all() for key in held)
+    out = np.full(50_000, -1)
+    for key in held:
+        values[key][0].read_into(out)
+        assert (out == key).all()
