@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # Another NumPy for `make test`, such as NUMPY=numpy==1.26.4. Run `make clean` when you change it or PYTHON.
 NUMPY ?= numpy
+# Test processes. JOBS=0 runs the tests in pytest's own, for pdb.
+JOBS ?= 2
 TEST := .venvs/test/bin
 PEERS := .venvs/peers/bin
 MINDSPORE := .venvs/mindspore/bin
@@ -18,7 +20,7 @@ lint: .venvs/test/ready
 	$(TEST)/mypy
 
 pytest: .venvs/test/ready
-	$(TEST)/pytest -q --ignore=tests/interop $(ARGS)
+	$(TEST)/pytest -q -n $(JOBS) --ignore=tests/interop $(ARGS)
 
 interop: .venvs/peers/ready .venvs/mindspore/ready
 	$(MINDSPORE)/pytest -q tests/interop/mindspore
