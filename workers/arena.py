@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.segment import FREE, LENT, RETIRED, Segment
+from workers.segment import FREE, LENT, RETIRED, Segment, memory_file
 
 SMALLEST_BYTES = 1 << 15
 """Smaller arrays are cheaper to copy than to keep track of."""
@@ -91,7 +91,7 @@ class Arena:
         capacity = -(-nbytes // step) * step
         number = next(self._numbers)
         try:
-            descriptor = os.memfd_create("batchloader")
+            descriptor = memory_file("batchloader")
             try:
                 segment = Segment.create(descriptor, capacity)
                 self._announce(number, capacity, descriptor)

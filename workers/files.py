@@ -15,7 +15,7 @@ from workers import segment
 def nameless(label: str, folder: str | None = None) -> int:
     """Return the descriptor of a new file: in `folder`, or else in memory where the system allows."""
     if folder is None and segment.supported():
-        return os.memfd_create(label)
+        return segment.memory_file(label)
     with tempfile.TemporaryFile(dir=folder) as file:
         return os.dup(file.fileno())
 

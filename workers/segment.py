@@ -16,6 +16,9 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+# Python builds that target an old glibc, such as conda's, lack `os.memfd_create` even where libc has it.
+_memfd_create = getattr(_libc, "memfd_create", None)
+_MFD_CLOEXEC = 1
 _MAP_FAILED = ctypes.c_void_p(-1).value
 _MAP_FIXED, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x10, 23, 25
 _HUGE_PAGE = 2 << 20
@@ -23,7 +26,16 @@ _HUGE_PAGE = 2 << 20
 
 def supported() -> bool:
     """Whether this system has nameless shared memory."""
-    return hasattr(os, "memfd_create")
+    return _memfd_create is not None
+
+
+def memory_file(label: str) -> int:
+    """Return the descriptor of a new, empty file in memory. It needs `supported()`."""
+    assert _memfd_create is not None
+    descriptor: int = _memfd_create(label.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise _last_error()
+    return descriptor
 
 
 class Segment:
@@ -67,8 +79,12 @@ class Segment:
 def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
     mapped: int = _libc.mmap(address, size, protection, flags, descriptor, 0)
     if mapped == _MAP_FAILED:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise _last_error()
     return mapped
+
+
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 class _Mapping:

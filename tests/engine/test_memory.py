@@ -162,7 +162,6 @@ def test_list_of_a_dataset_with_256_descriptors(tmp_path):
     assert run_script(tmp_path, script) == "True 1500 True"
 
 
-@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 def test_a_batch_held_by_a_later_fork_stays_intact(tmp_path):
     batches = one_epoch(source(lambda i: np.full(20_000, i), length=400))
     (held,) = next(batches)

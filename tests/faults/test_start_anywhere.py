@@ -11,7 +11,6 @@ import pytest
 import loader as ds
 from tests.processes import Rows, first_column, one_epoch, run_script
 
-pytestmark = pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 METHODS = pytest.mark.parametrize("method", ["fork", "spawn"])
 
 
@@ -139,7 +138,8 @@ def test_a_fork_that_drops_its_iterator_leaves_the_parents_batches_alone():
 
 
 def test_multiprocessing_objects_work_in_workers():
-    count, queue = multiprocessing.Value("i"), multiprocessing.get_context("fork").Queue()
+    context = multiprocessing.get_context("fork")  # the others start a resource tracker, which stays
+    count, queue = context.Value("i"), context.Queue()
 
     def note(index):
         with count.get_lock():

@@ -106,8 +106,15 @@ def test_segments_that_are_outgrown_do_not_pile_up():
         assert pool.shared_bytes < 3 * 8 * 310_000
 
 
+def test_a_python_built_without_memfd_create_still_shares_memory(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with pool_of() as pool:
+        assert next(results(pool, [(np.ones, 100_000)])).sum() == 100_000
+        assert pool.shared_bytes >= 800_000
+
+
 def test_without_memfd_the_portable_transport_carries_jobs_and_results(monkeypatch):
-    monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.setattr(segment, "_memfd_create", None)
     assert not segment.supported()
     with pool_of() as pool:
         sums = [array.sum() for array in results(pool, [(echo, np.full(100_000, n)) for n in range(20)])]

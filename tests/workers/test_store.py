@@ -21,7 +21,6 @@ def test_the_index_grows_past_its_first_levels(monkeypatch):
         values[2000]
 
 
-@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 def test_writers_killed_at_any_moment_leave_whole_values_or_none():
     values, rng = Store(1 << 28, None), random.Random(0)
     for _ in range(30):
