@@ -45,7 +45,9 @@ clean:
 .venvs/demo/ready: EXTRAS =
 EXTRAS = [vision,jpeg-regions,records]
 
+# pip leaves an editable install uncompiled, which under PYTHONDONTWRITEBYTECODE every process would pay for.
 .venvs/%/ready: requirements/%.txt pyproject.toml
 	$(PYTHON) -m venv .venvs/$*
 	.venvs/$*/bin/pip install -q -r $< -e ".$(EXTRAS)" $(ALSO)
+	.venvs/$*/bin/python -m compileall -q loader workers
 	touch $@

@@ -287,7 +287,7 @@ def _index_array(name: str, values: Any) -> Array:
 
 def _number_array(name: str, values: Any, kinds: str) -> Array:
     listed = list(values) if isinstance(values, Iterable) and not hasattr(values, "__array__") else values
-    array = np.atleast_1d(listed)
+    array: Array = np.atleast_1d(listed)
     if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
         raise checks.wrong_type(name, values, "a flat list of " + ("numbers" if "f" in kinds else "ints"))
     return array
