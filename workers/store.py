@@ -126,17 +126,21 @@ class Store:
         """Keep a snapshot of `row`, if there is room."""
         if self._disk is None and self.totals().memory_bytes + _array_bytes(row) > self._memory_limit:
             return
-        packer, large = Packer(), bytearray()
+        packer = Packer()
+        large: list[NDArray[Any]] = []
         parcel, record = packer.pack(row and [_set_apart(item, large) for item in row]), packer.blob
         record += pickle.dumps(parcel) + _LENGTH.pack(len(record))
+        head_bytes = len(record)
+        for array in large:
+            record += array.tobytes()
         digest = _digest(key)
         # A full disk is one more limit: the row is simply made again next time.
         with self._locked(), contextlib.suppress(OSError):
             slot, found = self._find(digest)
-            offset = None if found else self._append(record + large)
+            offset = None if found else self._append(record)
             if offset is not None:
                 # Readers take no lock, so the digest that makes the entry visible is written last.
-                entry = _ENTRY.pack(digest, offset, len(record))
+                entry = _ENTRY.pack(digest, offset, head_bytes)
                 os.pwrite(self._index.descriptor, entry[len(digest) :], slot + len(digest))
                 os.pwrite(self._index.descriptor, digest, slot)
 
@@ -196,11 +200,11 @@ def _array_bytes(row: list[Any] | None) -> int:
     return sum(item.nbytes for item in row or () if isinstance(item, np.ndarray))
 
 
-def _set_apart(item: Any, large: bytearray) -> Any:
+def _set_apart(item: Any, large: list[NDArray[Any]]) -> Any:
     if type(item) is not np.ndarray or item.dtype.kind not in "biufc" or item.nbytes < SMALLEST_BYTES:
         return item
-    apart = _Apart(item.shape, item.dtype.str, len(large))
-    large += item.tobytes()
+    apart = _Apart(item.shape, item.dtype.str, _array_bytes(large))
+    large.append(item)
     return apart
 
 
