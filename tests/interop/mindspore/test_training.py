@@ -84,7 +84,13 @@ def test_graph_mode():
 
 def test_the_transfer_node_of_sink_mode_reads_every_batch():
     seen = []
-    noting = points().map(lambda x: seen.append(x[:, 0].tolist()) or x, "x", python_multiprocessing=False)
+
+    def note(x):
+        seen.append(x[:, 0].tolist())
+        return x
+
+    # Only a single thread calls it in the order of the batches.
+    noting = points().map(note, "x", num_parallel_workers=1, python_multiprocessing=False)
     transfer = noting.to_mindspore().device_que()
     transfer.send(2)
     expected = [batch for epoch in read_epochs(points(), 2) for batch in epoch]
