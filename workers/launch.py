@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 
-from workers import environment, forks, scheduler
+from workers import environment, forks, native_threads, scheduler
 from workers.channel import Channel
 from workers.executor import Handler, Options
 from workers.inbox import Inbox
@@ -68,6 +68,7 @@ class SchedulerProcess:
 def _fork(handler: Handler | bytes, options: Options, channel: Channel, inbox: Inbox) -> int:
     # A multiprocessing.Process could not start inside a daemon, and every later fork would try to join it.
     environment.flush_output()
+    native_threads.let_ending_threads_finish()
     parent = os.getpid()
     with forks.passing(channel, inbox):
         pid = os.fork()

@@ -169,6 +169,42 @@ def test_after_the_trainer_has_used_openmp_blas_and_opencv(tmp_path):
     assert run_script(tmp_path, script) == "[1, 1, 1, 1]\nTrue"
 
 
+def test_a_thread_that_was_just_joined_is_gone_before_the_fork(tmp_path):
+    script = """
+        import cv2, os, threading
+        # On one core the joining thread tends to run on while the other has yet to free OpenCV's state.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        def work(i):
+            return cv2.resize(np.ones((9, 9), np.uint8), (20, 20)).sum()
+        lingered = []
+        os.register_at_fork(before=lambda: lingered.append(os.path.exists(f"/proc/self/task/{last}")))
+        for _ in range(30):
+            data = ds.GeneratorDataset(Rows(4, work), ["x"], num_parallel_workers=2)
+            thread = threading.Thread(target=work, args=[0])
+            thread.start()
+            last = thread.native_id
+            thread.join()
+            assert first_column(data) == [400] * 4
+        print(len(lingered), sum(lingered))
+    """
+    assert run_script(tmp_path, script) == "30 0"
+
+
+def test_a_native_thread_that_never_rests_does_not_hold_up_the_fork(tmp_path):
+    script = """
+        import ctypes
+        from workers import native_threads
+        native_threads._LONGEST_WAIT_SECONDS = float("inf")
+        libc, lock, thread = ctypes.CDLL(None), ctypes.byref(ctypes.c_int()), ctypes.c_ulong()
+        libc.pthread_spin_init(lock, 0)
+        libc.pthread_spin_lock(lock)
+        assert libc.pthread_create(ctypes.byref(thread), None, libc.pthread_spin_lock, lock) == 0
+        print(first_column(ds.GeneratorDataset(Rows(3, int), ["x"], shuffle=False, num_parallel_workers=2)))
+        libc.pthread_spin_unlock(lock)
+    """
+    assert run_script(tmp_path, script) == "[0, 1, 2]"
+
+
 @METHODS
 def test_handles_opened_by_the_set_up_hook(tmp_path, method):
     with h5py.File(tmp_path / "images.h5", "w") as file:
