@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 
@@ -188,6 +189,111 @@ def test_one_cache_keeps_its_pipelines_apart():
         rows.map(np.negative, cache=cache).map(np.negative)
     )
     assert cache.get_stat().num_mem_cached == 80
+
+
+MODES = pytest.mark.parametrize("mode", list(ds.ErrorSamplesMode), ids=lambda mode: mode.name)
+
+
+def hundreds(load):
+    """Two stages, between which only SKIP cuts the plan."""
+    return source(load, 1, 6, shuffle=False).take(4).map(lambda x: x + 100).cache()
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(ds.ErrorSamplesMode, 2)))
+def test_rows_cached_under_one_error_mode_serve_another(load, first, second):
+    data = hundreds(load)
+    for mode in (first, second, first):
+        ds.config.set_error_samples_mode(mode)
+        assert first_column(data) == [100, 101, 102, 103]
+    assert load.calls <= 4 + 6  # under a cut, the rows after those taken may be read ahead
+
+
+@MODES
+@pytest.mark.parametrize("getter", [len, ds.Dataset.output_shapes, ds.Dataset.output_types])
+def test_a_getter_leaves_the_right_rows_in_the_cache(load, mode, getter):
+    ds.config.set_error_samples_mode(mode)
+    data = hundreds(load).filter(lambda x: x != 101)
+    getter(data)
+    assert first_column(data) == [100, 102, 103]
+
+
+@MODES
+def test_maps_that_fuse_only_in_a_getters_plan_keep_their_own_rows(mode):
+    # A getter leaves an endless repeat out, which makes neighbours of the maps around it.
+    def build():
+        images = source(lambda i: np.full((2, 2, 3), 7 * i + 1, np.uint8), 1, 5, shuffle=False)
+        return images.map(ds.vision.Rescale(1 / 255, 0.1)).repeat().map(ds.vision.Rescale(1 / 3, 0.7))
+
+    ds.config.set_error_samples_mode(mode)
+    data = build().cache()
+    assert len(data.filter(lambda image: True)) == 5
+    assert first_column(data.take(10)) == first_column(build().take(10))
+
+
+@MODES
+def test_like_stages_in_a_zip_or_a_concat_keep_their_own_rows(mode):
+    ds.config.set_error_samples_mode(mode)
+    low, high = (source(lambda i, base=base: base + i, 1, 3, shuffle=False).take(2) for base in (0, 10))
+    assert epochs((low + high).map(np.negative).cache()) == [[0, -1, -10, -11]] * 3
+    zipped = low.zip(high.rename("x", "y")).cache().map(np.subtract, ["y", "x"], ["x"])
+    assert epochs(zipped) == [[10, 10]] * 3
+
+
+def test_a_replaced_row_is_not_cached_as_its_substitute(tmp_path):
+    def flaky(i):
+        return i // (i != 2 or not first_time(tmp_path / "failed"))
+
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.REPLACE)
+    data = source(flaky, 1, 4, shuffle=False).batch(2).map(np.negative).cache()
+    assert epochs(data) == [[[0, -1], [-1, -3]], [[0, -1], [-2, -3]], [[0, -1], [-2, -3]]]
+
+
+@MODES
+def test_another_sampler_finds_the_rows_that_are_cached(load, decode, mode):
+    ds.config.set_error_samples_mode(mode)
+    rows = source(load, 1, 6, shuffle=False)
+    data = rows.skip(0).map(decode).cache()
+    assert first_column(data) == [0, 10, 20, 30, 40, 50]
+    rows.use_sampler(ds.SubsetSampler([5, 1, 1]))
+    assert first_column(data) == [50, 10, 10]
+    rows.use_sampler(ds.IterSampler(iter([4, 2])))
+    assert first_column(data) == [40, 20]
+    assert load.calls == decode.calls == 6
+
+
+def test_resharding_reads_the_right_rows_from_a_used_cache():
+    def resumed(data, state):
+        with one_epoch(data) as rows:
+            rows.load_state_dict(state)
+            return [row[0].tolist() for row in rows]
+
+    def steps(rows):
+        return rows.map(np.negative).batch(2).map(np.negative)
+
+    ds.config.set_seed(2)
+    with one_epoch(steps(source(int, 1, num_shards=2, shard_id=0)).cache()) as old:
+        next(old)
+        state = old.state_dict()
+    rows = source(int, 1, num_shards=2, shard_id=1)
+    data = steps(rows).cache()
+    epochs(data)
+    rows.use_sampler(ds.DistributedSampler(3, 1))
+    fresh = steps(source(int, 1, num_shards=3, shard_id=1)).cache()
+    assert resumed(data, state) == resumed(fresh, state) != []
+
+
+@MODES
+def test_indexing_and_iterating_share_a_sources_cache(tmp_path, mode):
+    ds.config.set_error_samples_mode(mode)
+    (tmp_path / "class").mkdir()
+    for shade in range(4):
+        Image.new("L", (1, 1), shade).save(tmp_path / "class" / f"{shade}.png")
+    cache = ds.DatasetCache()
+    data = ds.ImageFolderDataset(str(tmp_path), decode=True, cache=cache, num_parallel_workers=1)
+    assert data[2][0].tolist() == [[[2, 2, 2]]]
+    assert sorted(first_column(data)) == [[[[shade] * 3]] for shade in range(4)]
+    assert [int(data[index][0].max()) for index in range(4)] == [0, 1, 2, 3]
+    assert cache.get_stat().num_mem_cached == 4
 
 
 def test_cache_on_a_source_covers_its_decoding(tmp_path):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
+import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from loader.operation import Operation
 from loader.plan.batching import Batch
-from loader.plan.nodes import Concat, Cut, Filter, FixedOrder, Map, Node, Project, Read, RowWise, Zip
+from loader.plan.nodes import Concat, Cut, Filter, FixedOrder, Map, Node, Project, Read, RowWise, Stage, Zip
 
 if TYPE_CHECKING:
     from workers.store import Store
+
+Branch = tuple[int, ...]
+"""Which input was taken at each zip and concat on the way down from the user's `cache()`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,7 @@ class Cached(RowWise):
     """Its input's rows, each made only once. `shelf` sets its keys apart from others in the store."""
 
     store: Store
-    shelf: tuple[int, ...]
+    shelf: tuple[int | str, ...]
     stream_lengths: dict[object, int]  # by shelf, once a stream has been read to its end
 
     @property
@@ -52,25 +55,46 @@ def sink_caches(root: Node) -> Node:
     def change(cache: Node) -> Node:
         if not isinstance(cache, Cached):
             return cache
-        shelves = ((*cache.shelf, number) for number in itertools.count())
 
-        def sink(node: Node) -> Node:
+        def sink(node: Node, branch: Branch) -> Node:
             if isinstance(node, Cached):
                 return node
             if isinstance(node, Read | Map | Filter | Project) or (isinstance(node, Batch) and node.collator):
-                return dataclasses.replace(cache, inputs=(under_cache(node),), shelf=next(shelves))
-            return node.over(*map(sink, node.inputs))
+                shelf = (*cache.shelf, _stage_name(node, branch))
+                return dataclasses.replace(cache, inputs=(under_cache(node, branch),), shelf=shelf)
+            return _on_inputs(sink, node, branch)
 
-        def under_cache(node: Node) -> Node:
+        def under_cache(node: Node, branch: Branch) -> Node:
             if isinstance(node, Cut):
-                return sink(node)  # its rows are made before any key above it is known
+                return sink(node, branch)  # its rows are made before any key above it is known
             if isinstance(node, Read) and not node.indexed:
                 return FixedOrder((node,), 0)  # a stream's rows are known only by their position
-            return node.over(*map(under_cache, node.inputs))
+            return _on_inputs(under_cache, node, branch)
 
-        return sink(cache.input)
+        return sink(cache.input, ())
 
     return root.rewritten(change)
+
+
+def _on_inputs(change: Callable[[Node, Branch], Node], node: Node, branch: Branch) -> Node:
+    if isinstance(node, Zip | Concat):
+        return node.over(*(change(child, (*branch, number)) for number, child in enumerate(node.inputs)))
+    return node.over(*(change(child, branch) for child in node.inputs))
+
+
+def _stage_name(node: Node, branch: Branch) -> str:
+    """A name for a stage's rows that means the same rows in every plan of one pipeline.
+
+    It is made of the user's stages up to this one. Cuts, samplers, repeats and the like are left out: they
+    change no row, and come and go with the error mode, `use_sampler` and the getters. Fused maps have other
+    labels than the same maps apart, which is right, as they may round differently.
+    """
+    stages = [
+        (member.label, len(member.inputs))
+        for member in node.walk()
+        if isinstance(member, Stage | Project | Zip | Concat)
+    ]
+    return hashlib.blake2b(repr((branch, stages)).encode(), digest_size=16).hexdigest()
 
 
 def stream_under(cache: Cached) -> Read | None:
