@@ -34,17 +34,28 @@ def noisy(value):
 
 
 class Grower:
-    """Grows a plan an operator at a time. Those that the interpreter cannot run are drawn again."""
+    """Grows a plan an operator at a time. Those that the interpreter cannot run are drawn again.
 
-    def __init__(self, seed, kinds=None, shuffles=True, bad_rows=False, sources=None):
+    With `caches`, plans may hold caches, so their collators ignore the `BatchInfo`. Do not add `draws`.
+    """
+
+    def __init__(self, seed, kinds=None, shuffles=True, bad_rows=False, sources=None, caches=False):
         self.rng, self.shuffles, self.bad_rows = random.Random(seed), shuffles, bad_rows
         self.kinds = [kind for kind in kinds or OPERATORS if shuffles or kind != "shuffle"]
+        self.caches = caches
+        self.kinds += ["cache"] * 2 * caches
         self.sources = sources or ["indexed"] * 3 + ["slices", "generator", "generator_object", "iterable"]
         self.fresh = (f"c{number}" for number in itertools.count())
 
     def plan(self, steps=None):
         op = self.source()
         for _ in range(self.rng.randint(1, 6) if steps is None else steps):
+            op = self.grown(op, self.kinds)
+        return op
+
+    def cached_plan(self):
+        op = self.cache(self.plan())
+        for _ in range(self.rng.randint(0, 2)):
             op = self.grown(op, self.kinds)
         return op
 
@@ -172,8 +183,11 @@ class Grower:
         return self.batch(op, "padded_batch", fill=self.rng.choice([0, 9]))
 
     def per_batch_map(self, op):
+        caches = self.caches
+
         def summary(first, info):
-            return np.array(list(map(total, first))), np.array([info.get_epoch_num(), info.get_batch_num()])
+            numbers = [0, 0] if caches else [info.get_epoch_num(), info.get_batch_num()]
+            return np.array(list(map(total, first))), np.array(numbers)
 
         def backwards(first, info):
             return (first[::-1],)
@@ -184,8 +198,10 @@ class Grower:
         return self.batch(op, "per_batch_map", function=function, ins=self.some(op)[:1], outs=outs)
 
     def collate_fn(self, op):
+        caches = self.caches
+
         def totals(samples, info):
-            return np.array([total(*sample) + info.get_batch_num() for sample in samples])
+            return np.array([total(*sample) + (0 if caches else info.get_batch_num()) for sample in samples])
 
         return self.batch(op, "collate_fn", function=totals, ins=None, outs=self.names(1))
 
@@ -194,6 +210,9 @@ class Grower:
         sizes = self.rng.choices([1, 2, 3], k=3)
         details = {"boundaries": [2, 4], "sizes": sizes, "drop": self.flag(0.3), "fill": 0}
         return Op("bucket", op, name=self.some(op)[0], function=function, **details)
+
+    def cache(self, op):
+        return Op("cache", op, size=self.rng.choice([0, 0, 0, 2**-9]))  # the small one holds a few rows
 
     def other(self, op):
         """A second input, which often reads from the first."""
@@ -309,14 +328,14 @@ class Builder:
         kinds = {"indexed": Indexed(), "generator": generate, "generator_object": generate()}
         return self.ds.GeneratorDataset(kinds.get(op.kind, Iterable()), op.names, **options, **self.where())
 
-    def sampled(self, op):
-        ds, below = self.ds, op.inputs[0]
+    def sampler(self, op):
+        ds, indices = self.ds, getattr(op, "indices", None)
 
         class Users(ds.Sampler):
             def __iter__(self):
-                return iter(op.indices)
+                return iter(indices)
 
-        sampler = {
+        return {
             "shard": lambda: ds.DistributedSampler(op.num_shards, op.shard_id, op.shuffle, op.limit),
             "random": lambda: ds.RandomSampler(num_samples=op.limit),
             "sequential": lambda: ds.SequentialSampler(op.start, op.limit),
@@ -325,6 +344,9 @@ class Builder:
             ),
             "user": lambda: Users(op.limit),
         }[op.sampler]()
+
+    def sampled(self, op):
+        sampler, below = self.sampler(op), op.inputs[0]
         if not below.inputs:
             return self.source(below, sampler=sampler)
         dataset = self.anew(below)  # a sampler changes its dataset, which therefore cannot be shared
@@ -360,6 +382,8 @@ class Builder:
                 return data.bucket_batch_by_length(
                     [op.name], op.boundaries, op.sizes, op.function, drop_remainder=op.drop
                 )
+            case "cache":
+                return data.cache(self.ds.DatasetCache(size=op.size))
             case "zip":
                 return self.ds.zip((data, *others))
             case "concat":

@@ -89,7 +89,7 @@ def below(op, run, number=0):
 
 
 def is_filtered(op):
-    passes_on = op.kind in ("map", "builtin", "project", "rename", "concat")
+    passes_on = op.kind in ("map", "builtin", "project", "rename", "concat", "cache")
     return op.kind == "filter" or (passes_on and any(map(is_filtered, op.inputs)))
 
 
@@ -310,6 +310,7 @@ OPERATORS = {
     "take": lambda op, run: itertools.islice(below(op, run), op.count),
     "skip": lambda op, run: itertools.islice(below(op, run), op.count, None),
     "zip": zipped,
+    "cache": lambda op, run: rows(op.inputs[0], run),
     **{
         operator.__name__: operator
         for operator in (shuffle, sample, split, repeat, concat, flat_map, batch_sampler, bucket)

@@ -1,7 +1,10 @@
 """Random pipelines, through the engine and through the serial interpreter."""
 
+import contextlib
 import itertools
+import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -24,6 +27,9 @@ def seeded():
     ds.config.set_seed(SEED)
 
 
+MODES = list(ds.ErrorSamplesMode)
+
+
 def seeds(count):
     return pytest.mark.parametrize("seed", range(count * SCALE))
 
@@ -38,7 +44,51 @@ def expected(plan, mode="RETURN"):
 
 
 def test_the_plans_hold_every_operator():
-    assert {op.kind for seed in range(120) for op in Grower(seed).plan().walk()} == set(serial.OPERATORS)
+    grown = [Grower(seed).plan() for seed in range(120)] + [Grower(0, caches=True).cached_plan()]
+    assert {op.kind for plan in grown for op in plan.walk()} == set(serial.OPERATORS)
+
+
+STAGE_NAMES = {
+    **dict.fromkeys(("indexed", "slices", "generator", "generator_object", "iterable"), "source"),
+    **dict.fromkeys(("batch", "per_batch_map", "collate_fn", "batch_sampler"), "batch"),
+    **{kind: kind for kind in ("map", "filter", "project", "rename", "take", "skip", "repeat", "zip")},
+    "builtin": "map",
+    "padded_batch": "padded_batch",
+    "bucket": "bucket_batch_by_length",
+}
+STAGE_LINE = re.compile(r"  (?P<name>[a-z_]+).* -> (?P<length>\d+|\?|endless) rows( of (?P<columns>.+))?")
+
+
+def check_explanation(text, plan):
+    """Every stage has one line, and what that says of its rows and columns is what the interpreter finds."""
+    lines = [STAGE_LINE.fullmatch(line) for line in text.splitlines() if line.startswith(" ")]
+    assert lines[-1]["length"] in ("?", str(len(expected(plan)[0]))), text
+    if any(op.kind == "flat_map" for op in plan.walk()):
+        return  # the other lines are of the datasets that it made
+    unclaimed = [line for line in lines if line["name"] in STAGE_NAMES.values()]
+    for op in (op for op in plan.walk() if op.kind in STAGE_NAMES):
+        count = len(list(itertools.islice(serial.epoch_of(op, SEED, 0), 1000)))
+        names, length = serial.columns(op), "endless" if count == 1000 else str(count)
+        is_new = not op.inputs or names != serial.columns(op.inputs[0])
+        fitting = [
+            line
+            for line in unclaimed
+            if line["name"] == STAGE_NAMES[op.kind]
+            and (line["length"] == length or (line["length"] == "?" and must_be_counted(op)))
+            and (re.findall(r"\bc\d+\b", line["columns"]) == names if line["columns"] else not is_new)
+        ]
+        assert fitting, f"{text}\nhas no line for\n{op}"
+        unclaimed.remove(min(fitting, key=lambda line: (line["length"] == "?", not line["columns"])))
+    assert not unclaimed, text
+
+
+def must_be_counted(plan):
+    return any(
+        op.kind in ("generator", "generator_object", "filter", "bucket")
+        or callable(getattr(op, "size", None))
+        or getattr(op, "sampler", None) == "user"
+        for op in plan.walk()
+    )
 
 
 @seeds(200)
@@ -51,14 +101,14 @@ def test_rows_and_getters_match_the_interpreter(seed):
     first = wanted[0][0] if wanted[0] else []
     assert dataset.output_shapes() == [list(shape) for _, _, shape, _ in first], plan
     assert list(map(str, dataset.output_types())) == [dtype for _, dtype, _, _ in first], plan
-    assert "rows" in dataset.explain()
+    check_explanation(dataset.explain(), plan)
     assert delivered(dataset) == wanted, plan
     ds.config.set_debug_mode(True)
     assert delivered(dataset) == wanted, plan
 
 
 @seeds(40)
-@pytest.mark.parametrize("mode", list(ds.config.ErrorSamplesMode), ids=lambda mode: mode.name)
+@pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.name)
 def test_bad_rows_match_the_interpreter(seed, mode):
     plan = Grower(seed, bad_rows=True).plan()
     ds.config.set_error_samples_mode(mode)
@@ -138,29 +188,163 @@ def source_rows(plan):
     return [int(row["n"]) for row in serial.epoch_of(counting(plan), SEED, 0)]
 
 
+def steps_of(iterator, epochs):
+    """Yield each row, None at each epoch's end, and "failed" for an error, which ends the run."""
+    try:
+        for _ in range(epochs):
+            yield from map(plans.plain, iterator)
+            yield None
+    except ds.DatasetError:
+        yield "failed"
+
+
+def check_resume_up_to_the_error(make, wanted):
+    """Resume before each step of a run that fails, and after the failure, which must then come again."""
+    *finished, broken, _ = wanted
+    steps = [step for rows in finished for step in (*rows, None)] + broken + ["failed"]
+    with make().create_dict_iterator(EPOCHS, output_numpy=True) as unbroken:
+        states = [unbroken.state_dict()]
+        for step, found in zip(steps, steps_of(unbroken, EPOCHS), strict=True):
+            assert found == step
+            states.append(unbroken.state_dict())
+    for first, state in enumerate(states):
+        with make().create_dict_iterator(EPOCHS, output_numpy=True) as resumed:
+            resumed.load_state_dict(json.loads(json.dumps(state)))
+            assert list(steps_of(resumed, EPOCHS)) == (steps[first:] or ["failed"]), first
+
+
 @seeds(60)
 def test_every_plan_resumes_at_every_step(seed):
-    mode = [
-        ds.config.ErrorSamplesMode.RETURN,
-        ds.config.ErrorSamplesMode.SKIP,
-        ds.config.ErrorSamplesMode.REPLACE,
-    ][seed % 3]
-    plan = Grower(seed, bad_rows=mode.name != "RETURN").plan()
-    wanted = expected(plan, mode.name)[:2]
-    if "failed" in expected(plan, mode.name):
-        plan, wanted = (plan := Grower(seed).plan()), expected(plan)[:2]
+    mode = MODES[seed % 3]
+    grower = Grower(seed, bad_rows=mode.name != "RETURN" or seed % 2 == 0, caches=seed % 5 == 0)
+    plan = grower.cached_plan() if grower.caches else grower.plan()
+    wanted = expected(plan, mode.name)
     ds.config.set_error_samples_mode(mode)
     ds.config.set_num_parallel_workers(1)
-    tried = check_resume(lambda: Builder(ds).build(plan), lookahead=3)
-    assert tried == sum(len(rows) + 1 for rows in wanted)
+    if "failed" in wanted:
+        check_resume_up_to_the_error(lambda: Builder(ds).build(plan), wanted)
+    else:
+        tried = check_resume(lambda: Builder(ds).build(plan), lookahead=3)
+        assert tried == sum(len(rows) + 1 for rows in wanted[:2])
+
+
+@seeds(10)
+def test_plans_resume_up_to_an_error_wherever_they_run(seed):
+    grower, place = Grower(seed, bad_rows=True), anywhere(seed)
+    wanted = []
+    while "failed" not in wanted or not 0 < sum(map(len, wanted[:-1])) < 6:
+        wanted = expected(plan := grower.plan())
+    check_resume_up_to_the_error(lambda: Builder(ds, place).build(plan), wanted)
 
 
 @seeds(12)
 def test_draws_resume_with_any_number_of_workers(seed):
     plan = serial.Op("take", drawing_plan(seed), count=4)
-    if "failed" in delivered(drawing(plan, 1)):  # the draws have made rows that cannot be stacked
-        plan = serial.Op("take", drawing_plan(seed + 1000), count=4)
+    workers = itertools.cycle([2, 1, 3])
+    if "failed" in (wanted := delivered(drawing(plan, 1))):  # the draws made rows that cannot be stacked
+        check_resume_up_to_the_error(lambda: drawing(plan, next(workers)), wanted)
+        return
     if seed % 2:
         ds.config.set_seed(5489)
-    workers = itertools.cycle([2, 1, 3])
     assert check_resume(lambda: drawing(plan, next(workers)), lookahead=4) >= 2
+
+
+class CachedPipeline:
+    """One dataset with caches, used in many ways. Each way plans it anew, and all share the caches."""
+
+    def __init__(self, seed):
+        kinds = [kind for kind in plans.OPERATORS if kind not in ("split", "flat_map") or seed % 4 == 0]
+        self.grower = Grower(seed, kinds, bad_rows=seed % 4 > 0, caches=True)
+        self.rng, self.plan = self.grower.rng, self.grower.cached_plan()
+        self.builder = Builder(ds, anywhere(seed) if seed % 3 == 0 else lambda: (None, None))
+        self.dataset = self.builder.build(self.plan)
+        self.history = []
+
+    def use(self, way):
+        self.mode = self.rng.choice(MODES)
+        ds.config.set_error_samples_mode(self.mode)
+        ds.config.set_debug_mode(self.rng.random() < 0.2)
+        self.history.append((way, self.mode.name))
+        getattr(self, way)()
+
+    def check(self, plan):
+        assert delivered(self.builder.build(plan)) == expected(plan, self.mode.name), (self.history, plan)
+
+    def iterate(self):
+        self.check(self.plan)
+
+    def iterate_a_part(self):
+        self.check(self.rng.choice([op for op in self.plan.walk() if op.kind == "cache"]))
+
+    def build_on_it(self):
+        self.check(self.grower.grown(self.plan, ["take", "filter", "endless", "batch", "shuffle", "concat"]))
+
+    def count(self):
+        # An endless dataset is counted without its repeat.
+        dataset = self.rng.choice([self.dataset, self.dataset.repeat(), self.dataset.filter(lambda *_: True)])
+        with contextlib.suppress(ds.DatasetError):
+            len(dataset)
+
+    def ask_for_shapes(self):
+        with contextlib.suppress(ds.DatasetError):
+            self.dataset.output_shapes(estimate=self.rng.random() < 0.5)
+
+    def resume(self):
+        wanted = expected(self.plan, self.mode.name)[0]
+        if len(wanted) > 1:
+            first, second = (self.dataset.create_dict_iterator(1, output_numpy=True) for _ in range(2))
+            with first, second:
+                found = [plans.plain(next(first))]
+                second.load_state_dict(first.state_dict())
+                found += itertools.islice(map(plans.plain, second), len(wanted) - 1)
+            assert found == wanted, (self.history, self.plan)
+
+    def change_a_sampler(self):
+        ops = self.plan.walk()
+        if any(op.kind in ("split", "flat_map") for op in ops):
+            return  # these have looked at the rows already
+        # The builder makes a private copy of whatever a sampler picks from.
+        copied = [op.inputs[0] for op in ops if op.kind == "sample"]
+        for op in (op for op in ops if op.kind == "sample" and not op.inputs[0].inputs and op not in copied):
+            before = dict(vars(op))
+            try:
+                vars(op).update(vars(self.grower.sample(op.inputs[0])))
+                for member, epoch in itertools.product(ops, range(EPOCHS)):
+                    if not is_endless(member):
+                        self.grower.rows(member, epoch)
+                if any(
+                    is_endless(member) and not self.grower.rows(member.inputs[0])
+                    for member in ops
+                    if member.kind == "repeat"
+                ):
+                    raise serial.Invalid
+            except serial.Invalid:
+                vars(op).update(before)
+            else:
+                self.builder.built[op].use_sampler(self.builder.sampler(op))
+
+
+def is_endless(op):
+    if op.kind == "repeat" and not op.count:
+        return True
+    return op.kind != "take" and any(map(is_endless, op.inputs))
+
+
+WAYS = [
+    "iterate",
+    "iterate_a_part",
+    "build_on_it",
+    "count",
+    "count",
+    "ask_for_shapes",
+    "resume",
+    "change_a_sampler",
+]
+
+
+@seeds(100)
+def test_caches_change_no_row_however_the_dataset_is_used(seed):
+    ds.config.set_num_parallel_workers(1)
+    pipeline = CachedPipeline(seed)
+    for way in [*pipeline.rng.choices(WAYS, k=4), "iterate", "iterate"]:
+        pipeline.use(way)
