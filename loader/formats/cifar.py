@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from loader.dtypes import Array
 from loader.errors import DataError
+from loader.formats.file_version import FileVersion
 
 LARGEST_BYTES = 8 * 2**30
 
@@ -19,12 +19,14 @@ _CHANNELS = 3
 def read_cifar(paths: Sequence[str], num_labels: int) -> tuple[Array, Array]:
     """Return the images of all files, as NHWC, and their labels, `num_labels` to a row."""
     record = np.dtype([("labels", np.uint8, (num_labels,)), ("planes", np.uint8, (_CHANNELS, _SIDE, _SIDE))])
-    counts = [_count_records(path, record.itemsize) for path in paths]
+    versions = list(map(FileVersion, paths))
+    counts = [_count_records(version.path, version.size, record.itemsize) for version in versions]
     images = np.empty((sum(counts), _SIDE, _SIDE, _CHANNELS), np.uint8)
     labels = np.empty((sum(counts), num_labels), np.uint8)
     start = 0
-    for path, count in zip(paths, counts, strict=True):
-        records = np.fromfile(path, record)
+    for version, count in zip(versions, counts, strict=True):
+        records = np.fromfile(version.path, record)
+        version.check()
         labels[start : start + count] = records["labels"]
         # Plane by plane is several times faster than one transposed copy, whose inner loop is 3 long.
         for channel in range(_CHANNELS):
@@ -33,8 +35,7 @@ def read_cifar(paths: Sequence[str], num_labels: int) -> tuple[Array, Array]:
     return images, labels
 
 
-def _count_records(path: str, record_size: int) -> int:
-    size = os.path.getsize(path)
+def _count_records(path: str, size: int, record_size: int) -> int:
     if size > LARGEST_BYTES:
         raise DataError(f"{path} is larger than the limit of {LARGEST_BYTES >> 30} GiB.")
     if size == 0 or size % record_size:

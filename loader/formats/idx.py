@@ -11,6 +11,7 @@ import numpy as np
 
 from loader.dtypes import Array
 from loader.errors import DataError
+from loader.formats.file_version import FileVersion
 
 LARGEST_BYTES = 8 * 2**30
 
@@ -19,6 +20,7 @@ _UNSIGNED_BYTE = 0x08
 
 def read_idx(path: str, rank: int) -> Array:
     """Return the read-only array of `rank` dimensions in a file, which is gzipped if its name says so."""
+    version = FileVersion(path)
     try:
         with (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
             header = file.read(4 + 4 * rank)
@@ -38,6 +40,8 @@ def read_idx(path: str, rank: int) -> Array:
             data = file.read(size + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"Cannot read {path}: {error}") from error
+    finally:
+        version.check()
     if len(data) != size:
         fault = "is cut off" if len(data) < size else "goes on past its end"
         raise DataError(f"{path} {fault}: the shape {shape} takes {size} bytes.")

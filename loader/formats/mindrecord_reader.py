@@ -16,6 +16,7 @@ import numpy as np
 from loader import checks
 from loader.dtypes import Array
 from loader.errors import DataError
+from loader.formats.file_version import FileVersion
 from loader.formats.mindrecord_rows import Field, RowCodec
 
 VERSION = "3.0"
@@ -30,6 +31,7 @@ _PLACES = (
     "PAGE_OFFSET_BLOB_END FROM INDEXES ORDER BY ROW_ID"
 )
 _LARGEST_INDEX_VALUE = 2**20
+_BYTES_AT_ONCE = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Shard:
     def __init__(self, path: str) -> None:
         self.path = path
         self._places: Array | None = None
+        self._version = FileVersion(path)
+        index = path + INDEX_SUFFIX
+        self._index_version = FileVersion(index) if os.path.isfile(index) else None
         try:
             header = _read_header(path)
             self.layout = _layout(header)
@@ -72,21 +77,47 @@ class Shard:
     def load_index(self) -> Array:
         """Return the start and end in the file of each row's raw and blob parts, with shape (rows, 2, 2)."""
         if self._places is None:
-            self._places = self._check_places(self._query_index())
+            try:
+                places = self._check_places(self._query_index())
+            finally:
+                # The header, which may have been read long ago, and the index must be of one version.
+                self._version.check()
+                if self._index_version:
+                    self._index_version.check()
+            # The file's own ends are header and padding, which many files have in common.
+            self._version.sample([*places[:1, :, 0].flat, *places[-1:, :, 0].flat])
+            self._places = places
         return self._places
 
     def rows(self, numbers: Iterable[int], fields: Sequence[Field]) -> Iterator[list[Any]]:
         """Yield the values of `fields` in some rows. A part that holds none of them is not read."""
-        places, decode = self.load_index(), self.layout.codec.decode
-        blobs = sum(field.is_blob for field in fields)
-        with open(self.path, "rb", buffering=0) as file:
-            for number in numbers:
-                raw_place, blob_place = places[number].tolist()
+        decode, blobs = self.layout.codec.decode, sum(field.is_blob for field in fields)
+        has_raw, has_blob = blobs < len(fields), blobs > 0
+        for group, sizes, starts in self._groups(numbers, has_raw, has_blob):
+            parts = map(_contents, self._version.read(sizes, starts), sizes)
+            for number in group:
                 try:
-                    raw = _read_part(file.fileno(), *raw_place) if blobs < len(fields) else None
-                    yield decode(raw, _read_part(file.fileno(), *blob_place) if blobs else None, fields)
+                    yield decode(next(parts) if has_raw else None, next(parts) if has_blob else None, fields)
                 except DataError as error:
                     raise DataError(f"Cannot read {self.locate(number)}. {error}") from None
+
+    def _groups(
+        self, numbers: Iterable[int], has_raw: bool, has_blob: bool
+    ) -> Iterator[tuple[list[int], list[int], list[int]]]:
+        """Yield rows to read under one check of the file, with the sizes and starts of their parts."""
+        places, wanted = self.load_index(), slice(0 if has_raw else 1, 2 if has_blob else 1)
+        group, sizes, starts, total = [], [], [], 0
+        for number in numbers:
+            group.append(number)
+            for start, end in places[number].tolist()[wanted]:
+                sizes.append(end - start)
+                starts.append(start)
+                total += end - start
+            if total >= _BYTES_AT_ONCE:
+                yield group, sizes, starts
+                group, sizes, starts, total = [], [], [], 0
+        if group:
+            yield group, sizes, starts
 
     def _query_index(self) -> Array:
         index = self.path + INDEX_SUFFIX
@@ -106,7 +137,7 @@ class Shard:
             raise DataError(f"{index} is not the index of {self.path}: {error}.") from None
 
     def _check_places(self, table: Array) -> Array:
-        index, layout, size = self.path + INDEX_SUFFIX, self.layout, os.path.getsize(self.path)
+        index, layout, size = self.path + INDEX_SUFFIX, self.layout, self._version.size
         if len(table) != self._count:
             raise DataError(f"{self.path} has {self._count} rows, but its index {index} has {len(table)}.")
         pages, starts, ends = table.reshape(-1, 2, 3).transpose(2, 0, 1)
@@ -188,8 +219,7 @@ def _only_tables(action: int, table: object, column: object, database: object, v
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _read_part(descriptor: int, start: int, end: int) -> bytes:
-    part, size = os.pread(descriptor, end - start, start), end - start - LENGTH_BYTES
-    if len(part) != end - start or int.from_bytes(part[:LENGTH_BYTES], "little") != size:
-        raise DataError("Its length is not what the index says: one of the two is damaged, or has changed.")
+def _contents(part: bytes, size: int) -> bytes:
+    if len(part) != size or int.from_bytes(part[:LENGTH_BYTES], "little") != size - LENGTH_BYTES:
+        raise DataError("Its length is not what the index says: one of the two is damaged.")
     return part[LENGTH_BYTES:]

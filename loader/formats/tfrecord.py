@@ -5,17 +5,17 @@ from __future__ import annotations
 import array
 import functools
 import io
-import itertools
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from loader.dtypes import Array
 from loader.errors import DataError
 from loader.extras import LazyModule
+from loader.formats.file_version import FileChangedError, FileVersion
 from loader.formats.protobuf import overlapping
 
 COMPRESSION_TYPES = ("", "GZIP", "ZLIB")
@@ -25,10 +25,22 @@ _crc32c = LazyModule("google_crc32c", "records")
 _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _HEADER_BYTES, _FOOTER_BYTES = 12, 4
 _FRAME_BYTES = _HEADER_BYTES + _FOOTER_BYTES
-_WRONG_CHECKSUM = "The checksum of its data is wrong: the file is damaged, or has changed while in use."
+_WRONG_CHECKSUM = "The checksum of its data is wrong: the file is damaged."
 _BLOCK_BYTES = 256 * 1024
 # Past this size it is cheaper to seek to each header than to read what lies between them.
 _LARGE_RECORD_BYTES = 16 * 1024
+
+
+class Index(NamedTuple):
+    """Where the records of an uncompressed file lie. `offsets` has each one's start, and then the size."""
+
+    version: FileVersion
+    offsets: Array
+
+    @property
+    def num_records(self) -> int:
+        """The number of records."""
+        return len(self.offsets) - 1
 
 
 def locate(path: str, number: int) -> str:
@@ -48,11 +60,12 @@ def frame(payload: bytes) -> bytes:
     return b"".join((length, _checksum(length), payload, _checksum(payload)))
 
 
-def index_file(path: str) -> Array:
-    """Return where each record of an uncompressed file starts, and then the file's size."""
-    offsets = array.array("q", [0])
+def index_file(path: str) -> Index:
+    """Find the records of an uncompressed file."""
+    offsets, version = array.array("q", [0]), FileVersion(path)
+    version.sample_ends()
     with open(path, "rb", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
+        size = version.size
         position = length = 0
         try:
             while position < size:
@@ -68,40 +81,42 @@ def index_file(path: str) -> Array:
         except DataError as error:
             number = len(offsets) - 1
             raise record_error(path, number, _wrong_format(path, "", number) or error) from None
-    return np.frombuffer(offsets, np.int64)
+        finally:
+            version.check()
+    return Index(version, np.frombuffer(offsets, np.int64))
 
 
-def read_records(path: str, offsets: Array, numbers: Sequence[int], verify: bool) -> list[bytes]:
-    """Return the payloads of some records of a file that `index_file` gave `offsets` for."""
+def read_records(index: Index, numbers: Sequence[int], verify: bool) -> list[bytes]:
+    """Return the payloads of some records."""
+    version, offsets = index
     wanted = np.array(numbers)
     starts, ends = offsets[wanted], offsets[wanted + 1]
     sizes = ends - starts
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        if not np.count_nonzero(starts[1:] != ends[:-1]) and ends[-1] - starts[0] <= LARGEST_RECORD_BYTES:
-            frames = os.pread(descriptor, ends[-1] - starts[0], starts[0])
-        else:
-            frames = b"".join(map(os.pread, itertools.repeat(descriptor), sizes.tolist(), starts.tolist()))
-    finally:
-        os.close(descriptor)
+    if not np.count_nonzero(starts[1:] != ends[:-1]) and ends[-1] - starts[0] <= LARGEST_RECORD_BYTES:
+        (frames,) = version.read([ends[-1] - starts[0]], [starts[0]])
+    else:
+        frames = b"".join(version.read(sizes.tolist(), starts.tolist()))
     footers = sizes.cumsum() - _FOOTER_BYTES
     if len(frames) < footers[-1] + _FOOTER_BYTES:
-        raise record_error(path, max(numbers), "It is cut off: the file has become shorter while in use.")
+        # A network file system may go on reporting the old size for a while.
+        raise FileChangedError(f"{version.path} has changed while in use: it has become shorter.")
     payload_starts = footers - sizes + _FRAME_BYTES
     payloads = [frames[a:b] for a, b in zip(payload_starts.tolist(), footers.tolist(), strict=True)]
     if verify:
         crcs = np.fromiter(map(_crc32c.value, payloads), np.int64, len(payloads))
         wrong = _masked(crcs) != overlapping(frames, "<u4")[footers]
         if wrong.any():
-            raise record_error(path, numbers[wrong.argmax()], _WRONG_CHECKSUM)
+            raise record_error(version.path, numbers[wrong.argmax()], _WRONG_CHECKSUM)
     return payloads
 
 
-def stream_records(path: str, compression: str, verify: bool) -> Iterator[bytes]:
+def stream_records(version: FileVersion, compression: str, verify: bool) -> Iterator[bytes]:
     """Yield the payloads of a file, in order."""
-    number = 0
-    with open(path, "rb") as stored:
-        file = io.BufferedReader(_Inflater(stored, compression), _BLOCK_BYTES) if compression else stored
+    path, number = version.path, 0
+    version.check()
+    with open(path, "rb", buffering=0) as stored:
+        checked = _CheckedFile(stored, version)
+        file = io.BufferedReader(_Inflater(checked, compression) if compression else checked, _BLOCK_BYTES)
         try:
             while header := file.read(_HEADER_BYTES):
                 length = _payload_length(header)
@@ -112,6 +127,8 @@ def stream_records(path: str, compression: str, verify: bool) -> Iterator[bytes]
                     raise DataError(_WRONG_CHECKSUM)
                 yield payload
                 number += 1
+        except FileChangedError:
+            raise
         except DataError as error:
             raise record_error(path, number, _wrong_format(path, compression, number) or error) from None
         except zlib.error as error:
@@ -186,10 +203,26 @@ def _wrong_format(path: str, compression: str, number: int) -> str | None:
     return f"The file looks compressed with {actual}. Pass compression_type='{actual}'."
 
 
+class _CheckedFile(io.RawIOBase):
+    """Reads a file, and checks after each block that it has not changed."""
+
+    def __init__(self, file: io.FileIO, version: FileVersion) -> None:
+        self._file, self._version = file, version
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        try:
+            return self._file.readinto(buffer)
+        finally:
+            self._version.check()
+
+
 class _Inflater(io.RawIOBase):
     """Reads compressed streams that stand end to end. The standard library has no file class for ZLIB."""
 
-    def __init__(self, file: BinaryIO, compression: str) -> None:
+    def __init__(self, file: io.RawIOBase, compression: str) -> None:
         self._file = file
         self._window_bits = _WINDOW_BITS[compression]
         self._stream: Any = None

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from loader import arguments, checks, settings
 from loader.columns import Row
-from loader.dtypes import Array
 from loader.errors import DataError
 from loader.formats import example_columns, tfrecord
 from loader.formats.example_columns import Feature
+from loader.formats.file_version import FileVersion
 from loader.operation import Specs
 from loader.plan import nodes
 from loader.samplers import Shuffle
@@ -147,7 +147,7 @@ class _Files:
                 f"{len(self.paths)}. Pass shard_equal_rows=True to deal rows instead."
             )
         for path in self.paths:
-            for record in tfrecord.stream_records(path, self.compression, self.verify):
+            for record in tfrecord.stream_records(FileVersion(path), self.compression, self.verify):
                 try:
                     return self.parser.features_for(record)
                 except DataError as error:
@@ -160,7 +160,7 @@ class _IndexedRecords(FileRows):
         self._files, self._paths = files, files.own
 
     @cached_property
-    def _offsets(self) -> list[Array]:
+    def _indexes(self) -> list[tfrecord.Index]:
         return list(map(tfrecord.index_file, self._paths))
 
     @cached_property
@@ -171,7 +171,7 @@ class _IndexedRecords(FileRows):
         return tuple(feature.spec for feature in self._files.features)
 
     def count_rows(self) -> list[int]:
-        return [len(offsets) - 1 for offsets in self._offsets]
+        return [index.num_records for index in self._indexes]
 
     def read(self, index: int) -> Row:
         file, number = self.find(index)
@@ -194,10 +194,10 @@ class _IndexedRecords(FileRows):
 
     @cached_property
     def _mean_bytes(self) -> int:
-        return sum(int(offsets[-1]) for offsets in self._offsets) // len(self)
+        return sum(index.version.size for index in self._indexes) // len(self)
 
     def _are_small(self, indices: Sequence[int]) -> bool:
         return example_columns.pays_together(len(indices), len(indices) * self._mean_bytes)
 
     def _records(self, file: int, numbers: list[int]) -> list[bytes]:
-        return tfrecord.read_records(self._paths[file], self._offsets[file], numbers, self._files.verify)
+        return tfrecord.read_records(self._indexes[file], numbers, self._files.verify)

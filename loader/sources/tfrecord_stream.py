@@ -16,6 +16,7 @@ from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
 from loader.formats import example_columns, tfrecord
 from loader.formats.example_columns import Feature
+from loader.formats.file_version import FileVersion
 from loader.operation import Operation, Specs
 from loader.plan.source import StreamSource
 from loader.samplers import Shuffle
@@ -55,7 +56,9 @@ class RecordStream(StreamSource):
         if self._mode not in (Shuffle.FALSE, Shuffle.INFILE):
             rng.shuffle(order)
         stretches = self._run(order) if self._equal_rows else [(file, 0, None) for file in order]
-        parts = itertools.starmap(self._records, stretches)
+        # Only row counts outlast a pass, so without them a file may be replaced between epochs.
+        versions = self._counted_versions if self._equal_rows else list(map(FileVersion, self._paths))
+        parts = (self._records(versions[file], start, stop) for file, start, stop in stretches)
         records: Iterable[Located]
         if self._mode in (Shuffle.FALSE, Shuffle.FILES):
             records = itertools.chain.from_iterable(parts)
@@ -66,9 +69,17 @@ class RecordStream(StreamSource):
         return ([record] for record in itertools.islice(records, self._limit))
 
     @cached_property
+    def _counted_versions(self) -> list[FileVersion]:
+        versions = list(map(FileVersion, self._paths))
+        for version in versions:
+            version.sample_ends()
+        return versions
+
+    @cached_property
     def _counts(self) -> list[int]:
         return [
-            sum(1 for _ in tfrecord.stream_records(path, self._compression, False)) for path in self._paths
+            sum(1 for _ in tfrecord.stream_records(version, self._compression, False))
+            for version in self._counted_versions
         ]
 
     @property
@@ -89,11 +100,10 @@ class RecordStream(StreamSource):
                 left -= stop - start
             start = max(start - self._counts[file], 0)
 
-    def _records(self, file: int, start: int, stop: int | None) -> Iterator[Located]:
-        path = self._paths[file]
-        records = enumerate(tfrecord.stream_records(path, self._compression, self._verify))
+    def _records(self, version: FileVersion, start: int, stop: int | None) -> Iterator[Located]:
+        records = enumerate(tfrecord.stream_records(version, self._compression, self._verify))
         for number, record in itertools.islice(records, start, stop):
-            yield {"bytes": record, "path": path, "number": number}
+            yield {"bytes": record, "path": version.path, "number": number}
 
 
 def _interleaved(parts: Iterator[Iterator[Located]]) -> Iterator[Located]:

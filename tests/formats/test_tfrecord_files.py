@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from loader.errors import DataError
 from loader.formats import tfrecord
+from loader.formats.file_version import FileVersion
 from tests.formats.examples import write_records
 
 COMPRESSORS = {"": bytes, "GZIP": gzip.compress, "ZLIB": zlib.compress}
@@ -16,12 +17,12 @@ RECORDS = [b"first", b"", b"third" * 3]
 
 
 def read_indexed(path):
-    offsets = tfrecord.index_file(path)
-    return tfrecord.read_records(path, offsets, list(range(len(offsets) - 1)), True)
+    index = tfrecord.index_file(path)
+    return tfrecord.read_records(index, range(index.num_records), True)
 
 
 def read_streamed(path, compression=""):
-    return list(tfrecord.stream_records(path, compression, True))
+    return list(tfrecord.stream_records(FileVersion(path), compression, True))
 
 
 @settings(max_examples=25)
@@ -83,11 +84,3 @@ def test_compressed_files_may_be_joined_but_not_cut(tmp_path, compression):
         path.write_bytes(whole[:size])
         with pytest.raises(DataError, match="cut off"):
             read_streamed(str(path), compression)
-
-
-def test_a_file_that_shrinks_after_indexing(tmp_path):
-    path = write_records(tmp_path / "file", RECORDS)
-    offsets = tfrecord.index_file(path)
-    write_records(tmp_path / "file", RECORDS[:1])
-    with pytest.raises(DataError, match=r"record 2 of .*cut off"):
-        tfrecord.read_records(path, offsets, [0, 2], False)

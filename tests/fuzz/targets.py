@@ -14,6 +14,7 @@ import numpy as np
 from loader.errors import DataError
 from loader.formats import tfrecord
 from loader.formats.example_columns import Feature, features_of, parse_record, parse_rows
+from loader.formats.file_version import FileVersion
 from loader.formats.mindrecord_reader import open_set, select_fields
 from loader.formats.mindrecord_rows import RowCodec
 from tests.formats.examples import example, field, floats, ints, same, strings
@@ -58,13 +59,12 @@ def example_seeds():
 def check_tfrecord(data, scratch):
     path = scratch / "file"
     rewrite(path, data)
-    streamed = [
-        outcome(list, tfrecord.stream_records(str(path), kind, False)) for kind in ("", "GZIP", "ZLIB")
-    ]
-    offsets = outcome(tfrecord.index_file, str(path))
-    assert (offsets is None) == (streamed[0] is None)
+    version = FileVersion(str(path))
+    streamed = [outcome(list, tfrecord.stream_records(version, kind, False)) for kind in ("", "GZIP", "ZLIB")]
+    index = outcome(tfrecord.index_file, str(path))
+    assert (index is None) == (streamed[0] is None)
     if streamed[0]:
-        assert tfrecord.read_records(str(path), offsets, list(range(len(offsets) - 1)), False) == streamed[0]
+        assert tfrecord.read_records(index, range(index.num_records), False) == streamed[0]
 
 
 def tfrecord_seeds():
