@@ -61,8 +61,8 @@ def find_features(record: bytes) -> dict[bytes, Spans]:
     return features
 
 
-def decode_feature(record: bytes, spans: Spans) -> tuple[Kind, Values]:
-    """Return a feature's kind and its values: int64s, float32s or a list of bytes."""
+def decode_feature(record: bytes, spans: Spans) -> tuple[Kind, Values] | None:
+    """Return a feature's kind and its values: int64s, float32s or a list of bytes. None if it has no kind."""
     kind = None
     lists: Spans = []
     try:
@@ -73,7 +73,7 @@ def decode_feature(record: bytes, spans: Spans) -> tuple[Kind, Values]:
                         kind, lists = found, []
                     lists.append((start, end))
         if kind is None:
-            raise DataError("has no kind: it holds no bytes_list, float_list or int64_list.")
+            return None
         keys = FIRST, _UNPACKED[kind]
         items = [record[a:b] for span in lists for key, a, b in fields(record, *span) if key in keys]
         return kind, items if kind is Kind.BYTES else _decode_numbers(kind, items)

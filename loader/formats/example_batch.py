@@ -29,6 +29,12 @@ def _expect(condition: Array) -> None:
         raise Unusual
 
 
+def _kind(key: int) -> Kind:
+    if key not in KINDS:
+        raise Unusual
+    return KINDS[key]
+
+
 @functools.cache
 def _length_tables() -> tuple[Array, Array]:
     """By the two bytes after a tag: how far from the tag its value starts and ends, but for a third byte."""
@@ -38,7 +44,10 @@ def _length_tables() -> tuple[Array, Array]:
 
 
 class ExampleBatch:
-    """The features called `names` in each of `records`. A column is a position in `names`."""
+    """The features called `names` in each of `records`. A column is a position in `names`.
+
+    A feature that is absent or has no kind takes no bytes. A column of only such has None in `kinds`.
+    """
 
     def __init__(self, records: Sequence[bytes], names: Sequence[bytes]) -> None:
         self.data = b"".join([*records, bytes(_HEADER_BYTES)])
@@ -53,18 +62,30 @@ class ExampleBatch:
         for entries, columns in self._match(names, name_starts, name_ends - name_starts):
             # Entries are in the order of their records' bytes, so a name's last one wins, as it must.
             wanted[columns, owners[entries]] = entries
-        _expect(wanted >= 0)
-        self._starts, self._ends = value_starts[wanted], ends[wanted]
-        tags = self._octets.take(self._starts[:, :1])
-        list_starts = self._only_field(self._starts, self._ends, tags)
-        try:
-            self.kinds = [KINDS[key] for (key,) in tags.tolist()]
-        except KeyError:
-            raise Unusual from None
+        self._ends = ends[wanted]
+        self._starts = np.where(wanted >= 0, value_starts[wanted], self._ends)
+        self._present = present = self._starts < self._ends
+        if np.count_nonzero(present) == present.size:
+            tags = self._octets.take(self._starts[:, :1])
+            list_starts = self._only_field(self._starts, self._ends, tags)
+            self.kinds: list[Kind | None] = [_kind(key) for (key,) in tags.tolist()]
+        else:
+            tags = self._octets.take(np.take_along_axis(self._starts, present.argmax(1)[:, None], 1))
+            list_starts = self._starts.copy()
+            list_starts[present] = self._only_field(
+                self._starts[present], self._ends[present], np.broadcast_to(tags, present.shape)[present]
+            )
+            self.kinds = [
+                _kind(key) if row.any() else None for (key,), row in zip(tags.tolist(), present, strict=True)
+            ]
         # A list of numbers is empty, or holds one packed run.
         packed = (list_starts < self._ends) & (tags != _BYTES_TAG)
         list_starts[packed] = self._only_field(list_starts[packed], self._ends[packed])
         self._run_starts = list_starts
+
+    def is_complete(self, column: int) -> bool:
+        """Whether every record has a feature, with a kind."""
+        return bool(np.count_nonzero(self._present[column]) == self._present.shape[1])
 
     def spans(self, column: int) -> list[tuple[int, int]]:
         """Return where a feature of each record lies in `data`."""
@@ -81,8 +102,7 @@ class ExampleBatch:
         if self.kinds[column] is Kind.FLOAT:
             _expect(sizes % 4 == 0)
             return np.frombuffer(runs, "<f4"), sizes.cumsum() // 4
-        # An empty run follows a length, whose last byte passes too.
-        _expect(self._octets.take(ends - 1) < 0x80)
+        _expect((self._octets.take(ends - 1) < 0x80) | (sizes == 0))
         try:
             return decode_varint_runs(runs, sizes.cumsum())
         except WireError:
@@ -126,8 +146,10 @@ class ExampleBatch:
         matches: list[tuple[Array, Array | int]] = []
         for size, columns in by_size.items():
             entries = (sizes == size).nonzero()[0]
-            if not size or not len(entries):
+            if not size:
                 raise Unusual
+            if not len(entries):
+                continue
             found = overlapping(self.data, f"S{size}")[starts[entries]]
             if len(columns) == 1 and found.tobytes() == names[columns[0]] * len(entries):
                 matches.append((entries, columns[0]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,12 @@ import numpy as np
 
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
-from loader.formats.example import Kind, Values, check_size, decode_feature, find_features
+from loader.formats.example import Kind, Spans, Values, check_size, decode_feature, find_features
 from loader.formats.example_batch import ExampleBatch, Unusual
 
 _NATURAL_TYPES: dict[Kind, Any] = {Kind.BYTES: np.uint8, Kind.FLOAT: np.float32, Kind.INT64: np.int64}
 _MOST_NAMES_SHOWN = 20
+_MOST_RECORDS_SEARCHED = 10_000
 _FEWEST_RECORDS = 8
 _LARGEST_MEAN_BYTES = 32 * 1024
 
@@ -41,6 +42,15 @@ class Feature:
         self.check_kind(kind)
         array = self._from_bytes(values) if isinstance(values, list) else values.astype(self.dtype)
         return array if self.shape == (None,) else array.reshape(self.shape_for(len(array)))
+
+    @property
+    def is_variable(self) -> bool:
+        """Whether its length varies. If so, a record that lacks it holds an empty list."""
+        return None in self.shape
+
+    def empty_column(self) -> Array:
+        """Return the column of a record that has no values for it."""
+        return np.empty(self.shape_for(0), self.dtype)
 
     def check_kind(self, kind: Kind) -> None:
         """Refuse values that would change their meaning in this type."""
@@ -88,8 +98,13 @@ class Feature:
         return np.frombuffer(b"".join(items), np.uint8).copy()
 
 
-def features_of(record: bytes, names: Sequence[str] | None = None) -> list[Feature]:
-    """Describe the named features of a record, or all of them in order of name."""
+def features_of(
+    record: bytes, names: Sequence[str] | None = None, later: Iterable[bytes] = ()
+) -> list[Feature]:
+    """Describe the named features of a record, or all of them in order of name.
+
+    A feature that is absent or has no kind takes its type from the first of the `later` records that has it.
+    """
     found = find_features(record)
     if names is None:
         try:
@@ -98,14 +113,26 @@ def features_of(record: bytes, names: Sequence[str] | None = None) -> list[Featu
             raise DataError(f"The feature name {error.object!r:.80} is not UTF-8 text.") from None
         if not names:
             raise DataError("The record has no features, so it is probably not a tf.train.Example.")
-    features = []
+    kinds: dict[str, Kind] = {}
+    for candidate in itertools.chain([record], itertools.islice(later, _MOST_RECORDS_SEARCHED)):
+        kinds |= _kinds(candidate, [name for name in names if name not in kinds])
+        if kinds.keys() == set(names):
+            return [Feature(name, np.dtype(_NATURAL_TYPES[kinds[name]]), kind=kinds[name]) for name in names]
+    unknown = next(name for name in names if name not in kinds)
+    raise DataError(
+        f"Feature '{unknown}' {_absence(found, unknown)} To allow that, give its type in a schema."
+    )
+
+
+def _kinds(record: bytes, names: Sequence[str]) -> dict[str, Kind]:
+    found, kinds = find_features(record), {}
     for name in names:
         try:
-            kind = _decode(record, found, name)[0]
+            if decoded := decode_feature(record, found.get(name.encode(), [])):
+                kinds[name] = decoded[0]
         except DataError as error:
             raise DataError(f"Feature '{name}' {error}") from None
-        features.append(Feature(name, np.dtype(_NATURAL_TYPES[kind]), kind=kind))
-    return features
+    return kinds
 
 
 def parse_record(record: bytes, features: Sequence[Feature]) -> list[Array]:
@@ -113,19 +140,25 @@ def parse_record(record: bytes, features: Sequence[Feature]) -> list[Array]:
     found, columns = find_features(record), []
     for feature in features:
         try:
-            columns.append(feature.column(*_decode(record, found, feature.name)))
+            if decoded := decode_feature(record, found.get(feature.name.encode(), [])):
+                columns.append(feature.column(*decoded))
+            elif feature.is_variable:
+                columns.append(feature.empty_column())
+            else:
+                raise DataError(
+                    f"{_absence(found, feature.name)} Only a feature with -1 in its shape may be left out."
+                )
         except DataError as error:
             raise DataError(f"Feature '{feature.name}' {error}") from None
     return columns
 
 
-def _decode(record: bytes, found: dict[bytes, Any], name: str) -> tuple[Kind, Values]:
-    spans = found.get(name.encode())
-    if spans is None:
-        names = [key[:80].decode(errors="replace") for key in sorted(found)[:_MOST_NAMES_SHOWN]]
-        more = " and more" if len(found) > len(names) else ""
-        raise DataError(f"is missing. The record has {names}{more}.")
-    return decode_feature(record, spans)
+def _absence(found: dict[bytes, Spans], name: str) -> str:
+    if name.encode() in found:
+        return "has no kind: it holds no bytes_list, float_list or int64_list."
+    names = [key[:80].decode(errors="replace") for key in sorted(found)[:_MOST_NAMES_SHOWN]]
+    more = " and more" if len(found) > len(names) else ""
+    return f"is missing. The record has {names}{more}."
 
 
 def pays_together(count: int, size: int) -> bool:
@@ -148,8 +181,11 @@ def parse_together(records: Sequence[bytes], features: Sequence[Feature]) -> lis
 
 def _batch_column(batch: ExampleBatch, column: int, feature: Feature) -> Array | list[Array]:
     kind = batch.kinds[column]
-    if kind is Kind.BYTES:
-        return [feature.column(*decode_feature(batch.data, [span])) for span in batch.spans(column)]
+    if not (feature.is_variable or batch.is_complete(column)):
+        raise Unusual
+    if kind is None or kind is Kind.BYTES:
+        decoded = [decode_feature(batch.data, [span]) for span in batch.spans(column)]
+        return [feature.column(*values) if values else feature.empty_column() for values in decoded]
     feature.check_kind(kind)
     values, ends = batch.numbers(column)
     values = values.astype(feature.dtype)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -146,13 +147,18 @@ class _Files:
                 f"Each of the {self.shards[0]} shards needs a file of its own, but there are only "
                 f"{len(self.paths)}. Pass shard_equal_rows=True to deal rows instead."
             )
-        for path in self.paths:
-            for record in tfrecord.stream_records(FileVersion(path), self.compression, self.verify):
+        for number, path in enumerate(self.paths):
+            records = self._records(path)
+            for record in records:
+                later = itertools.chain(records, *map(self._records, self.paths[number + 1 :]))
                 try:
-                    return self.parser.features_for(record)
+                    return self.parser.features_for(record, later)
                 except DataError as error:
                     raise tfrecord.record_error(path, 0, error) from None
         raise DataError(f"There are no records in {', '.join(self.paths):.500}.")
+
+    def _records(self, path: str) -> Iterator[bytes]:
+        yield from tfrecord.stream_records(FileVersion(path), self.compression, self.verify)
 
 
 class _IndexedRecords(FileRows):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,8 @@ class ParseExample(Operation):
     """Parse a serialized `tf.train.Example`, or a batch of them, into one column for each feature.
 
     One record is bytes or a 1-d uint8 array. A batch is a list or an array of bytes, and gives
-    stacked columns. In `map`, name the results with `output_columns`.
+    stacked columns. In `map`, name the results with `output_columns`. A feature of variable length
+    that a record lacks is an empty list.
 
     Args:
         schema: A `Schema` or its JSON file, for the features' types and shapes. Without one they are
@@ -45,9 +46,9 @@ class ParseExample(Operation):
         """The names of the outputs, unless only the data can tell."""
         return None if self._names is None else list(self._names)
 
-    def features_for(self, first_record: bytes) -> list[Feature]:
+    def features_for(self, first_record: bytes, later: Iterable[bytes] = ()) -> list[Feature]:
         """Return the features to read from records that start with this one."""
-        return self._features or example_columns.features_of(first_record, self._names)
+        return self._features or example_columns.features_of(first_record, self._names, later)
 
     def accept(self, value: Any) -> Any:
         if isinstance(value, bytes | bytearray | memoryview):
@@ -76,7 +77,7 @@ class ParseExample(Operation):
         if isinstance(given, bytes):
             results = example_columns.parse_record(given, self.features_for(given))
         elif given:
-            results = example_columns.parse_stacked(given, self.features_for(given[0]))
+            results = example_columns.parse_stacked(given, self.features_for(given[0], given[1:]))
         else:
             raise DataError("The batch has no records.")
         return results[0] if len(results) == 1 else tuple(results)

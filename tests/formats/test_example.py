@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from loader.errors import DataError
 from loader.formats import example as codec
 from loader.formats import protobuf
-from loader.formats.example_columns import features_of, parse_record, parse_rows, parse_together
+from loader.formats.example_columns import Feature, features_of, parse_record, parse_rows, parse_together
 from tests.formats.examples import (
     INT64S,
     NAMES,
@@ -91,6 +91,31 @@ def test_runs_of_varints_of_every_width(runs, padding):
     encoded = [b"".join(varint(value, padding) for value in run) for run in runs]
     values, ends = protobuf.decode_varint_runs(b"".join(encoded), np.cumsum(list(map(len, encoded))))
     assert [part.tolist() for part in np.split(values.astype(np.int64), ends[:-1])] == runs
+
+
+@settings(seeded, max_examples=100)
+@given(KINDS, st.data())
+def test_absent_and_kindless_features_are_empty_in_a_batch_and_alone(kinds, data):
+    types = {"int64_list": np.int64, "float_list": np.float32, "bytes_list": np.uint8}
+    wanted = [Feature(name, np.dtype(types[kind])) for name, kind in kinds.items()]
+    records, expected = [], []
+    for _ in range(4):
+        states = {name: data.draw(st.sampled_from(["present", "absent", "no kind"])) for name in kinds}
+        features = draw_features(data, {name: kinds[name] for name in kinds if states[name] == "present"})
+        message = Example.FromString(serialize({"other": ("float_list", [-1.0]), **features}))
+        for name in kinds:
+            if states[name] == "no kind":
+                message.features.feature[name].SetInParent()
+        records.append(message.SerializeToString())
+        lists = [features[name][1] if name in features else [] for name in kinds]
+        expected.append(
+            [
+                np.array(list(b"".join(values)) if kind == "bytes_list" else values, types[kind])
+                for kind, values in zip(kinds.values(), lists, strict=True)
+            ]
+        )
+    for record, row, right in zip(records * 2, parse_rows(records * 2, wanted), expected * 2, strict=True):
+        assert all(map(same, row, right)) and all(map(same, parse_record(record, wanted), right))
 
 
 GOOD = example(a=ints(1, 300, -2), b=floats(0.5), c=strings(b"xy"))

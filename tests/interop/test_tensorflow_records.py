@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import loader as ds
 from tests.formats import stored
+from tests.formats.examples import example, floats, ints, strings
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
@@ -53,3 +54,28 @@ def test_a_batch_parses_as_in_tensorflow():
     expected = tf.io.parse_example(records, features)
     for name, column in zip(features, ds.transforms.ParseExample(None, list(features))(records), strict=True):
         np.testing.assert_array_equal(column, expected[name].numpy(), strict=True)
+
+
+@pytest.mark.parametrize(
+    "record", [b"", example(other=ints(1)), example(x=b"")], ids=["empty", "absent", "no kind"]
+)
+@pytest.mark.parametrize(
+    ("kind", "full"), [("int64", ints(1, 2)), ("float32", floats(1, 2)), ("string", strings(b"a", b"b"))]
+)
+def test_a_list_without_values_parses_as_in_tensorflow(record, kind, full):
+    def ours(shape, records):
+        schema = ds.Schema()
+        schema.add_column("x", kind, shape)
+        return ds.transforms.ParseExample(schema)(records)
+
+    def theirs(feature, records):
+        return tf.io.parse_example(records, {"x": feature})["x"]
+
+    pairs = tf.io.FixedLenSequenceFeature([2], kind, allow_missing=True)
+    for given in (record, [record] * 8, example(x=full)):
+        assert ours([-1, 2], given).shape == tuple(theirs(pairs, given).shape)
+    assert ours([-1], record).tolist() == theirs(tf.io.RaggedFeature(kind), record).numpy().tolist() == []
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        theirs(tf.io.FixedLenFeature([2], kind), record)
+    with pytest.raises(ds.DatasetError):
+        ours([2], record)

@@ -177,10 +177,34 @@ def test_variable_lengths_need_padded_batch(load):
         rows_of(dataset.batch(10))
 
 
+def test_a_list_that_is_absent_or_has_no_kind_is_empty(load):
+    records = [example(n=ints(0), boxes=b""), example(n=ints(1), boxes=floats(1, 2), tags=strings(b"a"))]
+    records += [example(n=ints(2))] * 8
+    schema = schema_of(boxes=("float64", [-1, 2]), tags=("string", [-1]))
+    rows = rows_of(load(records, schema=schema))
+    assert [(row["boxes"].shape, row["tags"].tolist()) for row in rows[:3]] == [
+        ((0, 2), []),
+        ((1, 2), ["a"]),
+        ((0, 2), []),
+    ]
+    (batch,) = rows_of(load(records, schema=schema).padded_batch(10, pad_info={}))
+    assert same(batch["boxes"], np.float64([[[0, 0]], [[1, 2]]] + [[[0, 0]]] * 8))
+    (batch,) = rows_of(load(records, schema=schema).skip(2).batch(8))
+    assert same(batch["boxes"], np.empty((8, 0, 2))) and batch["tags"].shape == (8, 0)
+
+
+def test_without_a_schema_later_records_give_the_type_of_an_absent_list(load):
+    files = [example(n=ints(0), boxes=b"")], [example(n=ints(1), boxes=floats(1), tags=ints(2))]
+    assert same(rows_of(load(*files))[0]["boxes"], np.float32([]))
+    assert same(rows_of(load(*files, columns_list=["tags"]))[0]["tags"], np.int64([]))
+    with pytest.raises(ds.DatasetError, match=r"'tag' is missing. The record has \['boxes', 'n'\]"):
+        rows_of(load(*files, columns_list=["tag"]))
+
+
 @pytest.mark.parametrize(
     ("bad", "schema", "words"),
     [
-        (example(m=ints(1)), None, r"Feature 'n' is missing. The record has \['m'\]"),
+        (example(m=ints(1)), ("int64", []), r"Feature 'n' is missing. The record has \['m'\]"),
         (example(n=floats(1)), None, "Feature 'n' has the type float_list, but .* int64_list in the first"),
         (
             example(n=floats(1)),
