@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +21,12 @@ _LITTER = frozenset(
 )
 _DOWNLOAD_MARK = ":zone.identifier"
 _NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".yml", ".html", ".log", ".xmp", ".aae")
+# Also as in "seg_train", "Training", "test_set" and "val2017".
+_SPLIT = re.compile(
+    r"(.*[-_ ])?(?P<split>train|val|test|dev|eval)(ing|id|idation|uation)?"
+    r"[-_ ]?(\d+|set|data|dataset|images|split)?",
+    re.IGNORECASE,
+)
 
 
 def list_class_folders(
@@ -57,6 +64,20 @@ def list_class_folders(
     return LabelledFiles(
         root, paths, np.repeat(np.array(labels, np.int32), np.diff([0, *ends])), None, classes
     )
+
+
+def split_folders(root: str, folders: Sequence[str]) -> list[str]:
+    """Return the class folders that look like parts of a dataset, such as train and val, if any do."""
+    matches = [match for name in folders if (match := _SPLIT.fullmatch(name))]
+    names = [match.string for match in matches]
+    # A train is also a vehicle, and a test may be a class, so one such name alone is no evidence.
+    are_several = len({match["split"].lower() for match in matches}) > 1
+    are_most = 2 * len(names) > len(folders)
+    if are_several and are_most:
+        return names
+    if are_several or (are_most and len(folders) == 1):
+        return [name for name in names if any(entry.is_dir() for entry in _entries(os.path.join(root, name)))]
+    return []
 
 
 def _walk(root: str, folder: str, ancestors: set[str]) -> Iterator[str]:

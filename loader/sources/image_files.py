@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ from loader import checks
 from loader.columns import Row
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import SYNTAX_HEADLINE, pipeline_error
-from loader.formats.class_folders import list_class_folders
+from loader.formats.class_folders import list_class_folders, split_folders
 from loader.formats.labelled_files import LabelledFiles
 from loader.formats.manifest import USAGES, read_manifest
 from loader.operation import Specs
@@ -25,6 +27,8 @@ from loader.vision import Decode
 
 if TYPE_CHECKING:
     from loader.cache import DatasetCache
+
+logger = logging.getLogger("loader")
 
 
 class ImageFileSource(IndexedSource):
@@ -126,6 +130,8 @@ class ImageFolderDataset(ImageFileDataset):
             checks.function("decrypt", decrypt)
         with faults_reported(self):
             files = list_class_folders(self.dataset_dir, _check_extensions(extensions), labels)
+            if not labels:
+                _warn_of_splits(self.dataset_dir, list(files.classes))
         source = ImageFileSource(files, decrypt)
         super().__init__(
             source, decode, labels, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache
@@ -176,6 +182,18 @@ class ManifestDataset(ImageFileDataset):
             source = ImageFileSource(read_manifest(self.dataset_file, self.usage, labels))
         super().__init__(
             source, decode, labels, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache
+        )
+
+
+def _warn_of_splits(root: str, classes: Sequence[str]) -> None:
+    if splits := split_folders(root, classes):
+        logger.warning(
+            "ImageFolderDataset takes the folders %s of %s as classes, but they look like splits of a "
+            "dataset. Pass the folder that holds one folder per class, such as %s. If they are classes, "
+            "name them in class_indexing.",
+            splits,
+            root,
+            os.path.join(root, next((name for name in splits if "train" in name.lower()), splits[0])),
         )
 
 

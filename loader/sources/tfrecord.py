@@ -24,6 +24,7 @@ from loader.sources.base import SourceDataset, check_shards
 from loader.sources.files import FileNames, find_files
 from loader.sources.paths import faults_reported
 from loader.sources.record_files import Deal, FileRows, FileSampler, shuffle_mode
+from loader.sources.tfrecord_shards import warn_of_unequal_shards
 from loader.sources.tfrecord_stream import ParseLocated, RecordStream, parse_located
 from loader.transforms.parse_example import ParseExample
 
@@ -84,7 +85,8 @@ class TFRecordDataset(SourceDataset):
         self._files = _Files(
             _not_empty(self.dataset_files), None if by_row else shards, compression_type or "", verify, parser
         )
-        self._mode = mode
+        self._mode, self._limit = mode, limit or None
+        self._shards_compared = False
         self._workers = arguments.request(num_parallel_workers, None, None).workers
         if compression_type:
             stream = RecordStream(
@@ -98,12 +100,21 @@ class TFRecordDataset(SourceDataset):
             sampler = FileSampler(rows, mode, limit or None, shards, deal)
             super().__init__(rows, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
 
+    def _count_own_rows(self) -> int:
+        assert isinstance(self._source, _IndexedRecords)
+        return len(self._source)
+
     def _rows(self) -> nodes.Node:
-        records = super()._rows()
-        if not self._files.compression:
+        records, files = super()._rows(), self._files
+        if files.shards and not self._shards_compared:
+            self._shards_compared = True
+            warn_of_unequal_shards(
+                files.paths, files.shards, files.compression, self._limit, self._count_own_rows
+            )
+        if not files.compression:
             return records
         with faults_reported(self):
-            features = self._files.features
+            features = files.features
         if self._cache is not None and self._mode in (Shuffle.GLOBAL, Shuffle.PARTIAL):
             # A cache reads a stream in one fixed order, so each epoch needs a shuffle above it.
             records = nodes.ShuffleBuffer((records,), _CACHED_SHUFFLE_ROWS)

@@ -40,6 +40,40 @@ def folder(tmp_path):
     return named_files(tmp_path / "images", *FILES)
 
 
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["train/cat", "train/dog", "val/cat"],
+        ["Training", "Testing"],
+        ["annotations", "train2017", "val2017"],
+        ["seg_train/sea", "seg_test/sea", "seg_pred", "notes", "plots"],
+        ["train/cat", "train/dog"],
+    ],
+)
+def test_the_parent_of_splits_is_warned_of_once(tmp_path, caplog, folders):
+    dataset = ImageFolderDataset(named_files(tmp_path, *(f"{name}/1.jpg" for name in folders)))
+    assert len(arrays(dataset)) == len(arrays(dataset)) == len(folders)
+    (message,) = caplog.messages
+    train = next(name for name in folders if "train" in name.lower()).partition("/")[0]
+    assert f"such as {tmp_path / train}." in message
+
+
+@pytest.mark.parametrize(
+    ("folders", "options"),
+    [
+        (["bus", "train"], {}),
+        (["bus/red", "train/steam"], {}),
+        (["bullet_train", "freight_train", "tram"], {}),
+        (["contest", "test_tube", "trainer", "valley"], {}),
+        (["bus", "car", "ship", "test", "train"], {}),
+        (["train/cat", "val/cat"], {"class_indexing": {"train": 0, "val": 1}}),
+    ],
+)
+def test_classes_that_are_named_like_splits_are_not_warned_of(tmp_path, caplog, folders, options):
+    ImageFolderDataset(named_files(tmp_path, *(f"{name}/1.jpg" for name in folders)), **options)
+    assert caplog.messages == []
+
+
 def test_rows_classes_and_getters(folder):
     (folder / "猫猫 empty").mkdir()
     assert listed(ImageFolderDataset, folder, num_parallel_workers=2) == ROWS

@@ -7,7 +7,7 @@ import pytest
 
 import loader as ds
 from loader.errors import PIPELINE_HEADLINE
-from loader.sources import tfrecord_stream
+from loader.sources import tfrecord_shards, tfrecord_stream
 from tests.formats import stored
 from tests.formats.examples import example, floats, ints, same, strings, write_records
 
@@ -114,6 +114,40 @@ def test_shards_are_whole_files_dealt_in_turn(load):
     assert sorted(numbers(load(num_shards=2, shard_id=1, shuffle=True))) == FILES[1]
     with pytest.raises(ds.DatasetError, match=r"4 shards needs a file.*shard_equal_rows=True"):
         numbers(load(num_shards=4, shard_id=0))
+
+
+@pytest.mark.parametrize("shard_id", [0, 1])
+@pytest.mark.parametrize("is_large", [False, True])
+def test_unequal_shards_are_warned_of_once(load, compression, caplog, monkeypatch, shard_id, is_large):
+    if is_large:
+        monkeypatch.setattr(tfrecord_shards, "_MOST_RECORDS_COUNTED", 5)
+    dataset = load(num_shards=2, shard_id=shard_id)
+    assert numbers(dataset) == numbers(dataset.batch(2))
+    (message,) = caplog.messages
+    assert ("probably differ" if is_large and compression else "one has 4 rows and another 8") in message
+    assert "shard_equal_rows=True" in message
+
+
+def test_equal_shards_are_not_warned_of(load, compression, caplog, monkeypatch):
+    short, long = example(n=ints(1)), example(n=ints(*range(99)))
+    files = [short] * 2, [long] * 4, [short] * 2
+    assert len(numbers(load(*files, num_shards=2, shard_id=0))) == 4
+    for options in (
+        {"num_shards": 3, "shard_equal_rows": True},
+        {"num_shards": 3, "num_samples": 2},
+        {"num_shards": 1},
+    ):
+        numbers(load(*files, shard_id=0, **options))
+    if not compression:
+        monkeypatch.setattr(tfrecord_shards, "_MOST_BYTES_COUNTED", 0)
+        numbers(load(*files, num_shards=2, shard_id=0))
+    assert caplog.messages == []
+
+
+def test_a_bad_file_of_another_shard_does_not_stop_this_one(load, tmp_path):
+    dataset = load(num_shards=2, shard_id=0)
+    (tmp_path / "part1").write_bytes(b"not a record file")
+    assert numbers(dataset) == FILES[0] + FILES[2]
 
 
 def test_equal_shards_are_runs_that_wrap_round(load):

@@ -1,0 +1,82 @@
+"""Warns when dealing whole TFRecord files gives the shards unequal lengths.
+
+Counting every shard's records would make each trainer read all of the data. Only small sets are counted
+whole. In a large one, the shards' sizes in bytes say whether there is reason to look.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Callable, Sequence
+
+from loader.errors import DataError
+from loader.formats import tfrecord
+from loader.formats.file_version import FileVersion
+
+logger = logging.getLogger("loader")
+
+_MOST_BYTES_COUNTED = 64 * 2**20
+_MOST_RECORDS_COUNTED = 100_000
+_RATIO_WORTH_COUNTING = 1.01
+_RATIO_TAKEN_AS_UNEQUAL = 1.1
+
+
+def warn_of_unequal_shards(
+    paths: Sequence[str],
+    shards: tuple[int, int],
+    compression: str,
+    limit: int | None,
+    own_rows: Callable[[], int],
+) -> None:
+    """`limit` caps each shard's rows. `own_rows` gives this shard's, and is called for plain files only."""
+    num_shards, shard_id = shards
+    if not 1 < num_shards <= len(paths):
+        return
+    dealt = [paths[shard::num_shards] for shard in range(num_shards)]
+    # A bad file is reported by the shard that reads it.
+    with contextlib.suppress(DataError, OSError):
+        if finding := _find_difference(dealt, shard_id, compression, limit, own_rows):
+            logger.warning(
+                "TFRecordDataset deals whole files to its %d shards, which %s. Trainers that step together "
+                "will hang when the shortest shard ends. Pass shard_equal_rows=True, or a num_samples that "
+                "every shard reaches.",
+                num_shards,
+                finding,
+            )
+
+
+def _find_difference(
+    dealt: list[Sequence[str]],
+    shard_id: int,
+    compression: str,
+    limit: int | None,
+    own_rows: Callable[[], int],
+) -> str | None:
+    sizes = [sum(map(os.path.getsize, paths)) for paths in dealt]
+    counts = _count_if_few(dealt, compression) if sum(sizes) <= _MOST_BYTES_COUNTED else None
+    if counts is None and compression:
+        if limit or max(sizes) <= _RATIO_TAKEN_AS_UNEQUAL * min(sizes):
+            return None
+        return f"probably differ in length: they hold from {min(sizes):,} to {max(sizes):,} bytes"
+    if counts is None:
+        if max(sizes) <= _RATIO_WORTH_COUNTING * min(sizes):
+            return None
+        least_alike = max(range(len(dealt)), key=lambda shard: abs(sizes[shard] - sizes[shard_id]))
+        counts = [own_rows(), sum(tfrecord.index_file(path).num_records for path in dealt[least_alike])]
+    fewest, most = min(counts), min(max(counts), limit or max(counts))
+    return f"differ in length: one has {fewest:,} rows and another {most:,}" if fewest < most else None
+
+
+def _count_if_few(dealt: list[Sequence[str]], compression: str) -> list[int] | None:
+    counts: list[int] = []
+    for paths in dealt:
+        records = itertools.chain.from_iterable(
+            tfrecord.stream_records(FileVersion(path), compression, False) for path in paths
+        )
+        counts.append(sum(1 for _ in itertools.islice(records, _MOST_RECORDS_COUNTED + 1 - sum(counts))))
+        if sum(counts) > _MOST_RECORDS_COUNTED:
+            return None
+    return counts
