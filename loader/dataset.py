@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from loader import arguments, checks, settings, unbuilt
 from loader.cache import DatasetCache, cached
 from loader.checks import INT32_MAX
+from loader.formats.text import TextRows
 from loader.pipeline import Pipeline
 from loader.plan import composites, nodes
 from loader.plan.batching import Batch, BatchInfo, Measure
 from loader.plan.nodes import Node
 from loader.plan.planner import shards_of
 from loader.samplers import BuiltinSampler, DistributedSampler, RandomSampler, SequentialSampler, sampled
+from loader.sources.parallel_text import warn_if_shifted
 
 Columns = str | Sequence[str]
 PadInfo = dict[str, Any]
@@ -260,6 +262,10 @@ class Dataset(Pipeline):
 
         save(self, file_name, num_files, file_type)
 
+    def _text_files(self) -> list[TextRows]:
+        """The files whose lines are this dataset's rows, if it reads a `TextFileDataset`."""
+        return next(filter(None, (child._text_files() for child in self.children)), [])
+
 
 class MapDataset(Dataset):
     """What `map` returns."""
@@ -318,6 +324,9 @@ class ConcatDataset(SampledDataset):
         parts = [part for dataset in datasets for part in _parts_of(dataset)]
         super().__init__(parts, nodes.Concat, None)
 
+    def _text_files(self) -> list[TextRows]:
+        return [file for part in self.children for file in part._text_files()]
+
     def _stack_sampler(self, new_sampler: BuiltinSampler, below: BuiltinSampler | None) -> None:
         if not isinstance(new_sampler, DistributedSampler | RandomSampler):
             raise checks.wrong_type(
@@ -340,6 +349,7 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     ]
     if len(parts) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(parts)}.")
+    warn_if_shifted([part._text_files() for part in parts])
     return Dataset(parts, nodes.Zip)
 
 

@@ -2,100 +2,121 @@
 
 from __future__ import annotations
 
-import csv
+import contextlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from loader.formats.text import LONGEST_LINE, Span, TextFile
+from loader.errors import DataError
+from loader.formats.csv_syntax import CsvRows, Dialect, Record, RowSplitter, is_blank
+from loader.formats.text import Span, TextFile, TextRows
 
-_COMMON_DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
-_QUOTING_ADVICE = (
-    "A field that holds the separator, a line break or a quote must be quoted, with its quotes doubled."
-)
-
-
-def parse_rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    """Split text into rows of fields."""
-    # The csv module has one limit for the whole process, by default shorter than many documents.
-    if csv.field_size_limit() < LONGEST_LINE:
-        csv.field_size_limit(LONGEST_LINE)
-    return csv.reader(lines, delimiter=delimiter, strict=True)
+_NUMERIC = re.compile(r"[-+]?[\d.,]+")
 
 
 class CsvScanner:
     """Checks files that must all have the same columns.
 
     Args:
-        delimiter: The character between fields.
+        dialect: The separator and the quote.
         names: The columns, or None to take them from each file's first row.
         skip_rows: The lines to pass over at the top of each file. None is 0, unless that looks wrong.
     """
 
-    def __init__(self, delimiter: str, names: tuple[str, ...] | None, skip_rows: int | None) -> None:
+    def __init__(self, dialect: Dialect, names: tuple[str, ...] | None, skip_rows: int | None) -> None:
         self.names = names
         self._has_header = names is None
-        self.delimiter = delimiter
+        self.dialect = dialect
         self._skip_rows = skip_rows
+        self.warnings: dict[str, str] = {}
+        """The first warning of each kind."""
 
-    def scan(self, file: TextFile) -> Iterator[Span]:
-        """Yield where each row of data lies."""
-        rows = self._rows(file)
-        if (first := next(rows, None)) is None:
+    def scan(self, file: TextFile) -> TextRows:
+        """Check a file, and return where each row of data lies."""
+        splitter = RowSplitter(file, self.dialect, self._skip_rows or 0, skip_spaces=True)
+        try:
+            return self._index(splitter)
+        except DataError as error:
+            if not splitter.spaced_quote_line:
+                raise
+            # A quote after a space can also be prose, as in `1, "Stop" he said`.
+            try:
+                rows = self._index(RowSplitter(file, self.dialect, self._skip_rows or 0, skip_spaces=False))
+            except DataError:
+                raise error from error.__cause__
+            self.warnings.setdefault(
+                "spaced quotes",
+                f"{file.path}: quotes that follow a space, as in line {splitter.spaced_quote_line}, are kept "
+                f"as text. Pass quote=None if no field is quoted. To read them as quotes, mend this: {error}",
+            )
+            return rows
+
+    def _index(self, splitter: RowSplitter) -> TextRows:
+        file, earlier_names = splitter.file, self.names
+        try:
+            rows = CsvRows(splitter, self._data_spans(file, splitter.rows()))
+        except DataError:
+            self.names = earlier_names
+            raise
+        if splitter.merged_lines:
+            first, last = splitter.merged_lines
+            self.warnings.setdefault(
+                "merged rows",
+                f"{file.path}, lines {first} to {last}: a quoted field joins these lines into one row, "
+                "though each looks like a row of its own. If the quotes are part of the text, "
+                "pass quote=None.",
+            )
+        return rows
+
+    def _data_spans(self, file: TextFile, rows: Iterator[Record]) -> Iterator[Span]:
+        if (top := next(rows, None)) is None:
             return
-        (first_line, _, _), first_fields = first
+        (top_line, _, _), top_fields = top
         if self._has_header:
-            names = self._read_header(file, first_line, first_fields)
+            names = self._read_header(file, top_line, top_fields)
+            if (first := next(rows, None)) is None:
+                return
         else:
-            names = self.names or ()
-            rows = itertools.chain([first], rows)
-            if self._skip_rows is None and _same_names(first_fields, names):
+            names, first = self.names or (), top
+            if self._skip_rows is None and _same_names(top_fields, names):
                 raise file.error(
-                    first_line,
+                    top_line,
                     f"This looks like a header, but with column_names every row is data. "
-                    f"Pass skip_rows={first_line} to drop it, or skip_rows=0 to keep it.",
+                    f"Pass skip_rows={top_line} to drop it, or skip_rows=0 to keep it.",
                 )
         width = len(names)
+        header = top_fields if self._has_header and width > 1 else None
+        # Empty fields on the right are allowed where the top row has them too, or where every row does.
+        # In only some rows they may come from a separator that should have been quoted.
+        padded_width = len(top_fields)
+        if all_padded := padded_width == width < len(first[1]):
+            padded_width = len(first[1])
+        rows = itertools.chain([first], rows)
         for position, (span, fields) in enumerate(rows):
-            # Spreadsheets add empty columns on the right, to every row alike.
-            if len(fields) != width and not (
-                width < len(fields) == len(first_fields) and _blank(fields[width:])
-            ):
-                raise file.error(span[0], self._explain_width(fields, width, first_line, span[0], position))
-            if self._has_header and width > 1 and fields == first_fields:
+            if len(fields) == width:
+                if all_padded:
+                    raise self._width_error(file, top, first, ())
+            elif not (width < len(fields) == padded_width and is_blank(fields[width:])):
+                near_top = position < (_MOST_TITLE_ROWS if self._has_header else 1)
+                raise self._width_error(file, top, (span, fields), rows if near_top else ())
+            if header and fields[0] == header[0] and fields[:width] == header[:width]:
                 raise file.error(
                     span[0],
                     "This row repeats the header. Delete it or, if it is data, "
-                    f"pass column_names and skip_rows={first_line}.",
+                    f"pass column_names and skip_rows={top_line}.",
                 )
             yield span
-
-    def _rows(self, file: TextFile) -> Iterator[tuple[Span, list[str]]]:
-        """Yield the rows that are not blank."""
-        taken: list[tuple[int, int, int, str]] = []
-
-        def texts() -> Iterator[str]:
-            for line in itertools.islice(file.lines(), self._skip_rows, None):
-                taken.append(line)
-                yield line[3]
-
-        try:
-            for fields in parse_rows(texts(), self.delimiter):
-                if not _blank(fields):
-                    yield (taken[0][0], taken[0][1], taken[-1][2]), fields
-                taken.clear()
-        except csv.Error as error:
-            number, _, _, text = taken[0]
-            message = f"The row is not valid CSV ({error}). {_QUOTING_ADVICE}{self._suggest_delimiter(text)}"
-            raise file.error(number, message) from error
 
     def _read_header(self, file: TextFile, line: int, fields: list[str]) -> tuple[str, ...]:
         names = [field.strip() for field in fields]
         while not names[-1]:
             names.pop()
+        if any("\0" in name for name in names):
+            raise file.error(line, 'The header holds NUL. If the file is UTF-16, pass encoding="utf-16".')
         advice = f"If it is a title, pass skip_rows={line}. If there is no header, pass column_names."
-        if len(names) == 1 and (suggestion := self._suggest_delimiter(names[0])):
+        if len(names) == 1 and (suggestion := self.dialect.suggest_delimiter(names[0])):
             raise file.error(line, f"The header is one field, {names[0]!r:.200}.{suggestion} {advice}")
         # The first may be empty: that is how pandas writes its index.
         if "" in names[1:]:
@@ -112,25 +133,45 @@ class CsvScanner:
         self.names = tuple(names)
         return self.names
 
-    def _explain_width(self, fields: list[str], width: int, first_line: int, line: int, position: int) -> str:
-        source = f"the header in line {first_line}" if self._has_header else "column_names"
+    def _width_error(self, file: TextFile, top: Record, row: Record, below: Iterable[Record]) -> DataError:
+        """Explain a row of the wrong width. `below` has the next rows, if a title could reach this far."""
+        (line, _, _), fields = row
+        width = len(self.names or ())
+        source = f"the header in line {top[0][0]}" if self._has_header else "column_names"
         message = f"The row has {len(fields)} fields, but {source} has {width}."
         if len(fields) < width:
-            message += self._suggest_delimiter("".join(fields))
-        if position < _MOST_TITLE_ROWS and self._has_header:
-            message += f" If this line is the header, below a title, pass skip_rows={line - 1}."
-        elif position == 0:
-            message += f" If this line is a title, pass skip_rows={line}."
-        return f"{message} {_QUOTING_ADVICE}"
+            message += self.dialect.suggest_delimiter("".join(fields))
+        nearby = [row]
+        with contextlib.suppress(DataError):  # a later fault must not hide this one
+            nearby.extend(itertools.islice(below, 2 * _MOST_TITLE_ROWS))
+        if start := self._table_below_title(nearby, width):
+            return file.error(
+                line,
+                f"{message} If the table starts in line {start}, below a title, pass skip_rows={start - 1}.",
+            )
+        return file.error(line, f"{message} {self.dialect.quoting_advice}")
 
-    def _suggest_delimiter(self, text: str) -> str:
-        other = max(_COMMON_DELIMITERS.replace(self.delimiter, ""), key=text.count)
-        return f" If {other!r} separates the fields, pass field_delim={other!r}." if other in text else ""
+    def _table_below_title(self, rows: list[Record], width: int) -> int | None:
+        """Return the line where the rows settle on one width, if what is above it could be a title."""
+        table_width = len(rows[-1][1])
+        start = len(rows)
+        while start and len(rows[start - 1][1]) == table_width:
+            start -= 1
+        (line, _, _), fields = rows[start]
+        if self._has_header:
+            is_header = not is_blank(fields[width:] if table_width > width else fields[-1:])
+            plausible = is_header and table_width != width and start + 1 < len(rows) and _is_wording(fields)
+        else:
+            above = [fields for _, fields in rows[:start]]
+            plausible = table_width == width and all(len(row) < width and _is_wording(row) for row in above)
+        return line if plausible and start <= _MOST_TITLE_ROWS else None
 
 
-def _blank(fields: list[str]) -> bool:
-    return not "".join(fields).strip()
+def _is_wording(fields: list[str]) -> bool:
+    """Whether a row could be a title or a header. Columns may be named by years, but most are not."""
+    return 2 * sum(bool(_NUMERIC.fullmatch(field.strip())) for field in fields) < len(fields)
 
 
 def _same_names(fields: list[str], names: tuple[str, ...]) -> bool:
-    return [field.strip().lower() for field in fields] == [name.lower() for name in names]
+    named, rest = fields[: len(names)], fields[len(names) :]
+    return [field.strip().lower() for field in named] == [name.lower() for name in names] and is_blank(rest)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import codecs
 import itertools
 import os
-import re
 from array import array
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
+from loader.dtypes import Array
 from loader.errors import DataError
 
 LONGEST_LINE = 2**26
@@ -16,6 +18,9 @@ LONGEST_LINE = 2**26
 
 Span = tuple[int, int, int]
 """The number of a row's first line, counted from 1, and the byte offsets of its start and its end."""
+
+Line = tuple[int, int, int, str]
+"""A line's span, and then its text. A plain tuple, since a named one would slow the scan."""
 
 _BOM = "\ufeff"
 _ENCODING_ADVICE = (
@@ -30,29 +35,37 @@ class TextFile:
         self.path = path
         self._advice = advice
         with open(path, "rb") as file:
-            head = file.read(2**16)
+            self._codec = _plain_codec(encoding, file.read(4))
             self._version = _version(file.fileno())
-        self._codec = _plain_codec(encoding, head)
-        # Only the commoner ending splits lines, or a stray one would put parallel files out of step.
-        text = head.decode(self._codec, "replace")
-        self._newline = "\r" if len(re.findall("\r[^\r\n]", text)) > text.count("\n") else "\n"
+        self.line_count = 0
+        """Known once `lines` has run to the end."""
 
-    def lines(self) -> Iterator[tuple[int, int, int, str]]:
-        """Yield each line's span and its text, which always ends in "\\n" and never in "\\r\\n"."""
-        number, start = 1, 0
+    def lines(self, *, split_at_cr: bool = False) -> Iterator[Line]:
+        """Yield each line's span and its text, with its ending and without a byte order mark.
+
+        A line ends at LF, as for `wc -l` and `paste`, so a stray CR cannot put parallel files out of step.
+        A lone CR ends one too if `split_at_cr` is set, or if the file would otherwise be a single line.
+        """
+        newline = "" if split_at_cr or self._is_one_line() else "\n"
+        number, start, previous = 0, 0, ""
         # Undecodable bytes get as far as `encode` below, which knows their line.
-        with open(self.path, encoding=self._codec, errors="surrogateescape", newline=self._newline) as file:
+        with open(self.path, encoding=self._codec, errors="surrogateescape", newline=newline) as file:
             try:
                 while line := file.readline(LONGEST_LINE + 1):
                     if len(line) > LONGEST_LINE:
-                        raise self.error(number, f"It is longer than the limit of {LONGEST_LINE} characters.")
-                    if "\0" in line:
-                        raise UnicodeError
+                        message = f"It is longer than the limit of {LONGEST_LINE} characters."
+                        raise self.error(number + 1, message)
                     end = start + len(line.encode(self._codec))
-                    yield number, start, end, _clean(line)
-                    number, start = number + 1, end
+                    # Files that were joined have a byte order mark at each seam.
+                    text = line.removeprefix(_BOM)
+                    # CR CR LF, which is CRLF written in text mode on Windows, is one ending.
+                    if text and not (text == "\r\n" and previous.endswith("\r")):
+                        number += 1
+                        yield number, start, end, text
+                    start, previous = end, text
             except UnicodeError as error:
-                raise self.error(number, f"The file is not {self._codec} text. {self._advice}") from error
+                raise self.error(number + 1, f"The file is not {self._codec} text. {self._advice}") from error
+        self.line_count = number
         if start != self._version[0]:
             raise DataError(
                 f"{self.path} cannot be indexed: it is still being written, is not a plain file, "
@@ -60,7 +73,7 @@ class TextFile:
             )
 
     def read(self, ranges: Iterable[tuple[int, int]]) -> list[str]:
-        """Return the whole lines in each range of bytes, cleaned as `lines` cleans them."""
+        """Return the text in each range of bytes, without a byte order mark at its start."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             if _version(descriptor) != self._version:
@@ -68,19 +81,22 @@ class TextFile:
             texts = [os.pread(descriptor, end - start, start).decode(self._codec) for start, end in ranges]
         finally:
             os.close(descriptor)
-        newline = self._newline
-        return ["".join(map(_clean, text.removesuffix(newline).split(newline))) for text in texts]
+        return [text.removeprefix(_BOM) for text in texts]
 
     def error(self, line: int, message: str) -> DataError:
         """Build the error for a fault in one line."""
         return DataError(f"{self.path}, line {line}: {message}")
+
+    def _is_one_line(self) -> bool:
+        with open(self.path, encoding=self._codec, errors="replace", newline="\n") as file:
+            return not (file.readline(LONGEST_LINE + 1).endswith("\n") and file.read(2**12).strip())
 
 
 class TextRows:
     """Where each row of a text file lies. It takes 24 bytes a row, and does not hold the file open."""
 
     def __init__(self, file: TextFile, spans: Iterable[Span]) -> None:
-        self._file = file
+        self.file = file
         self._spans = array("q", itertools.chain.from_iterable(spans))
 
     def __len__(self) -> int:
@@ -88,18 +104,17 @@ class TextRows:
 
     def read(self, numbers: Iterable[int]) -> list[str]:
         """Return the text of some rows."""
-        return self._file.read(
+        return self.file.read(
             (self._spans[3 * number + 1], self._spans[3 * number + 2]) for number in numbers
         )
 
     def locate(self, number: int) -> str:
         """Name a row's file and line."""
-        return f"{self._file.path}, line {self._spans[3 * number]}"
+        return f"{self.file.path}, line {self._spans[3 * number]}"
 
-
-def _clean(line: str) -> str:
-    # Files that were joined have a byte order mark at each seam.
-    return line.removeprefix(_BOM).rstrip("\r\n") + "\n"
+    def line_numbers(self) -> Array:
+        """Return the line that each row starts in."""
+        return np.asarray(self._spans)[::3]
 
 
 def _plain_codec(encoding: str, head: bytes) -> str:

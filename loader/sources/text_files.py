@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import logging
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loader import checks
 from loader.columns import Row
-from loader.dtypes import ColumnSpec
+from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
-from loader.formats.delimited import CsvScanner, parse_rows
+from loader.formats.csv_numbers import NumberColumn
+from loader.formats.csv_syntax import Dialect
+from loader.formats.delimited import CsvScanner
 from loader.formats.text import Span, TextFile, TextRows
 from loader.operation import Specs
 from loader.samplers import Shuffle
@@ -24,74 +28,94 @@ from loader.sources.record_files import FileRows, FileSampler, shuffle_mode
 if TYPE_CHECKING:
     from loader.cache import DatasetCache
 
-_TEXT = np.dtype(str)
+logger = logging.getLogger("loader")
 
-Values = tuple[Any, ...]
-"""A row as strings and NumPy scalars."""
+_TEXT = ColumnSpec((), np.dtype(str))
+
+Column = Sequence[str] | Array
+"""One field of several rows."""
 
 
-class TextSource(FileRows):
-    """One string per line."""
+class _TextRowsSource(FileRows):
+    """Rows of scalars that are parsed from text files."""
 
-    columns: tuple[str, ...] = ("text",)
-
-    def __init__(self, paths: list[str], encoding: str, scan: Callable[[TextFile], Iterator[Span]]) -> None:
-        files = (TextFile(path, encoding) for path in paths)
-        self._files = [TextRows(file, scan(file)) for file in files]
+    def __init__(self, files: list[TextRows]) -> None:
+        self.files = files
         if not len(self):
-            raise DataError(f"There are no rows of data in {', '.join(paths):.500}.")
+            paths = ", ".join(rows.file.path for rows in files)
+            raise DataError(f"There are no rows of data in {paths:.500}.")
 
     def count_rows(self) -> list[int]:
-        return list(map(len, self._files))
-
-    def specs(self) -> Specs:
-        return (ColumnSpec((), _TEXT),)
+        return list(map(len, self.files))
 
     def read(self, index: int) -> Row:
         file, number = self.find(index)
-        return list(map(np.array, self._parse(self._files[file].read([number]))[0]))
+        return [np.array(column[0]) for column in self._columns(self._read_texts(file, [number]))]
 
     def read_many(self, indices: Sequence[int]) -> list[Row]:
-        return [list(map(np.array, values)) for values in self._values(indices)]
+        columns = self._columns(self.by_file(indices, self._read_texts))
+        return [list(map(np.array, values)) for values in zip(*columns, strict=True)]
 
     def gather(self, indices: Sequence[int]) -> Row:
-        return list(map(np.array, zip(*self._values(indices), strict=True)))
+        return list(map(np.array, self._columns(self.by_file(indices, self._read_texts))))
 
     def describe(self, index: int) -> str:
         file, number = self.find(index)
-        return self._files[file].locate(number)
+        return self.files[file].locate(number)
 
-    def _values(self, indices: Sequence[int]) -> list[Values]:
-        return self._parse(self.by_file(indices, lambda file, numbers: self._files[file].read(numbers)))
+    def _read_texts(self, file: int, numbers: list[int]) -> list[str]:
+        return self.files[file].read(numbers)
 
-    def _parse(self, texts: list[str]) -> list[Values]:
-        return [(text[:-1],) for text in texts]
+    @abstractmethod
+    def _columns(self, texts: list[str]) -> list[Column]:
+        """Parse the text of some rows."""
 
 
-class CsvSource(TextSource):
-    """One scalar per field."""
+class TextSource(_TextRowsSource):
+    """One string per line."""
 
-    def __init__(
-        self, paths: list[str], encoding: str, scanner: CsvScanner, types: list[np.dtype[Any]]
-    ) -> None:
-        super().__init__(paths, encoding, scanner.scan)
-        self.columns = scanner.names or ()
-        if len(types) > len(self.columns):
-            raise DataError(f"column_defaults has {len(types)} items for the columns {list(self.columns)}.")
-        self._types = types + [_TEXT] * (len(self.columns) - len(types))
-        self._delimiter = scanner.delimiter
+    columns = ("text",)
+
+    def __init__(self, paths: list[str], encoding: str, keep_blank_lines: bool) -> None:
+        files = (TextFile(path, encoding) for path in paths)
+        super().__init__([TextRows(file, _kept_lines(file, keep_blank_lines)) for file in files])
 
     def specs(self) -> Specs:
-        return tuple(ColumnSpec((), dtype) for dtype in self._types)
+        return (_TEXT,)
 
-    def _parse(self, texts: list[str]) -> list[Values]:
+    def _columns(self, texts: list[str]) -> list[Column]:
+        return [[text.rstrip("\r\n") for text in texts]]
+
+
+class CsvSource(_TextRowsSource):
+    """One scalar per field. `numbers` has None for a column of text, and may be shorter than a row."""
+
+    def __init__(
+        self, paths: list[str], encoding: str, scanner: CsvScanner, numbers: list[NumberColumn | None]
+    ) -> None:
+        super().__init__([scanner.scan(TextFile(path, encoding)) for path in paths])
+        self.columns = scanner.names or ()
+        if len(numbers) > len(self.columns):
+            raise DataError(f"column_defaults has {len(numbers)} items for the columns {list(self.columns)}.")
+        self._numbers = numbers + [None] * (len(self.columns) - len(numbers))
+        self._dialect = scanner.dialect
+        for warning in scanner.warnings.values():
+            logger.warning(warning)
+
+    def specs(self) -> Specs:
+        return tuple(ColumnSpec((), number.dtype) if number else _TEXT for number in self._numbers)
+
+    def _columns(self, texts: list[str]) -> list[Column]:
         # Unnamed, empty columns on the right fall away here.
-        by_column = zip(*parse_rows(texts, self._delimiter), strict=False)
-        return list(zip(*map(_convert, self.columns, self._types, by_column), strict=True))
+        by_column = zip(*self._dialect.parse(texts), strict=False)
+        return [
+            number.parse(name, fields) if number else fields
+            for name, number, fields in zip(self.columns, self._numbers, by_column, strict=False)
+        ]
 
 
 class TextFileDataset(SourceDataset):
-    """The lines of text files, in the column "text". Blank lines are left out.
+    """The lines of text files, in the column "text".
 
     Args:
         dataset_files: A path, a glob pattern or a list of them. The files are sorted by name.
@@ -102,6 +126,7 @@ class TextFileDataset(SourceDataset):
         shard_id: The part to give.
         cache: A `DatasetCache` to keep the rows in.
         encoding: The files' encoding, as Python names it.
+        keep_blank_lines: Whether empty lines and lines of only spaces are rows. Parallel files need this.
     """
 
     def __init__(
@@ -115,13 +140,19 @@ class TextFileDataset(SourceDataset):
         cache: DatasetCache | None = None,
         *,
         encoding: str = "utf-8",
+        keep_blank_lines: bool = False,
     ) -> None:
         mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
+        checks.boolean("keep_blank_lines", keep_blank_lines)
         self.dataset_files = find_files(dataset_files)
         with faults_reported(self):
-            source = TextSource(self.dataset_files, _check_encoding(encoding), _filled_lines)
+            source = TextSource(self.dataset_files, _check_encoding(encoding), keep_blank_lines)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
+
+    def _text_files(self) -> list[TextRows]:
+        assert isinstance(self._source, TextSource)
+        return self._source.files
 
 
 class CSVDataset(SourceDataset):
@@ -130,8 +161,9 @@ class CSVDataset(SourceDataset):
     Args:
         dataset_files: A path, a glob pattern or a list of them. The files are sorted by name.
         field_delim: The character between fields.
-        column_defaults: One value per column, whose type sets the column's: int32, float32 or string.
-            Columns without one are strings. The values themselves are not used.
+        column_defaults: One value per column, whose type sets the column's: int32, float32 or string,
+            or 64 bits for a 64-bit NumPy scalar. Columns without one are strings. NaN makes missing
+            cells NaN; no other value fills a cell.
         column_names: The columns of files that have no header. By default each file's first row names them.
         num_samples: The most rows to give, per shard.
         num_parallel_workers: The number of processes that read rows.
@@ -141,13 +173,14 @@ class CSVDataset(SourceDataset):
         cache: A `DatasetCache` to keep the rows in.
         encoding: The files' encoding, as Python names it.
         skip_rows: The number of lines to pass over at the top of each file, such as a title.
+        quote: The character around fields that hold a separator or a line break. None turns quoting off.
     """
 
     def __init__(
         self,
         dataset_files: FileNames,
         field_delim: str | None = ",",
-        column_defaults: list[int | float | str] | None = None,
+        column_defaults: list[int | float | str | np.number[Any]] | None = None,
         column_names: str | Sequence[str] | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
@@ -158,22 +191,19 @@ class CSVDataset(SourceDataset):
         *,
         encoding: str = "utf-8",
         skip_rows: int | None = None,
+        quote: str | None = '"',
     ) -> None:
         mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
-        delimiter = "," if field_delim is None else checks.instance("field_delim", field_delim, str)
-        if len(delimiter) != 1 or delimiter in '"\r\n\0':
-            raise ValueError(
-                f"field_delim must be one character, not a quote or a line break, got {delimiter!r}."
-            )
+        dialect = _check_dialect(field_delim, quote)
         defaults = (
             [] if column_defaults is None else checks.instance("column_defaults", column_defaults, list)
         )
-        types = list(map(_type_of_default, defaults))
+        numbers = list(map(_number_column, defaults))
         names = checks.optional_column_names("column_names", None if column_names == [] else column_names)
-        scanner = CsvScanner(delimiter, names, checks.optional_integer("skip_rows", skip_rows))
+        scanner = CsvScanner(dialect, names, checks.optional_integer("skip_rows", skip_rows))
         self.dataset_files = find_files(dataset_files)
         with faults_reported(self):
-            source = CsvSource(self.dataset_files, _check_encoding(encoding), scanner, types)
+            source = CsvSource(self.dataset_files, _check_encoding(encoding), scanner, numbers)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
 
@@ -186,35 +216,27 @@ def _check_encoding(encoding: str) -> str:
     return encoding
 
 
-def _filled_lines(file: TextFile) -> Iterator[Span]:
-    return ((number, start, end) for number, start, end, text in file.lines() if not text.isspace())
+def _check_dialect(field_delim: str | None, quote: str | None) -> Dialect:
+    delimiter = "," if field_delim is None else checks.instance("field_delim", field_delim, str)
+    if quote is not None and (len(checks.instance("quote", quote, str)) != 1 or quote in " \r\n\0"):
+        raise ValueError(f"quote must be None or one character, not a space or a line break, got {quote!r}.")
+    if len(delimiter) != 1 or delimiter in "\r\n\0" or delimiter == quote:
+        raise ValueError(
+            f"field_delim must be one character, not the quote or a line break, got {delimiter!r}."
+        )
+    return Dialect(delimiter, quote)
 
 
-def _type_of_default(value: object) -> np.dtype[Any]:
-    if isinstance(value, str):
-        return _TEXT
-    if isinstance(value, int | np.integer):
-        return np.dtype(np.int32)
-    if isinstance(value, float | np.floating):
-        return np.dtype(np.float32)
-    raise checks.wrong_type("Each of column_defaults", value, "an int, a float or a str")
+def _kept_lines(file: TextFile, keep_blank: bool) -> Iterator[Span]:
+    return (line[:3] for line in file.lines() if keep_blank or not line[3].isspace())
 
 
-def _convert(name: str, dtype: np.dtype[Any], fields: tuple[str, ...]) -> Iterable[Any]:
-    if dtype.kind == "U":
-        return fields
-    try:
-        if dtype.kind == "f":
-            with np.errstate(over="raise"):
-                return np.array(list(map(float, fields))).astype(dtype)
-        # pandas writes 3 as 3.0 once a column has had a gap.
-        integers = np.array([int(field.removesuffix(".0")) for field in fields], np.int64)
-        if (integers != integers.astype(dtype)).any():
-            raise OverflowError
-        return integers.astype(dtype)
-    except (ValueError, ArithmeticError) as error:
-        # After a fault in several rows the engine reads each alone, so only that message is seen.
-        raise DataError(
-            f"The column '{name}' holds {fields[0]!r:.80}, which is no {dtype.name}. "
-            'To read it as text and convert it in a map, give it "" in column_defaults.'
-        ) from error
+def _number_column(default: object) -> NumberColumn | None:
+    if isinstance(default, str):
+        return None
+    if not isinstance(default, int | float | np.integer | np.floating):
+        raise checks.wrong_type("Each of column_defaults", default, "an int, a float or a str")
+    wide = isinstance(default, np.generic) and default.itemsize >= 8
+    if isinstance(default, int | np.integer):
+        return NumberColumn(np.asarray(default).dtype if wide else np.dtype(np.int32))
+    return NumberColumn(np.dtype(np.float64 if wide else np.float32), allows_missing=bool(np.isnan(default)))

@@ -1,14 +1,19 @@
 import csv
 import io
+import tracemalloc
+from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import loader as ds
 from loader import config
 from loader.errors import DatasetError
-from loader.formats import text
+from loader.formats import csv_syntax, text
+from loader.formats.csv_numbers import NumberColumn
 from loader.samplers import Shuffle
 from loader.sources.text_files import CSVDataset, TextFileDataset
 from tests.processes import first_column
@@ -18,6 +23,11 @@ IN_ORDER = {"shuffle": False, "num_parallel_workers": 1}
 CLEAN = 'id,score,note\n1,0.5,café\n2,-1.5,"two\nlines, ""quoted"""\n3,2e3,\n'
 ROWS = [[1, 0.5, "café"], [2, -1.5, 'two\nlines, "quoted"'], [3, 2000.0, ""]]
 PROPERTY = settings(derandomize=True, max_examples=100, deadline=None)
+
+
+def ended(ending):
+    """CLEAN with other row endings, and the same line break inside its quotes."""
+    return CLEAN.replace("\n", ending).replace("two" + ending, "two\n")
 
 
 def save(path, content):
@@ -55,10 +65,18 @@ def test_types_rows_and_batches(tmp_path):
     ("content", "options"),
     [
         (CLEAN.encode("utf-8-sig"), {}),
-        (CLEAN.replace("\n", "\r\n"), {}),
-        (CLEAN.replace("\n", "\r\r\n"), {}),
-        (CLEAN.replace("\n", "\r"), {}),
-        (CLEAN.replace("\n", "\r").replace("two\r", "two\n"), {}),
+        (ended("\r\n"), {}),
+        (ended("\r\r\n"), {}),
+        (ended("\r"), {}),
+        (CLEAN.replace("note\n", "note\r").replace("é\n", "é\r\n"), {}),
+        ("Sales\r\r\n2024\r\r\n" + ended("\r\r\n"), {"skip_rows": 2}),
+        (ended(",\n"), {}),
+        (ended(",\n").replace("note,", "note"), {}),
+        (ended(", \r\n").replace("note, ", "note"), {}),
+        (CLEAN.replace("note", "note,"), {}),
+        (ended(",\n"), {"skip_rows": 1, "column_names": ["id", "score", "note"]}),
+        (' "id", "score",  "note"\n1, "0.5", "café"\n2, -1.5, "two\nlines, ""quoted"""\n3, 2e3, ""\n', {}),
+        (CLEAN.replace('"', "'").replace("''", '"'), {"quote": "'"}),
         (CLEAN[:-1], {}),
         ("\n,,\n" + CLEAN.replace("é\n", "é\n\n , ,\n  \n") + ",,\n,\n\n", {}),
         (CLEAN.replace("id,score,note", '"id", score ,note'), {}),
@@ -71,13 +89,14 @@ def test_types_rows_and_batches(tmp_path):
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("gb18030"), {"encoding": "GB18030"}),
         (CLEAN.encode(), {"encoding": "utf-8-sig"}),
-        (CLEAN.replace("\n", "\r\n").encode("utf-16"), {"encoding": "utf-16"}),
+        (ended("\r\n").encode("utf-16"), {"encoding": "utf-16"}),
         (("\ufeff" + CLEAN).encode("utf-16-be"), {"encoding": "utf-16"}),
         (CLEAN.encode("utf-32"), {"encoding": "utf-32"}),
     ],
 )
-def test_a_table_as_people_save_it(tmp_path, content, options):
+def test_a_table_as_people_save_it(tmp_path, content, options, caplog):
     dataset = table(tmp_path, content, column_defaults=[0, 0.0, ""], **options)
+    assert not caplog.records
     assert dataset.get_col_names() == ["id", "score", "note"]
     assert values(dataset) == ROWS
 
@@ -93,6 +112,14 @@ def test_a_table_as_people_save_it(tmp_path, content, options):
         ("Sales\n1,2\n", {"column_names": ["a", "b"]}, 1, "skip_rows=1"),
         ("Sales,,\na,b,c\n1,2,3\n", {}, 2, "skip_rows=1"),
         ("Sales,,2024\na,b,c\n", {}, 1, "Column 2 .* no name.*skip_rows=1"),
+        ("Sales\nMade,today\na,b,c\n1,2,3\n", {}, 2, "skip_rows=2"),
+        ("Sales,by,city\na,b\n1,2\n", {}, 2, "skip_rows=1"),
+        ("Sales\nby city\n1,2\n", {"column_names": ["a", "b"]}, 1, "skip_rows=2"),
+        ("a,b,\n1,2,\n", {"column_names": ["a", "b"]}, 1, "skip_rows=1"),
+        ("a,b\n1,2,\n3,4\n", {}, 2, "3 fields"),
+        ('a\tb\n"Stop" he said\t1\n', {"field_delim": "\t"}, 2, "quote=None"),
+        ('a,b\n1, "x, y"\n2, "z\n', {}, 3, "not valid CSV"),
+        ('a,b\n"x,y",1\n', {"quote": None}, 2, "3 fields.*With quote=None"),
         ("a,a\n1,2\n", {}, 1, "'a' 2 times.*column_names"),
         ("A,b\n1,2\n", {"column_names": ["a", "b"]}, 1, "skip_rows=1"),
         ("a,b\n1,2\n\ufeffa,b\n", {}, 3, "repeats the header"),
@@ -111,8 +138,136 @@ def test_what_is_ambiguous_names_the_line_and_the_argument(tmp_path, content, op
 
 
 @pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("a,b\n1,2,3\n4,5\n6,7\n", {}),
+        ("a,b\nx,y,z\nv,w\n", {}),
+        ("a,b\nx,y\nx,y,z\n", {}),
+        ("a,b,c\n1,2,3\n4,5\n6,7\n", {}),
+        ("a,b\n1,2,3\n4,5,6\n", {}),
+        ('a,b\nx,y,z\n"open\n', {}),
+        ("1\n2,3\n", {"column_names": ["a", "b"]}),
+        ("x,y,z\nv,w\n", {"column_names": ["a", "b"]}),
+        ("x\ny\n", {"column_names": ["a", "b"]}),
+    ],
+)
+def test_a_row_of_the_wrong_width_is_not_blamed_on_a_title(tmp_path, content, options):
+    with pytest.raises(DatasetError, match=r"The row has \d fields") as caught:
+        table(tmp_path, content, **options)
+    assert "skip_rows" not in str(caught.value)
+
+
+@pytest.mark.parametrize("field", ["a\r\nb", "a\rb\rc\rd\re", "a\n\n \nb\n", "a\n\ufeffb", "a\0b", ' , "a"'])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_what_is_inside_quotes_is_data(tmp_path, field, ending):
+    quoted = field.replace('"', '""')
+    assert values(table(tmp_path, f'p,q{ending}"{quoted}",1{ending}')) == [[field, "1"]]
+
+
+def test_only_spaces_before_a_quote_are_dropped(tmp_path):
+    assert values(table(tmp_path, 'p,q\n a , " b, "" c"\n')) == [[" a ", ' b, " c']]
+    assert values(table(tmp_path, 'p q r\n1  "a b"\n', field_delim=" ")) == [["1", "", "a b"]]
+
+
+@pytest.mark.parametrize("prose", [' "Stop" he said', ' "never closed'])
+def test_prose_with_a_quote_after_a_space_is_kept(tmp_path, prose, caplog):
+    content = f"p,q\n1,{prose}\n2,x\n"
+    assert values(table(tmp_path, content, quote=None)) == [["1", prose], ["2", "x"]]
+    assert not caplog.records
+    assert values(table(tmp_path, content)) == [["1", prose], ["2", "x"]]
+    (warning,) = caplog.messages
+    assert "line 2" in warning and "quote=None" in warning
+
+
+def test_quotes_that_join_rows_of_a_tsv_file(tmp_path, caplog):
+    rows = [["fine", "0"], ['"Well', "1"], ["so", "2"], ['be it"', "3"]]
+    content = "text\tlabel\n" + "".join("\t".join(row) + "\n" for row in rows)
+    paths = [save(tmp_path / name, content) for name in ("a.tsv", "b.tsv")]
+    assert values(CSVDataset(paths, "\t", quote=None, **IN_ORDER)) == 2 * rows
+    assert values(table(tmp_path, 'p\tq\n"a\n\tb\tc"\t1\n"d\ne"\t2\n', field_delim="\t"))[1] == ["d\ne", "2"]
+    assert not caplog.records
+    assert len(values(CSVDataset(paths, "\t"))) == 4
+    (warning,) = caplog.messages
+    assert "a.tsv, lines 3 to 5" in warning and "quote=None" in warning
+
+
+@pytest.mark.parametrize(("limit", "cause"), [(2**26, "still open in line 8002"), (2**22, "not closed")])
+def test_an_unclosed_quote_is_refused_without_holding_the_file(tmp_path, monkeypatch, limit, cause):
+    monkeypatch.setattr(csv_syntax, "LONGEST_LINE", limit)
+    monkeypatch.setattr(csv_syntax, "_BYTES_PARSED_IN_FULL", 2**14)
+    path = save(tmp_path / "table.csv", 'p,q\n1,"open\n' + ("x" * 1000 + ',""\n') * 8000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(DatasetError, match=f"line 2: .*{cause}"):
+            CSVDataset(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_long_field_of_many_lines_is_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_syntax, "_BYTES_PARSED_IN_FULL", 8)
+    content = 'p,q\n"' + "\n" * 9 + 'late\n",\n"a\nb ""c""\nd\ne","f\ng\nh"\n'
+    assert values(table(tmp_path, content)) == [["\n" * 9 + "late\n", ""], ['a\nb "c"\nd\ne', "f\ng\nh"]]
+
+
+@pytest.mark.parametrize(
+    ("default", "dtype", "field", "value"),
+    [
+        (np.int64(0), np.int64, "-9223372036854775808", -(2**63)),
+        (np.int64(0), np.int64, "9.007199254740993e15", 2**53 + 1),
+        (np.uint64(0), np.uint64, "18446744073709551615", 2**64 - 1),
+        (np.float64(0), np.float64, "1234567890.125", 1234567890.125),
+        (np.uint8(0), np.int32, "-300", -300),
+        (np.float32(0), np.float32, "-Infinity", -np.inf),
+        *((0, np.int32, field, 70) for field in ["+70", "070", "70.", "70.000", " 70.0 ", "7E+01", "70\xa0"]),
+    ],
+)
+def test_numbers(tmp_path, default, dtype, field, value):
+    dataset = table(tmp_path, f"n\n{field}\n1\n", column_defaults=[default])
+    ((column,),) = arrays(dataset.batch(2))
+    assert (column.dtype, column.tolist()) == (dtype, [value, 1])
+    assert [row[0].dtype for row in arrays(dataset)] == dataset.output_types() * 2 == [dtype] * 2
+
+
+@pytest.mark.parametrize("default", [float("nan"), np.float32("nan"), np.float64("nan")])
+def test_missing_numbers_are_nan_where_the_default_is(tmp_path, default):
+    cells = ["", " ", '""', "NA", "n/a", "#N/A", "NULL", "NaN", "2.5"]
+    content = "name,x\n" + "".join(f"NA,{cell}\n" for cell in cells)
+    ((names, numbers),) = arrays(table(tmp_path, content, column_defaults=["", default]).batch(9))
+    assert names.tolist() == ["NA"] * 9
+    np.testing.assert_array_equal(numbers, [np.nan] * 8 + [2.5])
+
+
+@pytest.mark.parametrize(
+    ("field", "default", "cure"),
+    [
+        ("NA", 0.0, 'float("nan")'),
+        ("", 0, 'float("nan")'),
+        ("3000000000", 0, "np.int64(0)"),
+        ("1.5", 0, "np.float64(0)"),
+        ("1e50", 0.0, "np.float64(0)"),
+        ("many", np.nan, '""'),
+    ],
+)
+def test_a_bad_number_names_the_default_that_reads_it(tmp_path, field, default, cure):
+    with pytest.raises(DatasetError) as caught:
+        arrays(table(tmp_path, f"a,b\nx,{field}\n", column_defaults=["", default]))
+    assert f"give it {cure} in column_defaults" in str(caught.value)
+
+
+@pytest.mark.parametrize(
     ("field", "default"),
-    [("1.5", 0), ("1.000", 0), ("", 0), ("2147483648", 0), ("9" * 30, 0), ('"1,5"', 0.0), ("1e50", 0.0)],
+    [
+        *((field, 0) for field in ["1.5", "", "2147483648", "9" * 30, "1e999999999", "1e-999999999", "nan"]),
+        *((field, 0) for field in ["1.00000000000000000001", "1.0.0", "1 .0", "0x10", "inf"]),
+        *((field, default) for field in ["1_000", "1_0.0", "\uff11", "\u0663"] for default in (0, 0.0)),
+        ("9223372036854775808", np.int64(0)),
+        ("-1", np.uint64(0)),
+        ('"1,5"', 0.0),
+        ("1e50", 0.0),
+        ("1e999", np.float64(0)),
+    ],
 )
 def test_a_field_that_is_no_such_number(tmp_path, field, default):
     dataset = table(tmp_path, f"a,b\nx,1\n\ny,{field}\n", column_defaults=["", default])
@@ -146,6 +301,9 @@ def test_the_unnamed_index_of_pandas_and_a_long_field(tmp_path):
     [
         ({"field_delim": ";;"}, ValueError),
         ({"field_delim": '"'}, ValueError),
+        ({"field_delim": "'", "quote": "'"}, ValueError),
+        ({"quote": ""}, ValueError),
+        ({"quote": False}, TypeError),
         ({"column_defaults": [None]}, TypeError),
         ({"column_defaults": [0] * 4}, RuntimeError),
         ({"column_names": [1]}, TypeError),
@@ -164,9 +322,65 @@ def test_lines(tmp_path):
     content = "\ufeffone\r\n\r\n\n two \n \nnot\rsplit\x0b\u2028here\nlast"
     assert lines(tmp_path, content) == ["one", " two ", "not\rsplit\x0b\u2028here", "last"]
     assert lines(tmp_path, "old\rMac\r") == ["old", "Mac"]
+    assert lines(tmp_path, "old\rMac\rfile\n") == ["old", "Mac", "file"]
+    assert lines(tmp_path, "1%\r2%\r3%\r4%\r5%\ndone\n") == ["1%\r2%\r3%\r4%\r5%", "done"]
+    assert lines(tmp_path, "a\0b\n\0c\n") == ["a\0b", "\0c"]
     assert lines(tmp_path, "上\n下".encode("utf-16"), encoding="utf-16") == ["上", "下"]
     with pytest.raises(DatasetError, match=r"no rows of data in .*lines\.txt"):
         lines(tmp_path, "\n\n")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_blank_lines_can_be_kept(tmp_path, ending):
+    rows = ["", "one", " ", "", "two", ""]
+    assert lines(tmp_path, "\ufeff" + ending.join(rows) + ending, keep_blank_lines=True) == rows
+    with pytest.raises(TypeError, match="keep_blank_lines"):
+        lines(tmp_path, "a", keep_blank_lines="yes")
+
+
+def side(folder, name, contents, **options):
+    paths = [save(folder / f"{name}{n}.txt", content) for n, content in enumerate(contents)]
+    return TextFileDataset(paths, **IN_ORDER, **options).rename("text", name)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "pair"),
+    [
+        (["a\n\nc\n"], ["A\nB\nC\n"], ("en0.txt, line 3", "de0.txt, line 2")),
+        (["a\n\nc\nd\n"], ["A\nB\n \nD\n"], ("en0.txt, line 3", "de0.txt, line 2")),
+        (["a\n\n", "", "c\n"], ["A\nB\n", "C\n"], ("en2.txt, line 1", "de0.txt, line 2")),
+    ],
+)
+def test_a_zip_of_files_that_dropped_different_lines_warns_once(tmp_path, caplog, left, right, pair):
+    kept = [side(tmp_path, *each, keep_blank_lines=True) for each in (("en", left), ("de", right))]
+    assert all(en.upper() == de for en, de in values(ds.zip(tuple(kept))) if en.strip() and de.strip())
+    assert not caplog.records
+    pairs = side(tmp_path, "en", left).map(lambda line: line).zip(side(tmp_path, "de", right))
+    values(pairs.zip(ds.GeneratorDataset(range(9), ["n"], **IN_ORDER)).repeat(2))
+    (warning,) = caplog.messages
+    assert all(part in warning for part in (*pair, "keep_blank_lines=True"))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (["a\n\nb\nc\n"], ["A\n \nB\nC\n"]),
+        (["a\nb\nc\n\n\n"], ["A\nB\nC"]),
+        (["a\n\n", "b\nc\n"], ["A\n", "B\nC\n"]),
+        (["a\n", "b\n\nc\n"], ["A\nB\n\nC\n"]),
+        (["a\n", "b\nc\n"], ["A\nB\nC\nD\n"]),
+    ],
+)
+def test_a_zip_of_files_in_step_is_silent(tmp_path, caplog, left, right):
+    pairs = ds.zip((side(tmp_path, "en", left), side(tmp_path, "de", right)))
+    assert values(pairs) == [["a", "A"], ["b", "B"], ["c", "C"]]
+    assert not caplog.records
+
+
+def test_a_zip_looks_into_every_part_of_a_concat(tmp_path, caplog):
+    joined = side(tmp_path, "en", ["a\n"]) + side(tmp_path, "more", ["\nc\n"]).rename("more", "en")
+    joined.zip(side(tmp_path, "de", ["A\nB\nC\n"]))
+    assert "more0.txt, line 2" in caplog.text
 
 
 def test_a_line_past_the_limit(tmp_path, monkeypatch):
@@ -208,25 +422,52 @@ def test_shards_are_runs_that_wrap_round(pattern):
     assert len(TextFileDataset(pattern, num_samples=3, num_shards=2, shard_id=0)) == 3
 
 
-FIELDS = st.text('a上é ,;"\n\t\x1c\U0001f600', max_size=5)
+@pytest.mark.parametrize("shuffle", list(Shuffle))
+@pytest.mark.parametrize("kind", [TextFileDataset, partial(CSVDataset, column_names=["text"])])
+def test_shards_have_one_length_however_uneven_the_files(pattern, kind, shuffle, caplog):
+    shards = [
+        kind(pattern, shuffle=shuffle, num_shards=5, shard_id=n, num_parallel_workers=1) for n in range(5)
+    ]
+    assert [len(values(shard)) for shard in shards] == [13] * 5
+    assert not caplog.records
+
+
+FIELDS = st.text('a上é ,;"\r\n\t\x1c\U0001f600', max_size=5)
 
 
 @PROPERTY
 @given(
     st.lists(st.tuples(FIELDS, FIELDS.map("x{}".format)).map(list), min_size=1, max_size=4),
     st.sampled_from(",;\t"),
-    st.sampled_from(["\n", "\r\n"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "gb18030"]),
 )
-def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimiter, ending, encoding):
-    csv.writer(out := io.StringIO(), delimiter=delimiter, lineterminator=ending).writerows(
-        [["p", "q"], *rows]
-    )
+def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimiter, encoding):
+    csv.writer(out := io.StringIO(), delimiter=delimiter).writerows([["p", "q"], *rows])
     content = out.getvalue().encode(encoding)
     assert (
         values(table(tmp_path_factory.getbasetemp(), content, field_delim=delimiter, encoding=encoding))
         == rows
     )
+
+
+@PROPERTY
+@given(
+    st.lists(st.tuples(FIELDS, FIELDS.map("x{}".format)).map(list), min_size=1, max_size=4),
+    st.sampled_from(",\t|^]\\"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["", " ", "   "]),
+)
+def test_quoted_fields_are_read_back_after_any_spaces(tmp_path_factory, rows, delimiter, ending, spaces):
+    quoted = [[spaces + '"' + field.replace('"', '""') + '"' for field in row] for row in [["p", "q"], *rows]]
+    content = ending.join(map(delimiter.join, quoted))
+    assert values(table(tmp_path_factory.getbasetemp(), content, field_delim=delimiter)) == rows
+
+
+@PROPERTY
+@given(st.integers(-(2**63), 2**63 - 1), st.sampled_from(["d", "+.0f", ".3f", ".18e", ".20E"]))
+def test_a_whole_number_in_any_spelling(number, style):
+    field = format(number if style == "d" else Decimal(number), style)
+    assert NumberColumn(np.dtype(np.int64)).parse("n", [field]).tolist() == [number]
 
 
 @settings(PROPERTY, max_examples=250)
