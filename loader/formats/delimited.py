@@ -144,27 +144,31 @@ class CsvScanner:
         nearby = [row]
         with contextlib.suppress(DataError):  # a later fault must not hide this one
             nearby.extend(itertools.islice(below, 2 * _MOST_TITLE_ROWS))
-        if start := self._table_below_title(nearby, width):
-            return file.error(
-                line,
-                f"{message} If the table starts in line {start}, below a title, pass skip_rows={start - 1}.",
-            )
-        return file.error(line, f"{message} {self.dialect.quoting_advice}")
-
-    def _table_below_title(self, rows: list[Record], width: int) -> int | None:
-        """Return the line where the rows settle on one width, if what is above it could be a title."""
-        table_width = len(rows[-1][1])
-        start = len(rows)
-        while start and len(rows[start - 1][1]) == table_width:
-            start -= 1
-        (line, _, _), fields = rows[start]
-        if self._has_header:
-            is_header = not is_blank(fields[width:] if table_width > width else fields[-1:])
-            plausible = is_header and table_width != width and start + 1 < len(rows) and _is_wording(fields)
+        find_table = _header_below_title if self._has_header else _data_below_title
+        if start := find_table(nearby, width):
+            advice = f"If the table starts in line {start}, below a title, pass skip_rows={start - 1}."
         else:
-            above = [fields for _, fields in rows[:start]]
-            plausible = table_width == width and all(len(row) < width and _is_wording(row) for row in above)
-        return line if plausible and start <= _MOST_TITLE_ROWS else None
+            advice = self.dialect.quoting_advice
+        return file.error(line, f"{message} {advice}")
+
+
+def _header_below_title(rows: list[Record], width: int) -> int | None:
+    """Return the line of a row that could be the real header: most rows have its width, and not `width`."""
+    widths = [len(fields) for _, fields in rows]
+    # In a tie the later width wins, since a title comes first.
+    table_width, count = Counter(reversed(widths)).most_common(1)[0]
+    (line, _, _), fields = rows[widths.index(table_width)]
+    return line if table_width != width and count > 1 and _is_wording(fields) else None
+
+
+def _data_below_title(rows: list[Record], width: int) -> int | None:
+    """Return the line of the first row of this width, if only short rows of words are above it."""
+    for (line, _, _), fields in rows:
+        if len(fields) == width:
+            return line
+        if len(fields) > width or not _is_wording(fields):
+            break
+    return None
 
 
 def _is_wording(fields: list[str]) -> bool:

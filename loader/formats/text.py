@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import codecs
 import itertools
-import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from loader.dtypes import Array
 from loader.errors import DataError
+from loader.formats.file_version import FileVersion
 
 LONGEST_LINE = 2**26
 """In characters."""
@@ -34,9 +34,9 @@ class TextFile:
     def __init__(self, path: str, encoding: str, advice: str = _ENCODING_ADVICE) -> None:
         self.path = path
         self._advice = advice
-        with open(path, "rb") as file:
-            self._codec = _plain_codec(encoding, file.read(4))
-            self._version = _version(file.fileno())
+        self._version = FileVersion(path)
+        self._version.sample_ends()
+        self._codec = _plain_codec(encoding, self._version.read([4], [0])[0])
         self.line_count = 0
         """Known once `lines` has run to the end."""
 
@@ -66,22 +66,15 @@ class TextFile:
             except UnicodeError as error:
                 raise self.error(number + 1, f"The file is not {self._codec} text. {self._advice}") from error
         self.line_count = number
-        if start != self._version[0]:
+        if start != self._version.size:
             raise DataError(
                 f"{self.path} cannot be indexed: it is still being written, is not a plain file, "
                 f"or has lines that {self._codec} can spell in several ways. Save a copy as UTF-8."
             )
 
-    def read(self, ranges: Iterable[tuple[int, int]]) -> list[str]:
-        """Return the text in each range of bytes, without a byte order mark at its start."""
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            if _version(descriptor) != self._version:
-                raise DataError(f"{self.path} has changed since the dataset was created. Create it again.")
-            texts = [os.pread(descriptor, end - start, start).decode(self._codec) for start, end in ranges]
-        finally:
-            os.close(descriptor)
-        return [text.removeprefix(_BOM) for text in texts]
+    def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[str]:
+        """Return the text in some ranges of bytes, without a byte order mark at their start."""
+        return [data.decode(self._codec).removeprefix(_BOM) for data in self._version.read(sizes, starts)]
 
     def error(self, line: int, message: str) -> DataError:
         """Build the error for a fault in one line."""
@@ -102,11 +95,11 @@ class TextRows:
     def __len__(self) -> int:
         return len(self._spans) // 3
 
-    def read(self, numbers: Iterable[int]) -> list[str]:
+    def read(self, numbers: Sequence[int]) -> list[str]:
         """Return the text of some rows."""
-        return self.file.read(
-            (self._spans[3 * number + 1], self._spans[3 * number + 2]) for number in numbers
-        )
+        spans = self._spans
+        sizes = [spans[3 * number + 2] - spans[3 * number + 1] for number in numbers]
+        return self.file.read(sizes, [spans[3 * number + 1] for number in numbers])
 
     def locate(self, number: int) -> str:
         """Name a row's file and line."""
@@ -123,8 +116,3 @@ def _plain_codec(encoding: str, head: bytes) -> str:
     if name in ("utf-16", "utf-32"):
         return name + ("-be" if head.startswith(_BOM.encode(name + "-be")) else "-le")
     return name.removesuffix("-sig")
-
-
-def _version(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_size, status.st_mtime_ns

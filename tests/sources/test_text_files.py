@@ -1,5 +1,6 @@
 import csv
 import io
+import shutil
 import tracemalloc
 from decimal import Decimal
 from functools import partial
@@ -113,6 +114,7 @@ def test_a_table_as_people_save_it(tmp_path, content, options, caplog):
         ("Sales,,\na,b,c\n1,2,3\n", {}, 2, "skip_rows=1"),
         ("Sales,,2024\na,b,c\n", {}, 1, "Column 2 .* no name.*skip_rows=1"),
         ("Sales\nMade,today\na,b,c\n1,2,3\n", {}, 2, "skip_rows=2"),
+        ("Sales\na,b\n1,2\nEnd of report\n", {}, 2, "skip_rows=1"),
         ("Sales,by,city\na,b\n1,2\n", {}, 2, "skip_rows=1"),
         ("Sales\nby city\n1,2\n", {"column_names": ["a", "b"]}, 1, "skip_rows=2"),
         ("a,b,\n1,2,\n", {"column_names": ["a", "b"]}, 1, "skip_rows=1"),
@@ -392,8 +394,45 @@ def test_a_line_past_the_limit(tmp_path, monkeypatch):
 def test_a_file_that_changed_is_not_misread(tmp_path):
     dataset = table(tmp_path, CLEAN)
     save(tmp_path / "table.csv", "\n" + CLEAN)
-    with pytest.raises(DatasetError, match="has changed since"):
+    with pytest.raises(DatasetError, match="has changed while in use"):
         arrays(dataset)
+
+
+def test_a_file_replaced_by_one_of_its_size_and_time_is_noticed(tmp_path):
+    dataset = table(tmp_path, CLEAN)
+    other = save(tmp_path / "other.csv", CLEAN.replace("0.5", "0.7"))
+    shutil.copystat(tmp_path / "table.csv", other)
+    other.replace(tmp_path / "table.csv")
+    with pytest.raises(DatasetError, match="has changed while in use"):
+        arrays(dataset)
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "fingerprint", "checksum", "rest"),
+    [
+        (
+            TextFileDataset,
+            "\ufeffa\r\n\r\nb\rstray\n \nc\nd\ne\nf",
+            "37fafba24135fedf",
+            3545058158,
+            [["c"], ["e"], ["b\rstray"], ["d"], ["a"]],
+        ),
+        (
+            partial(CSVDataset, column_defaults=["", 0]),
+            'p,q,\r\r\n a,1,\r\r\n,,\r\r\n"b\nb",2\r\r\n "c" said,3\r\r\nd,4\r\r\ne,5\r\r\n',
+            "10e70345d49002db",
+            1230454293,
+            [[' "c" said', 3], ["b\nb", 2], ["d", 4], [" a", 1]],
+        ),
+    ],
+)
+def test_a_stored_state_of_an_untidy_file_resumes(tmp_path, kind, content, fingerprint, checksum, rest):
+    state = {"version": 1, "fingerprint": fingerprint, "checksum": checksum, "seed": 5, "seeded": True}
+    state |= {"epoch": 0, "epochs_done": 0, "position": 1, "sampler_passes": []}
+    state |= {"num_shards": [], "first_shards": 0, "dealt": 0}
+    rows = kind(save(tmp_path / "file", content)).create_tuple_iterator(num_epochs=1, output_numpy=True)
+    rows.load_state_dict(state)
+    assert [[column.item() for column in row] for row in rows] == rest
 
 
 def test_later_errors_name_the_line(pattern):
