@@ -58,6 +58,7 @@ class Pass:
 
     With a seed, sibling inputs share one order, as in MindSpore, so that zipped sources stay aligned.
     A rehearsal is a getter's pass, which must not advance the user's samplers.
+    With `tables`, random orders are drawn whole at any size, and none is computed.
     """
 
     epoch: int
@@ -65,6 +66,7 @@ class Pass:
     draw_key: tuple[object, ...]
     siblings_differ: bool = False
     rehearsal: bool = False
+    tables: bool = False
 
     def lap(self, number: int) -> Pass:
         """The pass of a repeat's input."""
@@ -79,5 +81,5 @@ class Pass:
         return dataclasses.replace(self, order_key=(*self.order_key, "branch", number))
 
     def fixed(self, seed: int) -> Pass:
-        """The pass under a `FixedOrder` node."""
-        return dataclasses.replace(self, order_key=("fixed", seed), siblings_differ=False)
+        """The pass under a `FixedOrder` node. Another order there would move rows between a split's parts."""
+        return dataclasses.replace(self, order_key=("fixed", seed), siblings_differ=False, tables=True)

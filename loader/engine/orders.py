@@ -3,32 +3,49 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from loader.dtypes import Array
 from loader.engine.keys import BATCH, PART, ZIP, Key, Pass
+from loader.engine.shuffle_buffer import buffered, slot_draws
 from loader.plan import nodes
-from loader.plan.batching import Batch, is_batched
-from loader.plan.picks import Picker, Picks, permutation
+from loader.plan.batching import Batch
+from loader.plan.computed_orders import TableKey
+from loader.plan.lazy_tables import grouped, recently_used
+from loader.plan.picks import Picker, Picks
 from loader.plan.resharding import Redealt
-from loader.randomness import generator_for
+
+__all__ = ["Order", "keys_in_order", "order_key", "order_of", "slot_draws"]
 
 Order = Callable[[Array], list[Key]]
-"""Maps positions in one pass of a node to their keys."""
+"""Maps positions in one pass of a node, at least one, to their keys."""
 
-_BLOCK_ROWS = 256
+# A look-up has a fixed cost in each input that it reaches, so it takes many source rows at once.
+_FIRST_LOOKUP_ROWS = 64
+_LOOKUP_ROWS = 4096
+_LOOKUP_ROWS_PER_INPUT = 64
 
 
 def keys_in_order(node: nodes.Node, current: Pass, start: int = 0) -> Iterator[Key]:
     """Yield an indexed node's keys from position `start` on."""
     length = node.length or 0
-    if start < length:
-        order = order_of(node, current)
-        block = 1 if is_batched(node) else _BLOCK_ROWS
-        for first in range(start, length, block):
-            yield from order(np.arange(first, min(first + block, length)))
+    if start >= length:
+        return
+    order, rows_per_key = order_of(node, current), _rows_per_key(node)
+    most_rows = max(_LOOKUP_ROWS, _LOOKUP_ROWS_PER_INPUT * max(len(below.inputs) for below in node.walk()))
+    rows = _FIRST_LOOKUP_ROWS
+    while start < length:
+        end = min(start + max(1, rows // rows_per_key), length)
+        yield from order(np.arange(start, end))
+        start, rows = end, min(4 * rows, most_rows)
+
+
+def _rows_per_key(node: nodes.Node) -> int:
+    below = max(map(_rows_per_key, node.inputs), default=1)
+    return below * node.size if isinstance(node, Batch) and isinstance(node.size, int) else below
 
 
 def order_of(node: nodes.Node, current: Pass) -> Order:
@@ -39,7 +56,7 @@ def order_of(node: nodes.Node, current: Pass) -> Order:
         case nodes.Sample(picker=Picker() as picker):
             return _picked(node, current, picker.pick(node.input.length or 0, order_key(node, current)))
         case nodes.ShuffleBuffer():
-            return _picked(node, current, _buffered(node.length or 0, node.size, order_key(node, current)))
+            return _picked(node, current, buffered(node.length or 0, node.size, order_key(node, current)))
         case nodes.Skip(count=count):
             return _picked(node, current, lambda positions: positions + count)
         case nodes.FixedOrder():
@@ -63,7 +80,8 @@ def order_of(node: nodes.Node, current: Pass) -> Order:
 
 def order_key(node: nodes.Node, current: Pass) -> object:
     """The key of a node's random order. It differs from those of the shuffles below it."""
-    return current.order_key, _reorderings(node)
+    key = current.order_key, _reorderings(node)
+    return TableKey(key) if current.tables else key
 
 
 def _reorderings(node: nodes.Node) -> int:
@@ -77,47 +95,22 @@ def _picked(node: nodes.Node, current: Pass, picks: Picks) -> Order:
 
 
 def _batches(order: Order, rows: int, size: int, epoch: int) -> Order:
-    return lambda positions: [
-        (BATCH, epoch, number, order(np.arange(number * size, min((number + 1) * size, rows))))
-        for number in positions.tolist()
-    ]
+    offsets = np.arange(min(size, rows))
 
+    def batches(numbers: Array) -> list[Key]:
+        positions = (numbers[:, None] * size + offsets).ravel()
+        keys = order(positions[positions < rows])
+        ends = np.minimum(rows - numbers * size, size).cumsum().tolist()
+        return [
+            (BATCH, epoch, number, keys[start:end])
+            for number, (start, end) in zip(numbers.tolist(), itertools.pairwise([0, *ends]), strict=True)
+        ]
 
-def slot_draws(key: object) -> np.random.Generator:
-    """Draws the slots that a shuffle buffer empties while its input lasts. `key`'s permutation drains it."""
-    return generator_for(key, "slots")
-
-
-def _buffered(n: int, size: int, key: object) -> Picks:
-    """The order in which `n` rows leave a shuffle buffer, as they would from a stream, all at once."""
-    drain = permutation(min(n, size), key)
-    if n <= size:
-        return drain
-    # Each slot is filled first by its own row, then by row `size + t` whenever step `t` draws it.
-    slots = np.concatenate([np.arange(size), slot_draws(key).integers(size, size=n - size)])
-    slots = slots.astype(np.min_scalar_type(size - 1))  # NumPy sorts 16 bits or fewer in linear time
-    by_slot = np.argsort(slots, kind="stable")
-    displaced = by_slot[1:] >= size
-    order = np.empty(n, np.int64)
-    order[by_slot[1:][displaced] - size] = by_slot[:-1][displaced]
-    order[n - size :] = by_slot[np.append(~displaced, True)][drain(np.arange(size))]
-    return order.take
+    return batches
 
 
 def _repeated(node: nodes.Repeat, current: Pass) -> Order:
-    recent: dict[int, Order] = {}
-    room, furthest = 2, -1
-
-    def lap(number: int) -> Order:
-        nonlocal room, furthest
-        if number not in recent and number <= furthest:
-            room += 1  # a shuffle above mixes laps, and building one costs a whole permutation
-        furthest = max(furthest, number)
-        recent[number] = recent.pop(number) if number in recent else order_of(node.input, current.lap(number))
-        if len(recent) > room:
-            del recent[next(iter(recent))]
-        return recent[number]
-
+    lap = recently_used(lambda number: order_of(node.input, current.lap(number)))
     return lambda positions: _from_parts(lap, *np.divmod(positions, node.input.length or 1))
 
 
@@ -152,8 +145,7 @@ def _redealt(node: Redealt, current: Pass) -> Order:
 
 def _from_parts(part: Callable[[int], Order], numbers: Array, positions: Array) -> list[Key]:
     """Look up `positions[i]` in part `numbers[i]`, asking each part once."""
-    distinct = sorted(set(numbers.tolist()))
-    if len(distinct) == 1:
-        return part(distinct[0])(positions)
-    found = {number: iter(part(number)(positions[numbers == number])) for number in distinct}
+    if not np.count_nonzero(numbers != numbers[0]):
+        return part(int(numbers[0]))(positions)
+    found = {number: iter(part(number)(positions[places])) for number, places in grouped(numbers)}
     return [next(found[number]) for number in numbers.tolist()]

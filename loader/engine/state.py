@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from loader.engine.keys import Pass
 from loader.plan import nodes
 from loader.plan.batching import Batch
@@ -19,7 +21,8 @@ from loader.plan.planner import shards_of
 from loader.plan.user_sampler import UserSampler
 from loader.settings import UNSEEDED, Settings
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has the same fields, but counts positions in orders that are drawn whole at any size."""
 
 
 @dataclass
@@ -36,6 +39,8 @@ class Cursor:
     # If this epoch began on another number of shards: that number, and the rows dealt before the last change.
     first_shards: int = 0
     dealt: int = 0
+    # The version of the state that this epoch began under. It decides the epoch's order.
+    version: int = VERSION
 
     @classmethod
     def starting(cls, settings: Settings, epoch: int) -> Cursor:
@@ -48,7 +53,9 @@ class Cursor:
         shards = shards_of(root)
         order_seed = UNSEEDED if shards and not self.seeded else self.seed
         siblings_differ = not (self.seeded or shards)
-        return Pass(epoch, (order_seed, epoch), (self.seed, epoch, shards, dealt), siblings_differ, rehearsal)
+        tables = self.version == 1 and epoch == self.epoch
+        draw_key = self.seed, epoch, shards, dealt
+        return Pass(epoch, (order_seed, epoch), draw_key, siblings_differ, rehearsal, tables)
 
 
 def user_samplers(root: nodes.Node) -> list[tuple[UserSampler, nodes.Node]]:
@@ -73,15 +80,17 @@ def fingerprint(root: nodes.Node, settings: Settings) -> str:
         elif isinstance(node, nodes.Sample):
             facts.append(node.picker.limit)
             if isinstance(node.picker, Listed):
-                facts.append(zlib.crc32(node.picker.indices.astype("<i8").tobytes()))
+                facts.append(zlib.crc32(np.ascontiguousarray(node.picker.indices, "<i8").data))
             elif isinstance(node.picker, Weighted):
-                facts.append(zlib.crc32(node.picker.weights.astype("<f8").tobytes()))
+                facts.append(zlib.crc32(np.ascontiguousarray(node.picker.weights, "<f8").data))
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def dump(cursor: Cursor, pipeline: str, shards: list[int]) -> dict[str, Any]:
     """Return the stored form."""
-    return sealed({"fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)})
+    return sealed(
+        {"fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)}, cursor.version
+    )
 
 
 def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
@@ -96,20 +105,20 @@ def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
     return cursor, stored["num_shards"]
 
 
-def sealed(fields: Mapping[str, Any]) -> dict[str, Any]:
+def sealed(fields: Mapping[str, Any], version: int = 1) -> dict[str, Any]:
     """Add the version and a checksum to strs, bools, ints from 0 and lists of such ints."""
-    state = {"version": VERSION, **fields}
+    state = {"version": version, **fields}
     return {**state, "checksum": _checksum(state)}
 
 
 def check_sealed(state: object, example: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return `state` if it is intact and has the fields of the sealed `example`. Others are ignored."""
+    """Return `state` if it is intact, no newer than the sealed `example`, and has at least its fields."""
     if not isinstance(state, Mapping):
         raise TypeError(f"The state must be a dict from state_dict(), got {type(state).__name__}.")
-    version = state.get("version")
-    if type(version) is int and version > VERSION:
+    version, newest = state.get("version"), example["version"]
+    if type(version) is int and version > newest:
         raise ValueError(
-            f"The state has version {version}, which is newer than this release reads ({VERSION}). "
+            f"The state has version {version}, which is newer than this release reads ({newest}). "
             "Upgrade batchloader."
         )
     for name, like in example.items():

@@ -340,11 +340,6 @@ class ShuffleBuffer(Node):
     def label(self) -> str:
         return f"shuffle({self.size})"
 
-    @cached_property
-    def indexed(self) -> bool:
-        # Past this, the same order is drawn step by step, which needs no array of all positions.
-        return self.input.indexed and (self.input.length or 0) <= max(self.size, 2**24)
-
 
 @dataclass(frozen=True, eq=False)
 class FixedOrder(Node):

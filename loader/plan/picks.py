@@ -7,12 +7,15 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from loader.dtypes import Array
 from loader.errors import SYNTAX_HEADLINE, pipeline_error
+from loader.plan.computed_orders import ComputedDraws, ComputedPermutation, is_computed
+from loader.plan.weighted_draws import WeightedDraws, weighted_order
 from loader.randomness import generator_for
 
 Picks = Callable[[Array], Array]
@@ -24,6 +27,8 @@ _permutations: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDic
 
 def permutation(n: int, key: object) -> Picks:
     """The random order of `n` rows that belongs to `key`."""
+    if is_computed(n, key):
+        return ComputedPermutation(n, key)
     order = _permutations.get((n, key))
     if order is None:
         order = np.arange(n, dtype=np.int32 if n < 2**31 else np.int64)
@@ -90,9 +95,11 @@ class Shuffled(Picker):
         return n
 
     def pick(self, n: int, key: object) -> Picks:
-        if self.replacement:
-            return generator_for(key).integers(n or 1, size=self.count(n)).take
-        return permutation(n, key)
+        if not self.replacement:
+            return permutation(n, key)
+        if is_computed(self.count(n), key):
+            return ComputedDraws(n, key)
+        return generator_for(key).integers(n or 1, size=self.count(n)).take
 
     def __str__(self) -> str:
         return "random with replacement" if self.replacement else "shuffled"
@@ -165,11 +172,22 @@ class Weighted(Picker):
     weights: Array
     replacement: bool = True
 
+    @cached_property
+    def _weights_are_valid(self) -> bool:
+        with np.errstate(over="ignore", invalid="ignore"):
+            largest = self.weights.sum() if self.replacement else self.weights.max(initial=0)
+        return bool(0 < largest < np.inf and self.weights.min() >= 0)
+
+    @cached_property
+    def _draws(self) -> WeightedDraws:
+        return WeightedDraws(self.weights)
+
     def _available(self, n: int) -> int:
         weights = self.weights
-        if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        if not self._weights_are_valid:
             raise pipeline_error(
-                "weights must be finite and not negative, and not all zero.", headline=SYNTAX_HEADLINE
+                "weights must be finite and not negative, and not all zero, with a finite sum.",
+                headline=SYNTAX_HEADLINE,
             )
         if len(weights) > n:
             raise pipeline_error(f"There are {len(weights)} weights for only {n} rows.")
@@ -180,12 +198,9 @@ class Weighted(Picker):
         return n
 
     def pick(self, n: int, key: object) -> Picks:
-        rng = generator_for(key)
         if self.replacement:
-            return rng.choice(len(self.weights), self.count(n), p=self.weights / self.weights.sum()).take
-        # A race of exponential clocks. Rows of weight zero come last.
-        with np.errstate(divide="ignore"):
-            return np.argsort(rng.exponential(size=len(self.weights)) / self.weights, kind="stable").take
+            return self._draws.pick(self.count(n), key)
+        return weighted_order(self.weights, key)
 
     def __str__(self) -> str:
         return "weighted" + (" with replacement" if self.replacement else "")

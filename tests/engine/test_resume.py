@@ -111,7 +111,7 @@ def test_an_indexed_plan_seeks():
 
 def test_a_state_is_small_and_counts_only_what_was_consumed():
     state = state_after(count(10**5, num_parallel_workers=2).shuffle(1000).batch(8), 3)
-    assert (state["version"], state["epoch"], state["position"]) == (1, 0, 3)
+    assert (state["version"], state["epoch"], state["position"]) == (2, 0, 3)
     assert len(json.dumps(state)) < 300
 
 
@@ -290,8 +290,8 @@ def test_a_state_from_other_indices_or_weights_is_refused(kind):
 
 
 def test_a_newer_state_and_what_is_no_state_are_refused():
-    with pytest.raises(ValueError, match="version 2, which is newer"):
-        resumed(ten(), {"version": 2})
+    with pytest.raises(ValueError, match="version 3, which is newer"):
+        resumed(ten(), {"version": 3})
     with pytest.raises(TypeError, match="must be a dict"):
         resumed(ten(), "{}")
 
