@@ -5,12 +5,11 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from loader import checks
+from loader.casts import check_constant
 from loader.checks import INT32_MAX
 from loader.operation import Operation
 from loader.plan.batching import BatchInfo, Buckets, Collator, Padding, PadShape
@@ -89,7 +88,9 @@ def collator(
 def padding(pad_info: object, to_bucket_boundary: bool = False) -> Padding:
     """Read `{column: (shape, value)}`."""
     columns: dict[str, tuple[PadShape, Any]] = {}
-    for name, entry in checks.instance("pad_info", pad_info, dict).items():
+    if not isinstance(pad_info, Mapping):
+        raise checks.wrong_type("pad_info", pad_info, "of type dict")
+    for name, entry in pad_info.items():
         label = f"pad_info[{checks.instance('A key of pad_info', name, str)!r}]"
         if entry is not None and not isinstance(entry, list | tuple):
             raise checks.wrong_type(label, entry, "None or a pair (shape, value)")
@@ -100,9 +101,7 @@ def padding(pad_info: object, to_bucket_boundary: bool = False) -> Padding:
             if not isinstance(shape, list | tuple):
                 raise checks.wrong_type(f"The shape in {label}", shape, "a list")
             shape = tuple(checks.optional_integer(f"A dimension in {label}", size, 1) for size in shape)
-        if value is not None and not isinstance(value, str | bytes | int | np.bool_):
-            checks.number(f"The value in {label}", value)
-        columns[name] = shape, value
+        columns[name] = shape, None if value is None else check_constant(f"The value in {label}", value)
     return Padding(columns, to_bucket_boundary)
 
 

@@ -21,7 +21,8 @@ class ColumnSpec:
     @classmethod
     def of(cls, value: Array) -> ColumnSpec:
         """Describe an array. Strings lose their width, which varies from row to row."""
-        return cls(value.shape, without_width(value.dtype))
+        dtype = np.dtype(text_type(value)) if value.dtype.kind == "O" else value.dtype
+        return cls(value.shape, without_width(dtype))
 
     def __str__(self) -> str:
         dimensions = ["..."] if self.shape is None else ["?" if n is None else str(n) for n in self.shape]
@@ -42,6 +43,38 @@ def without_width(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(dtype.kind) if dtype.kind in "US" else dtype
 
 
+def text_type(column: Array) -> type[str] | type[bytes] | None:
+    """Return `str` or `bytes` if a column holds those, at a fixed width or as objects."""
+    dtype = column.dtype
+    if dtype.kind == "O":
+        return bytes if column.size and isinstance(column.flat[0], bytes) else str
+    if dtype.kind == "U":
+        return str
+    return bytes if dtype.kind == "S" or (dtype.type is np.void and dtype.names is None) else None
+
+
+def is_extension(dtype: np.dtype[Any]) -> bool:
+    """Whether it is bfloat16, an 8-bit float or another type of `ml_dtypes`. Their `kind` says nothing."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def is_number(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a type of numbers, or bool."""
+    return dtype.kind in "biufc" or is_extension(dtype)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a floating-point type, real or complex."""
+    return dtype.kind in "fc" or (is_extension(dtype) and "float" in dtype.name)
+
+
+def widened(array: Array) -> Array:
+    """Return the numbers of an extension type in a type of NumPy's own that holds them all."""
+    if not is_extension(array.dtype):
+        return array
+    return array.astype(np.float32 if is_float(array.dtype) else np.int32)
+
+
 def to_dtype(name: str, value: object) -> np.dtype[Any]:
     """Read a NumPy type, its name or a MindSpore dtype, without importing MindSpore."""
     if type(value).__module__.startswith("mindspore"):
@@ -52,6 +85,6 @@ def to_dtype(name: str, value: object) -> np.dtype[Any]:
         dtype = np.dtype(value) if isinstance(value, str | type | np.dtype) else None
     except TypeError:
         dtype = None
-    if dtype is None or dtype.kind not in "biufcUS":
+    if dtype is None or not (is_number(dtype) or dtype.kind in "US"):
         raise TypeError(f"{name} must be a NumPy type, its name or a MindSpore dtype, got {value!r}.")
     return without_width(dtype)

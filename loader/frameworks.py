@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from loader import checks, extras
-from loader.columns import to_array, to_column
-from loader.dtypes import Array
+from loader.columns import is_masked_array, starts_with_number, to_array, to_column
+from loader.dtypes import Array, is_extension, is_number
 
 __all__ = ["Tensor"]
 
@@ -43,16 +44,30 @@ def wrapper(output_numpy: bool, framework: str | None) -> Wrap | None:
 def converted(value: Any, wrap: Wrap | None) -> Any:
     """Convert a column, or something inside a dict column. Other objects than data pass through."""
     if isinstance(value, np.ndarray):
-        return wrap(value) if wrap and (value.dtype.kind in "biufc" or _is_extension(value)) else value
+        return wrap(value) if wrap and is_number(value.dtype) else value
     if isinstance(value, dict):
         return {key: converted(item, wrap) for key, item in value.items()}
+    if type(value) is list and (numbers := _one_array(value)) is not None:
+        return converted(numbers, wrap)
     if type(value) in (list, tuple):
         return type(value)(converted(item, wrap) for item in value)
     if isinstance(value, str | bytes):
         return to_column(value)
     if isinstance(value, int | float | complex | np.generic):
         return converted(np.array(value), wrap)
+    if isinstance(value, Mapping):
+        return converted(dict(value), wrap)
     return wrap(value) if wrap and (hasattr(value, "__dlpack__") or hasattr(value, "asnumpy")) else value
+
+
+def _one_array(items: list[Any]) -> Array | None:
+    """Return a list of numbers, or of equally long lists of them, as an array."""
+    if starts_with_number(items):
+        with contextlib.suppress(TypeError, ValueError):
+            array: Array = to_column(items)
+            if is_number(array.dtype):
+                return array if array.size else np.empty(array.shape)
+    return None
 
 
 def as_torch(torch: Any, value: Any) -> Any:
@@ -60,7 +75,7 @@ def as_torch(torch: Any, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value
     array = _shareable(value)
-    if _is_extension(array):
+    if is_extension(array.dtype):
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)
 
@@ -85,18 +100,15 @@ def _as_mindspore(mindspore: Any, value: Any) -> Any:
 
 
 def _as_tensor(value: Any) -> Any:
-    return value.view(Tensor) if isinstance(value, np.ndarray) else value
+    if type(value) is np.ndarray or (isinstance(value, np.ndarray) and not is_masked_array(value)):
+        return value.view(Tensor)
+    return value
 
 
 def _shareable(value: Any) -> Array:
     """Tensors are always writable, and have no negative strides."""
     array = to_array(value)
     return array if array.flags.carray else array.copy()
-
-
-def _is_extension(array: Array) -> bool:
-    """Whether the type is bfloat16 or another of those that JAX adds to NumPy."""
-    return array.dtype.type.__module__ == "ml_dtypes"
 
 
 _CONVERTERS: dict[str, Callable[[Any, Any], Any]] = {

@@ -7,13 +7,14 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loader import checks
-from loader.dtypes import Array, ColumnSpec
+from loader.casts import conformed, model_of
+from loader.dtypes import Array, ColumnSpec, is_extension, text_type, widened
 from loader.errors import DataError, library_error, pipeline_error
 from loader.extras import require
 from loader.formats import example, tfrecord
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from loader.dataset import Dataset
 
 _STAGE = "save"
-_BYTES_KINDS = "SVO"
+_MOST_SAMPLE_ROWS = 1000
 _BUFFER_BYTES = 16 * 2**20
 
 
@@ -48,22 +49,23 @@ def save(
         contextlib.closing(Staging(os.path.dirname(path), files)) as staging,
         dataset.create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator,
     ):
-        # The bar starts a thread, so it comes after the first row, when the workers have been forked.
-        first = next(iterator, None)
-        rows = itertools.chain([first], iterator)
+        # The bar starts a thread, so it comes after the first rows, when the workers have been forked.
+        epoch = (row for row in iterator)  # stays ended, where the iterator would start another epoch
+        sample = _first_rows(epoch)
+        rows = itertools.chain(sample, epoch)
         try:
-            if first is None:
+            if not sample:
                 raise DataError("The dataset has no rows, so there is nothing to save.")
             columns = dataset.get_col_names()
-            specs = [_describe(name, value) for name, value in zip(columns, first, strict=True)]
-            sink = kind(staging, names, dict(zip(columns, first, strict=True)))
+            models = list(map(_model, columns, zip(*sample, strict=True)))
+            specs = list(map(_describe, columns, models))
+            sink = kind(staging, names, dict(zip(columns, models, strict=True)))
             with progress_bar(rows, os.path.basename(path), total, unit=" rows", disable=None) as shown:
                 for number, row in enumerate(shown):
                     # Runs of rows keep their order across the files, but need the total.
                     file = min(number * len(names) // total, len(names) - 1) if total else number % len(names)
                     try:
-                        _check_row(columns, specs, row)
-                        sink.add(file, row)
+                        sink.add(file, list(map(_checked, columns, models, specs, row)))
                     except DataError as error:
                         raise DataError(f"Cannot save row {number}. {error}") from None
             sink.finish()
@@ -81,23 +83,56 @@ def _known_length(dataset: Dataset) -> int | None:
     return length
 
 
+def _first_rows(rows: Iterator[list[Any]]) -> list[list[Any]]:
+    """Read the rows that settle the types: the very first may hold an empty list, or an int among floats."""
+    sample, nbytes = [], 0
+    for row in itertools.islice(rows, _MOST_SAMPLE_ROWS):
+        sample.append(row)
+        nbytes += sum(map(_weight, row))
+        if nbytes > _BUFFER_BYTES:
+            break
+    return sample
+
+
+def _weight(value: Any) -> int:
+    if not isinstance(value, np.ndarray):
+        return _BUFFER_BYTES  # it cannot be saved, so there is no point in reading on
+    return sum(map(len, value.flat)) if value.dtype.kind == "O" else value.nbytes
+
+
+def _model(name: str, values: Sequence[Any]) -> Array:
+    _describe(name, values[0])
+    return widened(model_of([value for value in values if isinstance(value, np.ndarray)]))
+
+
 def _describe(name: str, value: Any) -> ColumnSpec:
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufU" + _BYTES_KINDS:
-        held = value.dtype if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
-        raise DataError(f"Column '{name}' holds {held}. Only real numbers, strings and bytes can be saved.")
-    return (
-        ColumnSpec(value.shape, np.dtype(bytes)) if value.dtype.kind in _BYTES_KINDS else ColumnSpec.of(value)
+    if isinstance(value, np.ndarray):
+        if kind := text_type(value):
+            return ColumnSpec(value.shape, np.dtype(kind))
+        if value.dtype.kind in "biuf" or is_extension(value.dtype):
+            return ColumnSpec(value.shape, value.dtype)
+    held = value.dtype if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+    raise DataError(f"Column '{name}' holds {held}. Only real numbers, strings and bytes can be saved.")
+
+
+def _checked(name: str, model: Array, expected: ColumnSpec, value: Any) -> Array:
+    """Return a value in the type and rank of its column."""
+    _describe(name, value)
+    array: Array = value
+    if array.dtype is not model.dtype or array.dtype.hasobject or not array.size:
+        array = conformed(widened(array), model, name)
+        if _describe(name, array).dtype != expected.dtype:
+            raise _differs(name, array, expected)
+    if array.ndim != model.ndim or array.shape[1:] != model.shape[1:]:
+        raise _differs(name, array, expected)
+    return array
+
+
+def _differs(name: str, value: Array, expected: ColumnSpec) -> DataError:
+    return DataError(
+        f"Column '{name}' is {_describe(name, value)}, but it is {expected} in the first rows. "
+        "Only the first dimension may vary. TypeCast gives all rows one type."
     )
-
-
-def _check_row(columns: Sequence[str], specs: Sequence[ColumnSpec], row: Sequence[Any]) -> None:
-    for name, first, value in zip(columns, specs, row, strict=True):
-        spec = _describe(name, value)
-        assert first.shape is not None
-        if spec.dtype != first.dtype or value.ndim != len(first.shape) or value.shape[1:] != first.shape[1:]:
-            raise DataError(
-                f"Column '{name}' is {spec}, but it is {first} in row 0. Only the first dimension may vary."
-            )
 
 
 class _MindRecordSink:
@@ -110,7 +145,7 @@ class _MindRecordSink:
         except ValueError as error:
             raise DataError(str(error)) from None
         layout = Layout(codec, names, default_index_fields(codec), "mindrecord")
-        if sum(value.nbytes for value in first.values()) > layout.page_size // 32:
+        if sum(map(_weight, first.values())) > layout.page_size // 32:
             layout = dataclasses.replace(layout, page_size=PAGE_SIZES[1])
         self._writer = SetWriter(staging, layout)
 
@@ -137,9 +172,9 @@ def _field_names(columns: Iterable[str]) -> list[str]:
 
 def _field_entry(name: str, value: Array) -> dict[str, Any]:
     kind = value.dtype.kind
-    if kind == "U" and not value.ndim:
+    if text_type(value) is str and not value.ndim:
         return {"type": "string"}
-    if kind in _BYTES_KINDS and value.shape in ((), (1,)):
+    if text_type(value) is bytes and value.shape in ((), (1,)):
         return {"type": "bytes"}
     if kind not in "biuf":
         raise DataError(
@@ -177,9 +212,9 @@ class _TFRecordSink:
 
     def _values(self, name: str, value: Array) -> example.Values:
         flat, kind = value.ravel(), value.dtype.kind
-        if kind in _BYTES_KINDS:
+        if text_type(value) is bytes:
             return list(flat.tolist())
-        if kind == "U":
+        if text_type(value) is str:
             try:
                 return [text.encode() for text in flat.tolist()]
             except UnicodeEncodeError as error:

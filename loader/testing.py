@@ -10,6 +10,7 @@ import numpy as np
 
 from loader import checks
 from loader.dataset import Dataset
+from loader.dtypes import is_float
 from loader.iterators import DictIterator
 from loader.plan.nodes import ENDLESS
 
@@ -87,8 +88,7 @@ def _same(first: Any, second: Any) -> bool:
     if type(first) is not type(second):
         return False
     if isinstance(first, np.ndarray):
-        equal_nan = first.dtype.kind in "fc"
-        return first.dtype == second.dtype and np.array_equal(first, second, equal_nan=equal_nan)
+        return first.dtype == second.dtype and np.array_equal(first, second, equal_nan=is_float(first.dtype))
     if isinstance(first, dict):
         return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
     if isinstance(first, list | tuple):

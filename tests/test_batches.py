@@ -43,11 +43,11 @@ def test_strings_and_dicts():
 @pytest.mark.parametrize(
     ("first", "second", "match"),
     [
-        (1, 2.5, "different types"),
+        (np.int32(1), 2.5, "different types"),
         (np.ones(1), np.ones(2), "different shapes"),
         ({"k": 1}, {"j": 1}, "different keys"),
         ({"k": [1]}, {"k": [1, 2]}, "different shapes"),
-        ({"k": {}}, {"k": {}}, "nested dict"),
+        ({"k": {}}, {"k": {"j": 1}}, "different keys"),
     ],
 )
 def test_rows_that_do_not_stack(first, second, match):
@@ -162,7 +162,7 @@ def test_a_bad_result_of_a_callable_batch_size(size):
     [
         ({}, [[1, 0, 0, 0], [1, 2, 3, 4]]),
         ({"a": None}, [[1, 0, 0, 0], [1, 2, 3, 4]]),
-        ({"a": ([None], 7.9)}, [[1, 7, 7, 7], [1, 2, 3, 4]]),
+        ({"a": ([None], 7.0)}, [[1, 7, 7, 7], [1, 2, 3, 4]]),
         ({"a": ([2], -1)}, [[1, -1], [1, 2]]),
         ({"a": ([5], None)}, [[1, 0, 0, 0, 0], [1, 2, 3, 4, 0]]),
     ],

@@ -106,7 +106,7 @@ def test_what_a_format_must_change_is_announced(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
-        ([1, 2, 2.5], r"row 2\. Column 'n' is float64\[\], but it is int64\[\] in row 0"),
+        ([1, 2, True], r"row 2\. Column 'n' is bool\[\], but it is int64\[\] in the first rows"),
         ([np.ones((1, 2)), np.ones((5, 2)), np.ones((1, 3))], r"row 2\. Column 'n' is float64\[1, 3\]"),
         ([1, np.array([1])], r"row 1\. Column 'n' is int64\[1\]"),
         (["a", b"a"], r"row 1\. Column 'n' is bytes"),

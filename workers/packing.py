@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from workers.arena import SMALLEST_BYTES
 from workers.segment import ALIGNMENT
 
-reducers: dict[type, Callable[[Any], Any]] = {}
+reducers: dict[type, Callable[[Any], Any]] = {types.MappingProxyType: lambda view: (dict, (dict(view),))}
 """Pickle reducers that come before those of `copyreg`. An ndarray that one exposes is set apart too."""
 
+_FIRST_ADDED_TYPE = 256  # NumPy's NPY_USERDEF
 _STAND_IN = bytearray(1)
 _PADDING = bytes(ALIGNMENT)
 
@@ -83,7 +84,8 @@ def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[bytes, l
             return array.__reduce__()
         arrays.append(array)
         # The real array may be read-only or strided, which a PickleBuffer would refuse or remember.
-        name = dtype.str if dtype.kind != "V" else dtype
+        # A short name is quicker than a pickled type, but records and added types such as float8 have none.
+        name = dtype.str if dtype.kind != "V" and dtype.num < _FIRST_ADDED_TYPE else dtype
         return np.ndarray, (array.shape, name, pickle.PickleBuffer(_STAND_IN))
 
     stream = io.BytesIO()

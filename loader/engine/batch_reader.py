@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -138,7 +138,7 @@ class BatchReader(Reader):
 def _split(result: Any, collator: Collator, outputs: Sequence[str]) -> Sequence[Any]:
     """One item per output column. A PyTorch-style collator may also return them as a list or by name."""
     if collator.takes_rows and len(outputs) > 1:
-        if isinstance(result, dict) and result.keys() == set(outputs):
+        if isinstance(result, Mapping) and set(result) == set(outputs):
             return [result[name] for name in outputs]
         if isinstance(result, list):
             return result

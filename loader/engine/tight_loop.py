@@ -87,6 +87,9 @@ class TightLoop:
             else:
                 main.filled = start // row_bytes
                 main.add(value)
+                if main.out.dtype is not dtype:  # a float has come after ints
+                    dtype, row_bytes = main.out.dtype, main.out[:1].nbytes
+                    target, end = main.out.reshape(-1).view(np.uint8).data, main.filled * row_bytes
         for at, listed in others:
             self._add_listed(stacks[at], listed, keys)
 
@@ -97,7 +100,8 @@ class TightLoop:
             and isinstance(listed[0], _NUMBERS)
         ):
             together = np.array(listed)
-            if together.dtype is stack.out.dtype and stack.out.ndim == 1:
+            rounded = isinstance(listed[0], int) and together.dtype.kind == "f"  # ints past int64
+            if together.dtype is stack.out.dtype and stack.out.ndim == 1 and not rounded:
                 stack.out[stack.filled :] = together
                 return
         for key, item in zip(keys, listed, strict=True):

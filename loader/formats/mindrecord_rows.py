@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from loader.dtypes import Array
+from loader.columns import to_array, to_column
+from loader.dtypes import Array, widened
 from loader.errors import DataError
 from loader.extras import LazyModule
 
@@ -48,7 +50,9 @@ class Field:
                 numbers = self._numbers(value)
                 return numbers.item() if self.shape is None else self.shaped(numbers)
             if isinstance(value, np.ndarray) and value.size == 1:
-                value = value.item()
+                value = to_array(value).item()
+            if isinstance(value, os.PathLike):
+                value = os.fspath(value)
             if self.type == "bytes" and isinstance(value, bytes | bytearray | memoryview):
                 return bytes(value)
             if self.type == "string" and isinstance(value, str):
@@ -70,16 +74,24 @@ class Field:
         return self.type if self.shape is None else f"{self.type}{list(self.shape)}"
 
     def _numbers(self, value: Any) -> Array:
-        given = np.asarray(value)
+        given = value if type(value) is np.ndarray and not value.dtype.hasobject else _to_numbers(value)
+        given = widened(given)
         if (self.shape is None and given.ndim) or (
             given.size and given.dtype.kind not in ("biuf" if self.type.startswith("float") else "biu")
         ):
             raise ValueError(f"got {type(value).__name__} {value!r:.60}")
         if given.dtype == self.type:
             return given
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             numbers = given.astype(self.type)
-        lost = np.isinf(numbers) & ~np.isinf(given) if numbers.dtype.kind == "f" else numbers != given
+            if numbers.dtype.kind != "f":
+                lost = numbers != given
+            elif given.dtype.kind == "f":
+                lost = np.isinf(numbers) & ~np.isinf(given)
+            elif (rounded := numbers.astype(given.dtype) != given).any():
+                raise ValueError(f"got the integer {given[rounded].flat[0]}, which would be rounded")
+            else:
+                return numbers
         if lost.any():
             raise ValueError(f"got {given[lost].flat[0]}, which is out of range")
         return numbers
@@ -149,6 +161,17 @@ class RowCodec:
         return parts
 
 
+def _to_numbers(value: Any) -> Array:
+    """Convert a value as a column would be. What no column holds comes back as an object."""
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return to_array(value)  # in either byte order
+    try:
+        column = to_column(value)
+    except TypeError:
+        column = None
+    return column if isinstance(column, np.ndarray) else np.array(None)
+
+
 def _field(name: object, entry: object) -> Field:
     if not isinstance(name, str) or not name or NOT_IN_NAMES.search(name):
         raise ValueError(f"A field's name must be made of ASCII letters, digits and '_', got {name!r:.80}.")
@@ -192,6 +215,8 @@ def _decode_scalar(field: Field, value: Any) -> Any:
     # Most values need no look at their range, which costs more than the rest of a small row.
     if field.type.startswith("int") and type(value) is int and -(2**31) <= value < 2**31:
         return value
+    if field.type.startswith("float") and type(value) is int:
+        value = float(value)  # MindSpore stores an int as it was given, and rounds it when it reads
     return field.convert(value)
 
 

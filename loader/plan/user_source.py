@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from loader.columns import Row, copy_nested, to_column
-from loader.dtypes import ColumnSpec, without_width
+from loader.columns import Row, copy_nested, is_empty_list, to_column
+from loader.dtypes import ColumnSpec, text_type, without_width
 from loader.operation import Specs
 from loader.plan.source import IndexedSource, Source, StreamSource
 from loader.replay import replayable
@@ -39,8 +39,12 @@ class UserSource(Source):
                 "A tuple or a list is one value per column; an array or a dict is one column."
             )
         if self.types:
-            for name, column, dtype in zip(self.columns, row, self.types, strict=True):
-                if dtype is not None and not _has_type(column, dtype):
+            for position, (name, column, dtype) in enumerate(zip(self.columns, row, self.types, strict=True)):
+                if dtype is None:
+                    continue
+                if is_empty_list(column):
+                    row[position] = np.empty(column.shape, dtype)
+                elif not _has_type(column, dtype):
                     found = getattr(column, "dtype", "a dict")
                     raise TypeError(
                         f"The column '{name}' is declared as {dtype.name}, but the source gave {found}."
@@ -54,7 +58,7 @@ _SEVERAL_COLUMNS = (tuple, list, set)
 def _has_type(column: Any, dtype: np.dtype[Any]) -> bool:
     if isinstance(column, dict):
         return False
-    return column.dtype.kind in "USVO" if dtype.kind in "US" else without_width(column.dtype) == dtype
+    return bool(text_type(column)) if dtype.kind in "US" else without_width(column.dtype) == dtype
 
 
 class UserRows(UserSource, IndexedSource):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
@@ -18,6 +19,9 @@ from loader.replay import replayable
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
 from loader.schema import Schema, schema_columns
 from loader.sources.base import SourceDataset, check_shards, choose_sampler
+from loader.sources.tables import by_position
+
+logger = logging.getLogger("loader")
 
 
 class GeneratorDataset(SourceDataset):
@@ -26,6 +30,7 @@ class GeneratorDataset(SourceDataset):
     Args:
         source: An object with `__getitem__` and `__len__`, an iterable, or a function that returns one.
             Only the first kind can shuffle, shard, take a sampler and run in workers.
+            A pandas Series or DataFrame is read by position.
         column_names: One name for each value of a row. May be left out if there is a `schema`.
         column_types: The type that each column must have. Nothing is cast.
         schema: A `Schema` or its JSON file, in place of names and types.
@@ -76,7 +81,7 @@ class GeneratorDataset(SourceDataset):
         chosen = None
         rows: Source
         if random_access:
-            rows = UserRows(source, columns, types)
+            rows = UserRows(by_position(source, columns), columns, types)
             if batch_sampler is None:
                 chosen = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
         else:
@@ -87,12 +92,32 @@ class GeneratorDataset(SourceDataset):
             )
         processes = checks.boolean("python_multiprocessing", python_multiprocessing)
         super().__init__(rows, chosen, num_parallel_workers, processes, max_rowsize)
+        if not random_access:
+            _warn_of_unused(shuffle, num_parallel_workers)
         self.source = source
         self.column_names = list(columns)
 
     def _node(self) -> Node:
         rows = super()._node()
         return rows if self._batches is None else Batch((rows,), self._batches[0], collator=self._batches[1])
+
+
+def _warn_of_unused(shuffle: bool | None, workers: int | None) -> None:
+    """Say which arguments a stream cannot honour."""
+    problems, cures = [], []
+    if shuffle:
+        problems.append("shuffle=True does not shuffle it")
+        cures.append("call .shuffle(buffer_size) on the dataset")
+    if workers is not None and workers > 1:
+        problems.append(f"num_parallel_workers={workers} does not read it in parallel")
+        cures.append(f"move the slow work into .map(..., num_parallel_workers={workers})")
+    if problems:
+        logger.warning(
+            "This GeneratorDataset's source is a generator or another iterable, which is read in order by "
+            "one thread, so %s. Give it a source with __getitem__ and __len__, or else %s.",
+            " and ".join(problems),
+            " and ".join(cures),
+        )
 
 
 def _declared_columns(names: object, types: object, schema: Any) -> tuple[tuple[str, ...], Types | None]:

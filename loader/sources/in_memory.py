@@ -9,12 +9,14 @@ import numpy as np
 
 from loader import checks
 from loader.columns import Row, to_array, to_column
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import SYNTAX_HEADLINE, pipeline_error
+from loader.dtypes import Array, ColumnSpec, is_number
+from loader.errors import SYNTAX_HEADLINE, DataError, pipeline_error
 from loader.operation import Specs
 from loader.plan.source import IndexedSource
 from loader.samplers import BuiltinSampler, PKSampler
 from loader.sources.base import SourceDataset, choose_sampler
+
+_EXACT_FLOAT_END = 2**53
 
 
 class MemorySource(IndexedSource):
@@ -22,7 +24,9 @@ class MemorySource(IndexedSource):
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.columns = tuple(values)
-        self._values = list(values.values())
+        rows_and_batches = list(map(_stacked, values.values()))
+        self._values = [rows for rows, _ in rows_and_batches]
+        self._stacked = [stacked for _, stacked in rows_and_batches]
         self._dense = list(map(_is_dense, self._values))
 
     def __len__(self) -> int:
@@ -43,18 +47,18 @@ class MemorySource(IndexedSource):
     def gather(self, indices: Sequence[int]) -> Row | None:
         positions = np.asarray(indices)
         batch = []
-        for values, dense in zip(self._values, self._dense, strict=True):
-            if dense:
+        for values, stacked in zip(self._values, self._stacked, strict=True):
+            if stacked is not None:
                 # `take` is the faster, but would first copy the whole of an array that has gaps.
-                contiguous = values.flags.c_contiguous
+                contiguous = stacked.flags.c_contiguous
                 batch.append(
-                    values.take(positions, 0) if contiguous else np.ascontiguousarray(values[positions])
+                    stacked.take(positions, 0) if contiguous else np.ascontiguousarray(stacked[positions])
                 )
                 continue
             items = [values[index] for index in indices]
             if not all(isinstance(item, str) for item in items):
                 return None
-            batch.append(np.array(items))
+            batch.append(to_column(items))
         return batch
 
 
@@ -118,7 +122,10 @@ class PaddedDataset(SourceDataset):
     def __init__(self, padded_samples: list[dict[str, Any]]) -> None:
         if not checks.instance("padded_samples", padded_samples, list):
             raise ValueError("padded_samples must not be empty.")
-        rows = [checks.instance("Each of padded_samples", row, dict) for row in padded_samples]
+        rows = padded_samples
+        for row in rows:
+            if not isinstance(row, Mapping):
+                raise checks.wrong_type("Each of padded_samples", row, "of type dict")
         names = checks.column_names("The keys of padded_samples[0]", list(rows[0]))
         for position, row in enumerate(rows):
             if missing := [name for name in names if name not in row]:
@@ -136,43 +143,63 @@ def _split_columns(data: Any) -> dict[Any, Any]:
     if _is_pandas(data) and data.ndim == 2:
         checks.column_names("The columns of data", [str(name) for name in data.columns])
         return {str(name): column for name, column in data.items()}
-    if not isinstance(data, list | tuple | dict | np.ndarray) and not _is_pandas(data):
+    if not isinstance(data, list | tuple | Mapping | np.ndarray) and not _is_pandas(data):
         raise checks.wrong_type("data", data, "a list, a tuple, a dict, a NumPy array or a DataFrame")
     if len(data) == 0:
         raise ValueError("data must not be empty.")
-    if isinstance(data, dict):
-        return data
+    if isinstance(data, Mapping):
+        return dict(data)
     return {f"column_{n}": column for n, column in enumerate(data if isinstance(data, tuple) else [data])}
 
 
 def _to_values(name: str, column: Any) -> Any:
-    """Return a column as one array where that changes no row, and otherwise as a sequence."""
+    """Return a column as an array or a sequence."""
     if isinstance(column, list | tuple | range):
-        return _stacked(column)
+        return column
     if not hasattr(column, "shape") or len(column.shape) == 0:
         raise checks.wrong_type(f"The column '{name}' of data", column, "a list or an array of rows")
-    return to_array(column)
-
-
-def _stacked(rows: Sequence[Any]) -> Any:
-    """Stack numbers, or lists of numbers, that all have one shape and type. Arrays stay uncopied."""
-    kinds = set(map(type, rows))
-    if len(kinds) != 1 or not issubclass(kinds.pop(), int | float | np.number | np.bool_ | list | tuple):
-        return rows
     try:
-        first = np.array(rows[0])
-        if not _is_dense(first):
-            return rows
-        stacked = np.array(rows)
-    except ValueError:  # ragged
-        return rows
-    # NumPy widens [[1], [2.5]] to floats throughout, but each row must keep its own type.
-    checked = rows if first.ndim else [first]
-    return stacked if all(np.array(row).dtype == stacked.dtype for row in checked) else rows
+        array = to_array(column)
+    except ValueError as error:
+        raise ValueError(f"Cannot use the column '{name}' of data. {error}") from error
+    return array.tolist() if array.dtype.kind == "O" and array.ndim == 1 else array
+
+
+def _stacked(rows: Any) -> tuple[Any, Array | None]:
+    """Return where to read single rows, and the array to gather batches from if there is one.
+
+    Numbers, or lists of numbers, of one shape are stacked. Arrays stay uncopied. Where ints stand among
+    floats, a single row keeps its own type, and every batch is of floats, even one that drew only ints.
+    """
+    if isinstance(rows, np.ndarray):
+        return rows, rows if _is_dense(rows) else None
+    kinds = set(map(type, rows))
+    scalars = all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds)
+    if not scalars and not kinds <= {list, tuple}:
+        return rows, None
+    try:
+        if not _is_dense(to_column(rows[0])):
+            return rows, None
+        stacked = to_column(rows)
+    except (DataError, TypeError, ValueError):  # ragged, or a bad row that its own read will name
+        return rows, None
+    if not _is_dense(stacked) or not stacked.size:
+        return rows, None
+    if not scalars:
+        samples = rows
+    elif stacked.dtype == np.uint64:  # the smaller Python ints are int64
+        samples = [min(rows), max(rows)]
+    else:
+        samples = [next(row for row in rows if type(row) is kind) for kind in kinds]
+    dtypes = {np.array(row).dtype for row in samples}
+    if dtypes == {stacked.dtype}:
+        return stacked, stacked
+    ints_among_floats = dtypes == {np.dtype(np.int64), np.dtype(np.float64)}
+    return rows, stacked if ints_among_floats and not (abs(stacked) >= _EXACT_FLOAT_END).any() else None
 
 
 def _is_dense(values: Array | Sequence[Any]) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype.kind in "biufc" and values.dtype.isnative
+    return isinstance(values, np.ndarray) and is_number(values.dtype) and values.dtype.isnative
 
 
 def _is_pandas(data: object) -> bool:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from loader import checks
+from loader.casts import family, typed_by
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
 from loader.operation import Specs
-from loader.transforms.base import OneColumnOperation, family
+from loader.transforms.base import OneColumnOperation
 
 _FLOAT64 = np.dtype(np.float64)
 _INT32 = np.dtype(np.int32)
@@ -33,6 +34,7 @@ class OneHot(OneColumnOperation):
         self.smoothing_rate = checks.number("smoothing_rate", smoothing_rate, 0, 1)
 
     def apply_one(self, column: Array) -> Array:
+        column = typed_by(column, 0)
         if column.dtype.kind not in "iu":
             raise DataError(f"Labels must be integers, got {column.dtype.name}.")
         shape = self._shape(column.shape)
@@ -79,8 +81,8 @@ class Unique(OneColumnOperation):
     """
 
     def apply_one(self, column: Array) -> tuple[Array, ...]:
-        if family(column.dtype) != "numbers":
-            raise DataError(f"The column must hold numbers, but it holds {family(column.dtype)}.")
+        if family(column) != "numbers":
+            raise DataError(f"The column must hold numbers, but it holds {family(column)}.")
         values, first, inverse, counts = np.unique(
             column.ravel(), return_index=True, return_inverse=True, return_counts=True, equal_nan=False
         )

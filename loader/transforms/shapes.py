@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from types import EllipsisType
 
 import numpy as np
 
 from loader import checks
-from loader.dtypes import Array, ColumnSpec, without_width
+from loader.casts import Constant, blank_for, check_constant, conformed, constant_for, model_of, typed_by
+from loader.columns import is_empty_list, to_column
+from loader.dtypes import Array, ColumnSpec, text_type
 from loader.errors import SYNTAX_HEADLINE, DataError, pipeline_error
 from loader.operation import Specs
-from loader.transforms.base import (
-    ArrayOperation,
-    Constant,
-    OneColumnOperation,
-    check_constant,
-    constant_for,
-    family,
-    packed,
-)
-
-_BLANKS: dict[str, Constant] = {"numbers": 0, "strings": "", "bytes": b""}
+from loader.strings import joint_dtype, pack_objects
+from loader.transforms.base import ArrayOperation, OneColumnOperation
 
 
 class PadEnd(OneColumnOperation):
@@ -28,7 +22,8 @@ class PadEnd(OneColumnOperation):
 
     Args:
         pad_shape: One size per dimension. None leaves a dimension as it is.
-        pad_value: What to pad with, cast to the column's type. None is 0 or the empty string.
+        pad_value: What to pad with, which the column's type must hold. None is 0 or the empty string.
+            An empty list takes its type.
     """
 
     def __init__(self, pad_shape: list[int | None], pad_value: Constant | None = None) -> None:
@@ -37,8 +32,12 @@ class PadEnd(OneColumnOperation):
         self.pad_value = None if pad_value is None else check_constant("pad_value", pad_value)
 
     def apply_one(self, column: Array) -> Array:
-        value = _BLANKS[family(column.dtype)] if self.pad_value is None else self.pad_value
-        filler = constant_for(column, "pad_value", value)
+        value = blank_for(column) if self.pad_value is None else self.pad_value
+        if not column.size and is_empty_list(column):
+            column = typed_by(column, value)
+            if column.ndim == 1 and self.pad_shape:
+                column = column.reshape((0,) * len(self.pad_shape))
+        filler = constant_for(column, value, "pad_value is")
         if column.ndim == 0:
             return column
         if column.ndim != len(self.pad_shape):
@@ -47,9 +46,10 @@ class PadEnd(OneColumnOperation):
             )
         shape = [wanted or size for wanted, size in zip(self.pad_shape, column.shape, strict=True)]
         kept = tuple(map(slice, map(min, shape, column.shape)))
-        padded = np.full(shape, filler, np.promote_types(column.dtype, filler.dtype))
+        dtype = joint_dtype([column, filler], math.prod(shape)) if text_type(column) else column.dtype
+        padded = np.full(shape, filler, dtype)
         padded[kept] = column[kept]
-        return packed(padded)
+        return pack_objects(padded)
 
     def infer_one(self, spec: ColumnSpec) -> Specs:
         if not spec.shape:
@@ -129,9 +129,15 @@ class Concatenate(ArrayOperation):
         if not columns or any(column.ndim != 1 for column in columns):
             raise DataError(f"Only vectors can be joined, got the shapes {[part.shape for part in columns]}.")
         parts = [*self._before, *columns, *self._after]
+        if not all(part.size for part in parts):
+            model = model_of(parts)
+            parts = [part if part.size else conformed(part, model, self.name) for part in parts]
         types = [_type_name(part) for part in parts]
         if len(set(types)) > 1:
             raise DataError(f"The columns, prepend and append must have one type, got {', '.join(types)}.")
+        if text_type(parts[0]):
+            dtype = joint_dtype(parts, sum(map(len, parts)))
+            return pack_objects(np.concatenate([part.astype(dtype) for part in parts]))
         return np.concatenate(parts)
 
     def infer(self, *specs: ColumnSpec) -> Specs:
@@ -147,11 +153,12 @@ def _optional_vector(name: str, value: object) -> list[Array]:
     vector = checks.instance(name, value, np.ndarray)
     if vector.ndim != 1:
         raise ValueError(f"{name} must have one dimension, got shape {vector.shape}.")
-    return [np.array(vector)]
+    return [np.array(to_column(vector) if vector.dtype.isnative else vector)]
 
 
 def _type_name(column: Array) -> str:
-    return "bytes" if family(column.dtype) == "bytes" else str(without_width(column.dtype).name)
+    kind = text_type(column)
+    return kind.__name__ if kind else str(column.dtype.name)
 
 
 class Duplicate(OneColumnOperation):

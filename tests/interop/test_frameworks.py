@@ -37,9 +37,9 @@ def test_numbers_are_converted_and_strings_are_not(framework):
     extra = {"frozen": frozen, "sizes": [4, 5], "tensor": torch.ones(2), "path": "a", "note": None}
     dataset = one_row(np.float32(0.5), np.zeros((0, 2), bool), "text", b"x\0", extra)
     scalar, empty, text, data, extra = next(dataset.create_tuple_iterator(framework=framework))
-    numbers = [scalar, empty, extra["frozen"], extra["sizes"][1], extra["tensor"]]
+    numbers = [scalar, empty, extra["frozen"], extra["sizes"], extra["tensor"]]
     assert all(isinstance(value, KINDS[framework]) for value in numbers)
-    assert [value.tolist() for value in numbers] == [0.5, [], [[2, 1, 0]] * 2, 5, [1, 1]]
+    assert [value.tolist() for value in numbers] == [0.5, [], [[2, 1, 0]] * 2, [4, 5], [1, 1]]
     assert (text.item(), data.item(), extra["path"].item(), extra["note"]) == ("text", b"x\0", "a", None)
 
 
@@ -50,6 +50,26 @@ def test_types_are_kept(framework, name):
     dataset = ds.GeneratorDataset([(values,)] * 2, "x", num_parallel_workers=2).batch(2)
     (batch,) = next(dataset.create_tuple_iterator(framework=framework))
     assert str(batch.dtype).removeprefix("torch.") == name and batch.tolist() == [[1, 0, 1]] * 2
+
+
+@pytest.mark.parametrize("framework", KINDS)
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_torch_tensors_of_types_that_numpy_lacks_are_carried(framework, name):
+    tensor = torch.tensor([[1.5, -2], [0.25, 8]]).to(getattr(torch, name)).T
+    row = (tensor, tensor[0, 0], [tensor[0], tensor[1]], {"x": tensor})
+    dataset = ds.GeneratorDataset([row] * 2, list("abcd"), num_parallel_workers=2)
+    for data, count in ((dataset.batch(2), 2), (dataset.project("d"), 1)):
+        *columns, entries = next(data.create_tuple_iterator(framework=framework))
+        for column in (*columns, entries["x"]):
+            assert str(column.dtype).removeprefix("torch.") == name
+            found = column.float() if framework == "torch" else column.astype(np.float32)
+            assert np.ravel(found.tolist()).tolist() in ([1.5, 0.25, -2, 8] * count, [1.5] * count)
+
+
+@pytest.mark.parametrize("framework", KINDS)
+def test_a_masked_array_in_a_dict_is_not_unmasked(framework):
+    with pytest.raises(ValueError, match="masked array"):
+        next(one_row({"x": np.ma.masked_equal([1, 2], 2)}).create_tuple_iterator(framework=framework))
 
 
 def test_jax_narrows_integers_only_if_they_fit():

@@ -36,8 +36,23 @@ def test_forms_of_data(data, names, rows):
 def test_each_row_keeps_its_own_type(data):
     rows = arrays(NumpySlicesDataset(data, shuffle=False))
     assert [row[0].dtype for row in rows] == [np.array(item).dtype for item in data]
+
+
+@pytest.mark.parametrize("data", [[True, 1], [1, 2**63], [np.int8(1), np.int16(1)], [2**53 + 1, 0.5]])
+def test_other_mixtures_than_ints_among_floats_do_not_batch(data):
     with pytest.raises(DatasetError):
         arrays(NumpySlicesDataset(data).batch(2))
+
+
+@pytest.mark.parametrize(
+    "data", [[1, 2, 2.5, 3], [[1], [2], [2.5], [3]], pd.Series([1, 2, 2.5, 3], dtype=object)]
+)
+def test_a_batch_that_drew_only_the_ints_of_a_float_column_is_of_floats(data):
+    batches = [batch for (batch,) in arrays(NumpySlicesDataset(data, shuffle=False).batch(2))]
+    assert [(batch.dtype, batch.ravel().tolist()) for batch in batches] == [
+        (float, [1, 2]),
+        (float, [2.5, 3]),
+    ]
 
 
 @pytest.mark.parametrize("workers", [1, 2])

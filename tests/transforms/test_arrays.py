@@ -34,7 +34,10 @@ def frozen(value):
         (TypeCast(bool), 0.5, A(True)),
         (TypeCast("string"), ["ab"], A(["ab"])),
         (Fill(3.7), A([1, 2], np.uint8), A([3, 3], np.uint8)),
-        (Fill(np.int8(-3)), A(1, np.uint8), A(253, np.uint8)),
+        (Fill(np.int8(-3)), A(1, np.int16), A(-3, np.int16)),
+        (Mask(Relational.GT, -1), A([0, 255], np.uint8), A([True, True])),
+        (Mask(Relational.EQ, -100), A([65436], np.uint16), A([False])),
+        (Mask(Relational.LT, 1e9), A([1, np.inf], np.float16), A([True, False])),
         (Fill("long"), ["a", "b"], A(["long", "long"])),
         (Fill(b"long"), [b"a"], A([b"long"])),
         (Mask(Relational.GE, 1.5), [0, 1, 2], A([False, True, True])),
@@ -87,6 +90,40 @@ def test_trailing_nuls_survive():
     assert Mask(Relational.EQ, b"a\0")(b"a\0")
 
 
+def test_strs_keep_trailing_nuls():
+    assert PadEnd([2], "\0")(["a\0"]).tolist() == ["a\0", "\0"]
+    assert Fill("x\0")(["a"]).tolist() == ["x\0"]
+    assert Concatenate()(["a\0"], ["b"]).tolist() == ["a\0", "b"]
+    assert Mask(Relational.EQ, "a\0")(["a\0", "a"]).tolist() == [True, False]
+    assert Mask(Relational.EQ, "a\0")(["a"]).tolist() == [False]
+    assert Mask(Relational.EQ, "a")(["a\0", "a"]).tolist() == [False, True]
+    assert TypeCast(str)("a\0").item() == "a\0"
+
+
+@pytest.mark.parametrize(
+    ("operation", "value", "expected"),
+    [
+        (PadEnd([2], -1), [], A([-1, -1])),
+        (PadEnd([2], -1), np.zeros(0), A([-1.0, -1.0])),
+        (PadEnd([1], "<pad>"), [], A(["<pad>"])),
+        (PadEnd([1, 2], 0.5), [], A([[0.5, 0.5]])),
+        (Concatenate(append=A([9], np.int32)), [], A([9], np.int32)),
+        (OneHot(2), [], np.zeros((0, 2), int)),
+        (Mask(Relational.EQ, "a"), [], A([], bool)),
+        (Fill("a"), [], A([], str)),
+        (TypeCast(str), [], A([], str)),
+    ],
+)
+def test_an_empty_list_takes_the_type_that_the_operation_brings(operation, value, expected):
+    np.testing.assert_array_equal(operation(value), expected, strict=True)
+
+
+def test_one_long_string_does_not_widen_the_padding():
+    long = "x" * 1_000_000
+    for result in (PadEnd([512])([long]), Concatenate()([long], [""] * 511)):
+        assert result.nbytes < 10_000 and result.tolist() == [long] + [""] * 511
+
+
 def test_unique_keeps_the_order_of_first_appearance():
     values, positions, counts = Unique()(A([[3, 1], [3, 2]], np.uint8))
     np.testing.assert_array_equal(values, A([3, 1, 2], np.uint8), strict=True)
@@ -106,15 +143,19 @@ def test_duplicates_share_no_memory():
         (TypeCast(int), (["1"],), "Cannot cast strings to int64"),
         (TypeCast(str), (1,), "Cannot cast numbers to str"),
         (TypeCast(int), (1, 2), "takes one column, but got 2"),
-        (Fill("a"), (1,), "holds numbers, which fill_value 'a'"),
+        (Fill("a"), (1,), "fill_value is 'a', but the column holds numbers"),
         (Fill(b"a"), ("a",), "holds strings"),
-        (Mask(Relational.EQ, 1), ("a",), "holds strings, which constant 1"),
+        (Fill(-3), (A(1, np.uint8),), "fill_value is -3, which uint8 cannot hold"),
+        (Fill(float("nan")), (1,), "nan, which int64 cannot hold"),
+        (PadEnd([2], -100), (A([1], np.uint16),), "pad_value is -100, which uint16 cannot hold"),
+        (PadEnd([2], 0.5), ([1],), "0.5, which int64 cannot hold"),
+        (Mask(Relational.EQ, 1), ("a",), "constant is 1, but the column holds strings"),
         (OneHot(3), (3,), "label 3 is out of range"),
         (OneHot(3), ([0, -1],), "label -1 is out of range"),
         (OneHot(3), (1.0,), "integers, got float64"),
         (OneHot(9), (GRID,), r"got shape \(2, 3\)"),
         (PadEnd([3]), (GRID,), "one size per dimension"),
-        (PadEnd([3], 0), (["a"],), "pad_value 0"),
+        (PadEnd([3], 0), (["a"],), "pad_value is 0"),
         (Slice(2), (GRID,), "index 2 is out of bounds"),
         (Slice(0), (1,), "1 slices for a column of shape"),
         (Concatenate(), ([1], [1.5]), "int64, float64"),
