@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_FIRST_ADDED_TYPE = 256  # NumPy's NPY_USERDEF
+_NUMBER_NAMES = ("bfloat", "float", "int", "uint")
+
 
 @dataclass(frozen=True)
 class ColumnSpec:
@@ -54,8 +57,11 @@ def text_type(column: Array) -> type[str] | type[bytes] | None:
 
 
 def is_extension(dtype: np.dtype[Any]) -> bool:
-    """Whether it is bfloat16, an 8-bit float or another type of `ml_dtypes`. Their `kind` says nothing."""
-    return dtype.type.__module__ == "ml_dtypes"
+    """Whether it is bfloat16, an 8-bit float or another type of numbers that a package adds to NumPy.
+
+    Their `kind` says nothing. Most come from `ml_dtypes`, but MindSpore has a bfloat16 of its own.
+    """
+    return dtype.num >= _FIRST_ADDED_TYPE and dtype.type.__name__.startswith(_NUMBER_NAMES)
 
 
 def is_number(dtype: np.dtype[Any]) -> bool:
@@ -65,7 +71,7 @@ def is_number(dtype: np.dtype[Any]) -> bool:
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether it is a floating-point type, real or complex."""
-    return dtype.kind in "fc" or (is_extension(dtype) and "float" in dtype.name)
+    return dtype.kind in "fc" or (is_extension(dtype) and "float" in dtype.type.__name__)
 
 
 def widened(array: Array) -> Array:

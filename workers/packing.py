@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import io
 import pickle
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -90,9 +91,23 @@ def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[bytes, l
 
     stream = io.BytesIO()
     pickler = pickler_type(stream, pickle.HIGHEST_PROTOCOL, buffer_callback=_is_in_band)
-    pickler.dispatch_table = {**copyreg.dispatch_table, **reducers, np.ndarray: reduce_array}
+    table = {**copyreg.dispatch_table, **reducers, np.ndarray: reduce_array}
+    if tensor_type := getattr(sys.modules.get("torch"), "Tensor", None):
+        table.setdefault(tensor_type, _reduce_tensor)
+    pickler.dispatch_table = table
     pickler.dump(value)
     return stream.getvalue(), arrays
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    """torch cannot unpickle its own 8-bit floats, so they travel as bytes."""
+    if tensor.itemsize == 1 and tensor.is_floating_point():
+        return _viewed_as, (tensor.detach().view(sys.modules["torch"].uint8), tensor.dtype)
+    return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+
+def _viewed_as(tensor: Any, dtype: Any) -> Any:
+    return tensor.view(dtype)
 
 
 def _is_in_band(buffer: pickle.PickleBuffer) -> bool:
