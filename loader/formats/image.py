@@ -1,27 +1,25 @@
-"""Decodes images to RGB: JPEG with libjpeg-turbo, all else with Pillow."""
+"""Decodes images to RGB: JPEG with libjpeg-turbo, all else with Pillow or OpenCV."""
 
 from __future__ import annotations
 
-import io
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from loader.dtypes import Array
-from loader.errors import DataError
 from loader.extras import LazyModule
-
-MAX_PIXELS = 175_000_000
-"""Larger images are refused from their header. Pillow's own limit is just above this one."""
+from loader.formats.image_limits import check_pixels, damage
+from loader.formats.image_pillow import Picture, decode_picture, read_metadata
+from loader.formats.jpeg_markers import strip_jpeg
 
 Encoded = bytes | bytearray | memoryview | Array
 
-# Pillow knows many more, but some of those start other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
-# libjpeg only warns when pixels are lost, and Pillow ignores its warnings.
-_LOST_PIXELS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+PADDED_END = "extraneous bytes before marker 0xd9"
+"""libjpeg's warning for data that is left over when the last pixel has been decoded."""
 
-pillow = LazyModule("PIL.Image", "vision")
+# libjpeg only warns when pixels are lost, and Pillow ignores its warnings.
+_LOST_PIXELS = ("premature end of data", "bad huffman code", "bad arithmetic code", "instead of rst")
+
 simplejpeg = LazyModule("simplejpeg", "vision")
 
 
@@ -31,16 +29,14 @@ def decode_image(encoded: Encoded) -> Array:
     Raises DataError if it is damaged, cut off, of an unknown format or larger than `MAX_PIXELS`.
     """
     data = as_bytes(encoded)
+    return _decode_jpeg(data) if is_jpeg(data) else decode_picture(bytes(data)).pixels
+
+
+def decode_with_metadata(data: memoryview) -> Picture:
+    """Like `decode_image`, with the file's metadata."""
     if is_jpeg(data):
-        try:
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-            check_pixels(height, width)
-            if colours not in ("CMYK", "YCCK"):
-                return cast(Array, simplejpeg.decode_jpeg(data))
-        except (ValueError, KeyError) as error:
-            if any(sign in str(error).lower() for sign in _LOST_PIXELS):
-                raise DataError(f"The image is damaged or cut off: {error}.") from error
-    return _decode_with_pillow(data)
+        return Picture(_decode_jpeg(data), read_metadata(bytes(data)))
+    return decode_picture(bytes(data))
 
 
 def as_bytes(encoded: Encoded) -> memoryview:
@@ -55,35 +51,31 @@ def is_jpeg(data: memoryview) -> bool:
     return bytes(data[:2]) == b"\xff\xd8"
 
 
-def check_pixels(height: int, width: int) -> None:
-    """Refuse an image that is past the pixel limit."""
-    if height * width > MAX_PIXELS:
-        raise DataError(f"The image is {width}x{height}, which is past the limit of {MAX_PIXELS:,} pixels.")
+def _decode_jpeg(data: memoryview) -> Array:
+    result = _decode_strictly(data)
+    if not isinstance(result, str):
+        return result
+    # Only the first warning is reported, so another may hide behind a harmless one.
+    stripped = strip_jpeg(bytes(data))
+    plain = stripped.plain()
+    if PADDED_END not in result and plain != data:
+        result = _decode_strictly(plain)
+        if not isinstance(result, str):
+            return result
+    pixels = decode_picture(plain).pixels
+    noisy = None if PADDED_END in result else stripped.with_noise()
+    if noisy and not np.array_equal(decode_picture(noisy).pixels, pixels):
+        raise damage("the JPEG's data ends before its pixels do")
+    return pixels
 
 
-def _decode_with_pillow(data: memoryview) -> Array:
+def _decode_strictly(data: bytes | memoryview) -> Array | str:
+    """Return the pixels of a JPEG that libjpeg finds no fault in, or else why Pillow must decode it."""
     try:
-        image = pillow.open(io.BytesIO(data), formats=_FORMATS)
-        check_pixels(image.height, image.width)
-        return _to_rgb(image)
-    except (DataError, ImportError, MemoryError):
-        raise
-    except pillow.DecompressionBombError as error:
-        raise DataError(f"The image is past the limit of {MAX_PIXELS:,} pixels.") from error
-    except pillow.UnidentifiedImageError as error:
-        raise DataError(
-            f"The data is damaged, or is not an image in one of the formats {', '.join(_FORMATS)}. "
-            f"It has {len(data)} bytes and starts with {bytes(data[:12])!r}."
-        ) from error
-    except Exception as error:  # Pillow's parsers raise many types.
-        raise DataError(f"The image is damaged or cut off: {error}.") from error
-
-
-def _to_rgb(image: Any) -> Array:
-    if image.mode == "F":
-        raise DataError("The image has floating-point pixels, whose range is unknown.")
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey to 255 instead of scaling it.
-        image = pillow.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
-    image.info.pop("transparency", None)
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        check_pixels(height, width)
+        return colours if colours in ("CMYK", "YCCK") else cast(Array, simplejpeg.decode_jpeg(data))
+    except (ValueError, KeyError) as error:
+        if any(sign in str(error).lower() for sign in _LOST_PIXELS):
+            raise damage(error) from error
+        return str(error)

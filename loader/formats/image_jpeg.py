@@ -14,13 +14,21 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.dtypes import Array
-from loader.formats.image import MAX_PIXELS, decode_image, is_jpeg, simplejpeg
+from loader.formats.image import PADDED_END, decode_image, is_jpeg, simplejpeg
+from loader.formats.image_limits import MAX_PIXELS
 from loader.formats.image_region import decode_region
+from loader.formats.jpeg_markers import (
+    END_OF_IMAGE,
+    FIRST_RESTART,
+    PROGRESSIVE,
+    RESTART_INTERVAL,
+    SEQUENTIAL,
+    START_OF_SCAN,
+    Frame,
+)
 
-# Markers, from table B.1 of ITU-T T.81.
-_SEQUENTIAL, _PROGRESSIVE, _START_OF_SCAN = (0xC0, 0xC1), 0xC2, 0xDA
-_END_OF_IMAGE = b"\xff\xd9"
-
+# From the start of a frame header's marker.
+_FRAME_BODY, _FRAME_HEIGHT = 4, 5
 # Colour is interpolated from the next row of a plane of half the height.
 _CONTEXT_ROWS = 2
 _MOST_BYTES_KEPT = 1 << 27
@@ -32,7 +40,9 @@ class Jpeg(NamedTuple):
     data: memoryview
     height: int
     width: int
-    height_offset: int
+    frame_start: int
+    scan_start: int
+    restart_interval: int
     can_stop_early: bool
 
     def reduction(self, factor: float) -> int:
@@ -53,48 +63,74 @@ class Jpeg(NamedTuple):
 
     def _decode_down_to(self, rows: int, reduction: int, image: Array) -> Array:
         height, width, _ = image.shape
-        data, decoded_rows = self.data, height
-        if self.can_stop_early and rows + _CONTEXT_ROWS < height:
+        decoded_rows = height
+        if self.can_stop_early:
             # With a whole block of rows, the size leaves no doubt about which scale is meant.
             decoded_rows = min(max(rows + _CONTEXT_ROWS, 8), height)
-            data = memoryview(bytearray(data))
-            struct.pack_into(">H", data, self.height_offset, min(decoded_rows * reduction, self.height))
-        try:
-            simplejpeg.decode_jpeg(data, min_height=decoded_rows, min_width=width, buffer=image)
-        except ValueError as error:
-            # The rows that were left out are reported as extraneous, after all others have been written.
-            if not (self.can_stop_early and "extraneous bytes" in str(error)):
-                return decode_image(self.data)[::reduction, ::reduction]
-        return image
+        data = self._top(min(decoded_rows * reduction, self.height)) if self.can_stop_early else self.data
+        if data is not None:
+            try:
+                simplejpeg.decode_jpeg(data, min_height=decoded_rows, min_width=width, buffer=image)
+                return image
+            except ValueError as error:
+                # The rows that were left out are reported as extraneous, after all others have been written.
+                if self.can_stop_early and PADDED_END in str(error):
+                    return image
+        return decode_image(self.data)[::reduction, ::reduction]
+
+    def _top(self, rows: int) -> bytearray | memoryview | None:
+        """Return a JPEG of only the top rows, or None if restart markers are missing."""
+        end = self._end_of_intervals(rows) if self.restart_interval else len(self.data) - len(END_OF_IMAGE)
+        if end is None:
+            return None
+        if rows == self.height:
+            return self.data
+        data = bytearray(self.data[: end + len(END_OF_IMAGE)])
+        data[end:] = END_OF_IMAGE
+        struct.pack_into(">H", data, self.frame_start + _FRAME_HEIGHT, rows)
+        return data
+
+    def _end_of_intervals(self, rows: int) -> int | None:
+        """Find the marker after some rows. Cutting there tells their warnings from that for the rest."""
+        frame = Frame.parse(self.data[self.frame_start + 1], self.data[self.frame_start + _FRAME_BODY :])
+        needed, total = (
+            frame.intervals(self.restart_interval, list(frame.sampling), n) for n in (rows, self.height)
+        )
+        scan = np.frombuffer(self.data, np.uint8)[self.scan_start : -1]
+        prefixes = np.flatnonzero(scan[:-1] == 0xFF)
+        ends = np.append(prefixes[scan[prefixes + 1] & 0xF8 == FIRST_RESTART], len(scan) - 1)
+        return self.scan_start + int(ends[needed - 1]) if len(ends) >= total else None
 
 
 def read_jpeg(data: memoryview) -> Jpeg | None:
     """Read a header. None for other formats and for anything unusual, which `decode_image` then judges."""
     if not is_jpeg(data):
         return None
-    position, frame = 2, None
+    position, frame, restart_interval = 2, None, 0
     try:
         while True:
             prefix, marker, length, scan_components = struct.unpack_from(">BBHB", data, position)
             if prefix != 0xFF or not 0xC0 <= marker < 0xFF or length < 2:
                 return None
-            if marker == _START_OF_SCAN:
+            if marker == START_OF_SCAN:
                 break
-            if marker in _SEQUENTIAL or marker == _PROGRESSIVE:
-                frame = (marker, position + 5, *struct.unpack_from(">BHHB", data, position + 4))
+            if marker in SEQUENTIAL or marker == PROGRESSIVE:
+                frame = (marker, position, *struct.unpack_from(">BHHB", data, position + _FRAME_BODY))
+            elif marker == RESTART_INTERVAL:
+                (restart_interval,) = struct.unpack_from(">H", data, position + 4)
             position += 2 + length
     except struct.error:
         return None
     if frame is None:
         return None
-    kind, height_offset, precision, height, width, components = frame
+    kind, frame_start, precision, height, width, components = frame
     if precision != 8 or components not in (1, 3) or not 0 < height * width <= MAX_PIXELS:
         return None
+    if position + 2 + length + len(END_OF_IMAGE) > len(data):
+        return None
     # A file without its end marker may be cut off, which only decoding all of it can show.
-    can_stop_early = (
-        kind in _SEQUENTIAL and scan_components == components and bytes(data[-2:]) == _END_OF_IMAGE
-    )
-    return Jpeg(data, height, width, height_offset, can_stop_early)
+    can_stop_early = kind in SEQUENTIAL and scan_components == components and bytes(data[-2:]) == END_OF_IMAGE
+    return Jpeg(data, height, width, frame_start, position + 2 + length, restart_interval, can_stop_early)
 
 
 class _Scratch(threading.local):

@@ -12,7 +12,7 @@ import numpy as np
 
 from loader.dtypes import Array
 from loader.extras import LazyModule
-from loader.formats.image import pillow
+from loader.formats.image_pillow import pillow
 from loader.vision.images import (
     FLOAT32,
     UINT8,

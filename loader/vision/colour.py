@@ -8,7 +8,7 @@ import numpy as np
 
 from loader import checks
 from loader.dtypes import Array, ColumnSpec
-from loader.formats.image import pillow
+from loader.formats.image_pillow import pillow
 from loader.vision import adjustments, arguments
 from loader.vision.arguments import LARGEST, Range
 from loader.vision.base import ImageOperation

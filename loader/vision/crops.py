@@ -11,7 +11,7 @@ import numpy as np
 from loader import checks
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError, ShapeError
-from loader.formats.image import check_pixels
+from loader.formats.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Colour, Size
 from loader.vision.base import ImageOperation, JointOperation

@@ -11,8 +11,10 @@ import numpy as np
 from loader import checks
 from loader.dtypes import ColumnSpec
 from loader.errors import DataError
-from loader.formats.image import as_bytes, decode_image, pillow
+from loader.formats.image import as_bytes, decode_image, decode_with_metadata
 from loader.formats.image_jpeg import Jpeg, read_jpeg
+from loader.formats.image_orientation import is_turned, upright
+from loader.formats.image_pillow import Picture, pillow, read_metadata
 from loader.operation import Operation
 from loader.vision import arguments
 from loader.vision.base import FusedOperation, ImageOperation, blaming
@@ -49,25 +51,37 @@ class _Decoding(ImageOperation):
 
 
 class Decode(_Decoding):
-    """Turn the bytes of an image file into RGB pixels, (H, W, 3) uint8. EXIF orientation is not applied.
+    """Turn the bytes of an image file into RGB pixels, (H, W, 3) uint8.
 
     Args:
-        to_pil: Give a PIL image.
+        to_pil: Give a PIL image, whose `info` has the file's metadata.
         min_size: Decode a JPEG at 1/2, 1/4 or 1/8 of its size if its shorter side is then still this long.
             That is faster, and gives other pixels than resizing the whole image does.
+        apply_exif: Turn the image upright, as its EXIF orientation says. By default it comes as stored.
     """
 
-    def __init__(self, to_pil: bool = False, *, min_size: int | None = None) -> None:
+    def __init__(
+        self, to_pil: bool = False, *, min_size: int | None = None, apply_exif: bool = False
+    ) -> None:
         self.to_pil = checks.boolean("to_pil", to_pil)
         self.min_size = checks.optional_integer("min_size", min_size, 1, arguments.LARGEST)
+        self.apply_exif = checks.boolean("apply_exif", apply_exif)
 
     def transform(self, image: memoryview) -> Image:
-        if self.min_size and (jpeg := read_jpeg(image)):
+        picture = self._decode(image, self.to_pil or self.apply_exif)
+        pixels, metadata = upright(picture) if self.apply_exif else picture
+        if not self.to_pil:
+            return pixels
+        result = pillow.fromarray(pixels)
+        result.info = metadata
+        return result
+
+    def _decode(self, data: memoryview, with_metadata: bool) -> Picture:
+        if self.min_size and (jpeg := read_jpeg(data)):
             reduction = jpeg.reduction(min(jpeg.height, jpeg.width) / self.min_size)
-            pixels = jpeg.decode(reduction=reduction).copy()
-        else:
-            pixels = decode_image(image)
-        return pillow.fromarray(pixels) if self.to_pil else pixels
+            metadata = read_metadata(bytes(data)) if with_metadata else {}
+            return Picture(jpeg.decode(reduction=reduction).copy(), metadata)
+        return decode_with_metadata(data) if with_metadata else Picture(decode_image(data), {})
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
         return ColumnSpec((None, None, 3), UINT8)
@@ -143,7 +157,7 @@ class _PartialDecode(FusedOperation):
     def shortcut(self, value: Any) -> Any:
         with blaming(self._decode):
             jpeg = read_jpeg(self._decode.accept(value))
-        if jpeg is None:
+        if jpeg is None or (self._decode.apply_exif and is_turned(read_metadata(bytes(jpeg.data)))):
             return None
         resize, crop = self._resize, self._crop
         size = resize.size_for(jpeg.height, jpeg.width) if resize else (jpeg.height, jpeg.width)

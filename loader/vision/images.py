@@ -11,7 +11,7 @@ import numpy as np
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError, ShapeError
 from loader.extras import LazyModule
-from loader.formats.image import pillow
+from loader.formats.image_pillow import pillow
 from loader.vision.arguments import Colour, Size
 
 Image = Any

@@ -59,10 +59,13 @@ def test_a_jpeg_that_lost_its_middle_is_an_error():
         decode_image(np.delete(FILES["jpeg"], slice(1500, 2500)))
 
 
-@pytest.mark.parametrize("data", [b"", b"\xff\xd8", b"<html>Not found</html>", b"%!PS-Adobe-3.0 EPSF-3.0\n"])
+@pytest.mark.parametrize(
+    "data", [b"", b"\0\0\0\x18ftypheic" + bytes(40), b"<html>Not found</html>", b"%!PS-Adobe-3.0 EPSF-3.0\n"]
+)
 def test_other_files_are_not_images(data):
-    with pytest.raises(DataError, match="damaged"):
+    with pytest.raises(DataError, match="is not an image in a format") as caught:
         decode_image(data)
+    assert "damaged" not in str(caught.value)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
