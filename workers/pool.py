@@ -11,9 +11,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-import cloudpickle
-
-from workers import messages
+from workers import handover, messages
 from workers.executor import Executor, ExecutorError, Finished, Handler, Incident, IncidentListener, Options
 from workers.inbox import Inbox
 from workers.launch import SchedulerProcess
@@ -42,7 +40,7 @@ class Pool(Executor):
 
     def __init__(self, handler: Handler, options: Options, listener: IncidentListener) -> None:
         self.size = options.size
-        self._handler = cloudpickle.dumps(handler) if options.spawn else handler
+        self._handler = handover.dumps(handler) if options.spawn else handler
         self._options = options
         self._listener = listener
         self._tickets = itertools.count()
