@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import loader as ds
 from tests.pins import record
 from tests.pins.pipelines import CASES, write_files
 
@@ -40,6 +41,8 @@ def test_a_seed_gives_the_pinned_rows_and_state(name, folder):
 @pytest.mark.parametrize("name", CASES)
 def test_a_stored_state_goes_on_with_the_pinned_rows(name, folder):
     case, pin = CASES[name], PINS[name]
+    # Debug mode draws the same and starts no process. The test above runs these cases in workers.
+    ds.config.set_debug_mode(case.seeded and not case.resume)
     following = pin["resumed"] if case.resume else pin["steps"][pin["at"] :]
     assert_steps(record.resumed(case, folder, pin["state"]), following, case.tolerance)
 
