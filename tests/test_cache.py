@@ -1,6 +1,7 @@
 import itertools
 import os
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -294,6 +295,15 @@ def test_indexing_and_iterating_share_a_sources_cache(tmp_path, mode):
     assert sorted(first_column(data)) == [[[[shade] * 3]] for shade in range(4)]
     assert [int(data[index][0].max()) for index in range(4)] == [0, 1, 2, 3]
     assert cache.get_stat().num_mem_cached == 4
+
+
+@MODES
+def test_a_row_that_cannot_be_stored_is_an_error_in_every_mode(mode):
+    ds.config.set_error_samples_mode(mode)
+    data = source(lambda i: {"lock": threading.Lock()}, 1, shuffle=False).cache()
+    with pytest.raises(ds.DatasetError, match=r"cannot be cached.*lock") as caught:
+        list(data)
+    assert (caught.value.stage, caught.value.index) == ("cache", 0)
 
 
 def test_cache_on_a_source_covers_its_decoding(tmp_path):

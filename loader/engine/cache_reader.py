@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator, Sequence
 
 from loader.columns import Deferred, Row
 from loader.engine.keys import Key, identity_of, origin_of
-from loader.engine.readers import Context, Reader, RowWiseReader
+from loader.engine.readers import STAGE, Context, Reader, RowWiseReader
+from loader.errors import pipeline_error
 from loader.operation import settle
 from loader.plan.caching import Cached
 from workers.store import Unread
@@ -58,7 +60,12 @@ class CacheReader(RowWiseReader):
             return cached and [Deferred(*item) if type(item) is Unread else item for item in cached]
         row = self.input.read(key, context)
         row = row and list(map(settle, row))
-        self._shelf.store.add(name, row)
+        try:
+            self._shelf.store.add(name, row)
+        except (pickle.PicklingError, TypeError) as error:
+            context.marks[STAGE] = self.stage  # or an error mode would take it for the input's bad row
+            message = f"The row cannot be cached, since it cannot be pickled: {error}."
+            raise pipeline_error(message, self.label, origin_of(key)) from error
         return row
 
     def preload(self, keys: Sequence[Key], context: Context) -> None:
