@@ -30,7 +30,8 @@ _PNG_START, _JPEG_2000_CODESTREAM = b"\x89PNG\r\n\x1a\n", b"\xff\x4f\xff\x51"
 _KNOWN_STARTS = (b"\xff\xd8", _PNG_START, b"GIF87a", b"GIF89a", b"\0\0\0\x0cjP  ", _JPEG_2000_CODESTREAM)
 _FLOATING_POINT_STARTS = (b"#?RADIANCE", b"#?RGBE", b"PF\n", b"v/1\x01")
 _BIG_ENDIAN_BIGTIFF = b"MM\0+"
-_TIFF_WEBP = 50001
+# LZMA, Zstandard and WebP. A build of Pillow that lacks one fails as it does on damage.
+_OPTIONAL_TIFF_COMPRESSIONS = (34925, 50000, 50001)
 
 
 class Picture(NamedTuple):
@@ -146,8 +147,13 @@ def _tiff_pixels(image: Any, data: bytes) -> Array:
     has_deep_planes = (
         layout.is_planar and layout.bits > 8 and layout.compression == 1 and len(image.getbands()) > 1
     )
-    if has_deep_planes or layout.compression == _TIFF_WEBP:
+    if has_deep_planes:
         return image_opencv.decode_tiff(data)
+    if layout.compression in _OPTIONAL_TIFF_COMPRESSIONS:
+        try:
+            image.load()
+        except OSError:
+            return image_opencv.decode_tiff(data)
     if layout.is_signed and image.mode == "L":
         return _from_grey(to_8_bits(np.asarray(image).view(np.int8)))
     pixels = _pixels(image, "i4" if layout.is_signed else "u4", layout.bits)
