@@ -62,11 +62,16 @@ class FileVersion:
         try:
             descriptor = os.open(self.path, os.O_RDONLY)
             try:
-                return list(map(os.pread, itertools.repeat(descriptor), sizes, starts))
+                blocks = list(map(os.pread, itertools.repeat(descriptor), sizes, starts))
+                status = _status(descriptor)  # cheaper than by path
             finally:
                 os.close(descriptor)
-        finally:
+        except OSError:
             self.check()
+            raise
+        if status != self._stamp or self._may_be_a_copy:
+            self.check()
+        return blocks
 
     def check(self) -> None:
         """Raise FileChangedError if the file has changed. Call it after reading, to cover the read itself."""
@@ -99,7 +104,7 @@ class FileVersion:
         )
 
 
-def _status(path: str) -> tuple[int, int, int, int]:
+def _status(file: str | int) -> tuple[int, int, int, int]:
     """Return the fields of a `_Stamp`, which would take as long again to build for every read."""
-    status = os.stat(path)
+    status = os.stat(file)
     return status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns
