@@ -66,7 +66,7 @@ def check_explanation(text, plan):
     if any(op.kind == "flat_map" for op in plan.walk()):
         return  # the other lines are of the datasets that it made
     unclaimed = [line for line in lines if line["name"] in STAGE_NAMES.values()]
-    for op in (op for op in plan.walk() if op.kind in STAGE_NAMES):
+    for op in sorted((op for op in plan.walk() if op.kind in STAGE_NAMES), key=must_be_counted):
         count = len(list(itertools.islice(serial.epoch_of(op, SEED, 0), 1000)))
         names, length = serial.columns(op), "endless" if count == 1000 else str(count)
         is_new = not op.inputs or names != serial.columns(op.inputs[0])
