@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loader import checks
-from loader.columns import Row
+from loader.columns import Row, to_column
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
 from loader.formats.csv_numbers import NumberColumn
@@ -24,6 +24,7 @@ from loader.sources.base import SourceDataset, check_shards
 from loader.sources.files import FileNames, find_files
 from loader.sources.paths import faults_reported
 from loader.sources.record_files import FileRows, FileSampler, shuffle_mode
+from loader.strings import pack_strings
 
 if TYPE_CHECKING:
     from loader.cache import DatasetCache
@@ -50,14 +51,15 @@ class _TextRowsSource(FileRows):
 
     def read(self, index: int) -> Row:
         file, number = self.find(index)
-        return [np.array(column[0]) for column in self._columns(self._read_texts(file, [number]))]
+        return [next(_scalars(column)) for column in self._columns(self._read_texts(file, [number]))]
 
     def read_many(self, indices: Sequence[int]) -> list[Row]:
         columns = self._columns(self.by_file(indices, self._read_texts))
-        return [list(map(np.array, values)) for values in zip(*columns, strict=True)]
+        return list(map(list, zip(*map(_scalars, columns), strict=True)))
 
     def gather(self, indices: Sequence[int]) -> Row:
-        return list(map(np.array, self._columns(self.by_file(indices, self._read_texts))))
+        columns = self._columns(self.by_file(indices, self._read_texts))
+        return [column if isinstance(column, np.ndarray) else pack_strings(column) for column in columns]
 
     def describe(self, index: int) -> str:
         file, number = self.find(index)
@@ -206,6 +208,11 @@ class CSVDataset(SourceDataset):
             source = CsvSource(self.dataset_files, _check_encoding(encoding), scanner, numbers)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
+
+
+def _scalars(column: Column) -> Iterator[Array]:
+    # `np.array` is quicker for numbers, but would drop a str's trailing NUL.
+    return map(np.array, column) if isinstance(column, np.ndarray) else map(to_column, column)
 
 
 def _check_encoding(encoding: str) -> str:

@@ -385,6 +385,17 @@ def test_a_zip_looks_into_every_part_of_a_concat(tmp_path, caplog):
     assert "more0.txt, line 2" in caplog.text
 
 
+@pytest.mark.parametrize("kind", [TextFileDataset, partial(CSVDataset, column_names=["text"])])
+def test_a_trailing_nul_is_kept_and_a_long_line_does_not_widen_its_batch(tmp_path, kind):
+    dataset = kind(save(tmp_path / "nul.txt", "a\0\nb\n"), shuffle=False)
+    assert values(dataset) == values(dataset.map(lambda line: line)) == [["a\0"], ["b"]]
+    assert values(dataset.batch(2)) == values(dataset.map(lambda line: line).batch(2)) == [[["a\0", "b"]]]
+    rows = ["x" * 200_000] + ["short"] * 255
+    ((batch,),) = arrays(kind(save(tmp_path / "long.txt", "\n".join(rows)), **IN_ORDER).batch(256))
+    assert batch.tolist() == rows
+    assert batch.nbytes < 2**20
+
+
 def test_a_line_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "LONGEST_LINE", 10)
     with pytest.raises(DatasetError, match="line 2: It is longer than the limit of 10"):
