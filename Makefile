@@ -23,7 +23,7 @@ pytest: .venvs/test/ready
 	$(TEST)/pytest -q -n $(JOBS) --ignore=tests/interop $(ARGS)
 
 interop: .venvs/peers/ready .venvs/mindspore/ready
-	$(MINDSPORE)/pytest -q tests/interop/mindspore
+	$(MINDSPORE)/pytest -q tests/interop/mindspore tests/pins
 	$(PEERS)/pytest -q tests/interop --ignore=tests/interop/mindspore
 
 package:

@@ -12,6 +12,7 @@ import loader as ds
 from benchmarks.host import family
 from benchmarks.workloads.on_ray import two_nodes
 from loader import executors
+from loader._runtime.tasks import TaskResult
 from workers.executor import Options
 
 SECONDS = 3
@@ -26,8 +27,8 @@ class Blank:
     def start(self, worker_id, worker_count):
         self.block = np.ones(MANY_BYTES, np.uint8)
 
-    def run(self, nbytes, marks):
-        return [[self.block[:nbytes], np.arange(32)]], None
+    def run(self, nbytes, status):
+        return TaskResult([[self.block[:nbytes], np.arange(32)]])
 
 
 def cpu_seconds(far_node):

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from loader import config, mindrecord, testing, transforms, unbuilt, vision
+from loader._runtime.stats import IteratorStats
 from loader.cache import CacheStat, DatasetCache
 from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset
 from loader.dataset import zip_datasets as zip
 from loader.device_queue import DeviceIterator
 from loader.engine.recovery import SkippedRow
-from loader.engine.stats import IteratorStats
 from loader.errors import DatasetError
 from loader.executors import RayOptions
 from loader.frameworks import Tensor

@@ -29,8 +29,6 @@ _IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)})
 _EMPTY_LIST = np.dtype(np.float64, metadata={"empty_list": True})
 _is_gil_enabled = getattr(sys, "_is_gil_enabled", None)
 
-pack_bytes = pack_objects
-
 
 @dataclass(frozen=True, slots=True)
 class Deferred:

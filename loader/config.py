@@ -19,6 +19,7 @@ __all__ = [
     "get_auto_offload",
     "get_autotune_interval",
     "get_callback_timeout",
+    "get_check_replay",
     "get_debug_mode",
     "get_enable_autotune",
     "get_enable_shared_mem",
@@ -41,6 +42,7 @@ __all__ = [
     "set_auto_offload",
     "set_autotune_interval",
     "set_callback_timeout",
+    "set_check_replay",
     "set_debug_mode",
     "set_enable_autotune",
     "set_enable_shared_mem",
@@ -161,7 +163,7 @@ def get_error_samples_budget() -> int | None:
 
 
 def set_task_timeout(seconds: float | None) -> None:
-    """Raise when one task, a batch or a few rows, runs for longer than this. None means no limit."""
+    """Raise when a batch, a row or a worker's set-up takes longer than this. None means no limit."""
     settings.change(
         task_timeout=None if seconds is None else checks.number("seconds", seconds, 0.001, INT32_MAX)
     )
@@ -192,6 +194,16 @@ def set_worker_init_fn(function: Callable[[int], object] | None) -> None:
 def get_worker_init_fn() -> Callable[[int], object] | None:
     """The function that sets up each worker process."""
     return settings.current.worker_init_fn
+
+
+def set_check_replay(enable: bool) -> None:
+    """Choose whether a replay that gives other rows than before raises, or is only warned of."""
+    settings.change(check_replay=checks.boolean("enable", enable))
+
+
+def get_check_replay() -> bool:
+    """Whether a replay that gives other rows raises."""
+    return settings.current.check_replay
 
 
 def set_debug_mode(debug_mode_flag: bool, debug_hook_list: list[object] | None = None) -> None:

@@ -41,6 +41,7 @@ class DatasetError(RuntimeError):
     stage: str | None = None
     index: int | None = None
     indices: list[int] | None = None
+    _reason = ""  # the fault in a line or two, for a log
 
     def __reduce__(self) -> tuple[Any, ...]:
         cause = None if self.__cause__ is None else RemoteError.capture(self.__cause__)
@@ -100,13 +101,13 @@ def library_error(
 
 
 def user_error(
-    cause: BaseException, stage: str, origin: Origin = None, *, prefix: str = "", advice: str = ""
+    cause: BaseException, stage: str | None, origin: Origin = None, *, prefix: str = "", advice: str = ""
 ) -> DatasetError:
     """Build the error for an exception from the user's code."""
     stack = prefix + "".join(traceback.format_exception(cause)).rstrip()
     message = f"Execute user Python code failed, check 'Python Call Stack' above.\n{advice}".rstrip()
     error = _build(USER_HEADLINE, stack, message, traceback.extract_tb(cause.__traceback__), stage, origin)
-    error.__cause__ = cause
+    error.__cause__, error._reason = cause, "".join(traceback.format_exception_only(cause)).strip()
     return error
 
 
@@ -136,6 +137,7 @@ def _build(
     stage: str | None,
     origin: Origin,
 ) -> DatasetError:
+    reason = message
     if place := locate(stage, origin):
         message += f"\nFailed at {place}."
     own_frames = [
@@ -147,7 +149,7 @@ def _build(
     if python_stack is not None:
         sections.insert(0, (_PYTHON_TITLE, python_stack))
     error = DatasetError(_lay_out(headline, sections))
-    error.stage = stage
+    error.stage, error._reason = stage, reason
     if isinstance(origin, list):
         error.indices = origin
     else:

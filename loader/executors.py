@@ -9,9 +9,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from loader import checks, extras
-from loader.engine.keys import Bad
+from loader.engine.refs import BadRow
 from loader.errors import DatasetError, pipeline_error
-from workers.executor import Executor, Handler, IncidentListener, Launcher, Options
+from workers.executor import Executor, FailureListener, Handler, Launcher, Options
 from workers.pool import Pool
 
 __all__ = ["RayOptions"]
@@ -51,13 +51,13 @@ class RayOptions:
                 "replaces and ends its actors itself."
             )
 
-    def _launch(self, handler: Handler, options: Options, listener: IncidentListener) -> Executor:
-        from workers.cluster.dispatcher import Terms
+    def _launch(self, handler: Handler, options: Options, listener: FailureListener) -> Executor[Any]:
+        from workers.cluster.dispatcher import ClusterOptions
         from workers.cluster.pool import ClusterPool
 
         options = dataclasses.replace(options, size=int(self.num_workers or options.size))
-        terms = Terms(self.actor_options, self.timeout, _stop_at_a_file_that_the_node_lacks)
-        return ClusterPool(handler, options, listener, terms)
+        cluster = ClusterOptions(self.actor_options, self.timeout, _stop_at_a_file_that_the_node_lacks)
+        return ClusterPool(handler, options, listener, cluster)
 
 
 def launcher(executor: object) -> Launcher:
@@ -75,8 +75,8 @@ def launcher(executor: object) -> Launcher:
 
 def _stop_at_a_file_that_the_node_lacks(outcome: Any, node: str) -> Any:
     """Such a row is not bad, so no error mode may skip it: the rows would depend on who ran the task."""
-    keys, error, *rest = outcome
-    failures = [(position, key.error) for position, key in enumerate(keys) if type(key) is Bad]
+    keys, error, _ = outcome
+    failures = [(position, key.error) for position, key in enumerate(keys) if type(key) is BadRow]
     for position, failure in [*failures, (len(keys), error)]:
         if (missing := _missing_only_there(failure)) is not None:
             lack = pipeline_error(
@@ -87,7 +87,7 @@ def _stop_at_a_file_that_the_node_lacks(outcome: Any, node: str) -> Any:
                 failure.index if failure.indices is None else failure.indices,
             )
             lack.__cause__ = missing
-            return keys[:position], lack, *rest
+            return outcome._replace(values=keys[:position], error=lack)
     return outcome
 
 

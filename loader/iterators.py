@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import multiprocessing.util
+import threading
 import time
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
+from loader import traps
+from loader._runtime.stats import IteratorStats, Meter
+from loader._runtime.turnstile import Ending, Turnstile
 from loader.columns import Row, copy_nested
 from loader.engine.progress import Progress
 from loader.engine.recovery import SkippedRow
-from loader.engine.stats import IteratorStats, Meter
+from loader.engine.run import Run
 from loader.frameworks import Wrap, converted
 from loader.plan.batching import is_batched
 
@@ -25,20 +29,33 @@ def _count_rows(column: Any) -> int:
     return len(column) if isinstance(column, list) or getattr(column, "ndim", 0) > 0 else 1
 
 
+class _ThisThread(threading.local):
+    """What one thread has seen of an iterator, each as a count of finished epochs."""
+
+    loops_over: int | None = None
+    saw_epochs_end: int | None = None
+
+
 class BaseIterator:
-    """Each `for` loop over an iterator is one epoch. After a `break`, the next loop goes on in mid-epoch."""
+    """Each `for` loop over an iterator is one epoch. After a `break`, the next loop goes on in mid-epoch.
+
+    Several threads may share one. Each batch goes to one of them, and an epoch's end ends all their loops.
+    """
 
     def __init__(self, progress: Progress, wrap: Wrap | None, do_copy: bool) -> None:
         self._progress = progress
         self._wrap = wrap
         self._do_copy = do_copy
         self._meter = Meter()
-        self._run = None
-        self._batched, self._workers = False, 0
+        self._turnstile, self._thread = Turnstile(), _ThisThread()
+        self._run: Run | None = None
+        self._batched = self._watches_waiting = False
+        self._workers = 0
         # Runs at garbage collection and at exit, of a multiprocessing child too, where atexit does not.
         multiprocessing.util.Finalize(self, progress.close, exitpriority=20)
 
     def __iter__(self) -> Self:
+        self._thread.loops_over = self._progress.epochs_done
         return self
 
     def __enter__(self) -> Self:
@@ -66,11 +83,15 @@ class BaseIterator:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state`. Raises ValueError for one that is damaged, newer or from another pipeline."""
-        self._progress.load(state)
+        with self._turnstile.lock:
+            self._progress.load(state)
+            self._thread = _ThisThread()
 
     def reset(self) -> None:
         """Go back to the first row of the first epoch."""
-        self._progress.rewind()
+        with self._turnstile.lock:
+            self._progress.rewind()
+            self._thread = _ThisThread()
 
     def close(self) -> None:
         """End the workers and yield nothing more. Batches already yielded stay valid."""
@@ -84,39 +105,70 @@ class BaseIterator:
         """The same as `close`."""
         self.close()
 
-    def _meet(self, run: Any) -> None:
+    def _position(self) -> Any:
+        return self._progress.position()
+
+    def _go_back(self, position: Any) -> None:
+        self._progress.go_back(position)
+
+    def _advance(self) -> Any:
+        step = Ending(StopIteration()) if self._loop_is_over() else self._next_row()
+        if isinstance(step, Ending) and isinstance(step.error, StopIteration):
+            self._thread.loops_over, self._thread.saw_epochs_end = None, self._progress.epochs_done
+        return step
+
+    def _loop_is_over(self) -> bool:
+        """Whether another thread has reached the end of the epoch that this one is in."""
+        thread, done = self._thread, self._progress.epochs_done
+        return thread.saw_epochs_end != done and (
+            thread.loops_over not in (None, done) or not self._progress.has_epochs_left()
+        )
+
+    def _meet(self, run: Run) -> None:
         self._run = run
         self._batched = is_batched(run.plan.root)
-        self._workers = run.pool.size if run.pool else 0
-        self._meter.watch(run.pool)
+        self._workers = run.runner.pool.size if run.runner.pool else 0
+        self._meter.watch(run.runner.pool)
+        self._watches_waiting = traps.could_use_workers(run.plan)
 
-    def _next_row(self) -> Row:
+    def _next_row(self) -> Row | Ending:
         began = time.perf_counter()
-        row = self._progress.next_row()
-        if self._progress.run not in (None, self._run):
-            self._meet(self._progress.run)
-        if row is None:
+        row, run = self._progress.next_row(), self._progress.run
+        if run is not None and run is not self._run:
+            self._meet(run)
+        if not isinstance(row, list):
             self._meter.step(began, None)
-            raise StopIteration
+            return Ending(row or StopIteration())
         self._meter.step(began, _count_rows(row[0]) if self._batched else 1)
+        if self._watches_waiting and traps.warn_of_waiting(self._meter):
+            self._watches_waiting = False
         if self._do_copy:
             row = copy_nested(row)
         wrap = self._wrap
-        return [
-            value if wrap is None and type(value) is np.ndarray else converted(value, wrap) for value in row
-        ]
+        try:
+            return [
+                value if wrap is None and type(value) is np.ndarray else converted(value, wrap)
+                for value in row
+            ]
+        except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+            return Ending(error)  # the framework has no such type
 
 
 class TupleIterator(BaseIterator):
     """Yields each row as a list of its columns. Each `for` loop over it is one epoch."""
 
     def __next__(self) -> list[Any]:
-        return self._next_row()
+        row: list[Any] = self._turnstile.take(self)
+        return row
 
 
 class DictIterator(BaseIterator):
     """Yields each row as a dict of its columns. Each `for` loop over it is one epoch."""
 
     def __next__(self) -> dict[str, Any]:
-        row = self._next_row()
-        return dict(zip(self._progress.root.columns, row, strict=True))
+        row: dict[str, Any] = self._turnstile.take(self)
+        return row
+
+    def _advance(self) -> Any:
+        step = super()._advance()
+        return step if isinstance(step, Ending) else dict(zip(self._progress.root.columns, step, strict=True))

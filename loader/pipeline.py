@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loader import checks, executors, frameworks, settings
+from loader import checks, executors, frameworks, settings, traps
 from loader.dtypes import ColumnSpec
 from loader.engine import probes
 from loader.engine.progress import Progress
@@ -40,6 +40,7 @@ class Pipeline:
     def __init__(self, inputs: Sequence[Pipeline], build: Callable[[tuple[Node, ...]], Node]) -> None:
         self._inputs = tuple(inputs)
         self._build = build
+        self._repeated_shuffle = traps.RepeatedShuffle()
 
     def __iter__(self) -> TupleIterator:
         """Iterate the next epoch, or the one that `set_epoch` pins, as lists of `Tensor`."""
@@ -249,7 +250,12 @@ class Pipeline:
             )
         cursor = self._first_cursor()
         count = None if num_epochs == -1 else max(int(num_epochs), cursor.epochs_done + 1)
-        return Progress(self._node(), columns, settings.current, cursor, count, executors.launcher(executor))
+        launch = executors.launcher(executor)
+        # Whoever sets an epoch twice means to repeat it.
+        watcher = self._repeated_shuffle.note_epoch if self._epoch() is None else None
+        return Progress(
+            self._node(), columns, settings.current, cursor, count, launch, on_first_epoch=watcher
+        )
 
 
 def _copies(do_copy: bool) -> bool:

@@ -79,7 +79,7 @@ def profile(root: Node, seconds: float, trace: str | os.PathLike[str] | None) ->
     run = Run(plan, on_times=tally.add)
     began = time.monotonic()
     with rehearsal(run) as current:
-        for _ in next(run.epochs([Leg(plan.root, current)])):
+        for _ in run.rows(Leg(plan.root, current)):
             steps += 1
             if time.monotonic() - began > seconds:
                 break

@@ -7,7 +7,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from loader.errors import DataError
+
 T = TypeVar("T")
+
+_END = object()
+_INTERRUPTED = (
+    "The generator object was interrupted, which ended it, and its other rows are lost. Build the dataset "
+    "anew, or give it the generator function, which can be called again."
+)
 
 
 def replayable(items: Iterable[T], snapshot: Callable[[T], T] | None = None) -> Iterable[T]:
@@ -24,9 +32,10 @@ class Recording:
     """Keeps what an iterator has yielded, and yields it again."""
 
     def __init__(self, items: Iterator[Any], snapshot: Callable[[Any], Any]) -> None:
-        self._items = items
+        self._items = itertools.chain(items, [_END])
         self._snapshot = snapshot
         self._seen: list[Any] = []
+        self._taken: list[Any] = []
         self._failure: Exception | None = None
         self._lock = threading.Lock()
 
@@ -48,12 +57,17 @@ class Recording:
         if self._failure is not None:
             raise self._failure
         try:
-            self._seen.append(self._snapshot(next(self._items)))
-        except StopIteration:
-            return False
-        except Exception as error:
-            self._failure = error
+            if not self._taken:
+                # In one call, so that no Ctrl-C can come between taking an item and keeping it.
+                self._taken.extend(itertools.islice(self._items, 1))
+        except BaseException as error:
+            if not self._taken:
+                self._failure = error if isinstance(error, Exception) else DataError(_INTERRUPTED)
             raise
+        if self._taken[0] is _END:
+            return False
+        item = self._snapshot(self._taken[0])
+        self._seen[len(self._seen) :], self._taken = [item], []
         return True
 
 

@@ -66,6 +66,7 @@ class Settings:
     task_timeout: float | None = None
     worker_memory_limit: int | None = None
     worker_init_fn: Callable[[int], object] | None = None
+    check_replay: bool = True
     debug_mode: bool = False
     do_copy: bool = False
     # Kept for programs that set them. They have no effect.

@@ -1,5 +1,6 @@
 """Helpers for tests that watch real processes."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -69,6 +70,22 @@ def first_time(marker):
     except FileExistsError:
         return False
     return True
+
+
+def interrupted_at_call(number, action):
+    """Run `action` with a KeyboardInterrupt as the library's so-manieth call starts, or ends if it is C's."""
+    calls, trainer = itertools.count(), os.getpid()
+
+    def profile(frame, event, argument):
+        is_library = frame.f_code.co_filename.startswith((f"{ROOT}/loader", f"{ROOT}/workers"))
+        if event in ("call", "c_return") and is_library and os.getpid() == trainer and next(calls) == number:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        return action()
+    finally:
+        sys.setprofile(None)
 
 
 _PRELUDE = (

@@ -289,6 +289,33 @@ def test_one_long_word_widens_neither_a_list_nor_padding():
     assert batch["a"].dtype == object and batch["a"].tolist() == [[LONG] + [""] * 254, ["a"] * 255]
 
 
+def test_text_in_files_is_neither_widened_nor_cut(tmp_path):
+    lines = [LONG, "a\0"] + ["short"] * 254
+    (tmp_path / "a.txt").write_text("\n".join(lines))
+    text = ds.TextFileDataset(str(tmp_path / "a.txt"), shuffle=False)
+    text.save(str(tmp_path / "mind"))
+    text.save(str(tmp_path / "tf"), file_type="tfrecord")
+    schema = ds.Schema()
+    schema.add_column("text", "string", [])
+    for dataset in (
+        text,
+        text.filter(lambda _: True),
+        ds.MindDataset(str(tmp_path / "mind"), shuffle=False),
+        ds.TFRecordDataset(str(tmp_path / "tf"), schema, shuffle=False),
+    ):
+        (batch,) = read(dataset.batch(256))
+        assert batch["text"].dtype == object and batch["text"].tolist() == lines
+
+
+def test_large_rows_of_8_bit_floats_are_cached():
+    row = np.ones(50_000, ml_dtypes.float8_e5m2)
+    assert_same(read(warmed(column([row]).cache()))[0]["a"], row)
+
+
+def test_an_empty_list_fits_any_part_of_a_concat():
+    assert values(column([[], [1]]) + column([[2], []])) == [[], [1], [2], []]
+
+
 def test_long_lines_of_like_length_keep_a_fixed_width():
     assert read(column([LONG, LONG[1:]]).batch(2))[0]["a"].dtype.kind == "U"
 

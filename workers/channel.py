@@ -10,7 +10,6 @@ import pickle
 import socket
 import struct
 from collections import deque
-from typing import Any
 
 from workers import forks
 
@@ -19,6 +18,7 @@ _READ_BYTES = 1 << 16
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * 4)
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
 _DESCRIPTORS_CUT = int(socket.MSG_CTRUNC)
 
 
@@ -32,7 +32,8 @@ class Channel:
         self._scratch = memoryview(bytearray(_READ_BYTES))
         self._unparsed = bytearray()
         self._descriptors: deque[int] = deque()
-        self.messages: deque[Any] = deque()
+        self._outbox: deque[tuple[bytes, int | None]] = deque()
+        self.messages: deque[object] = deque()
         forks.private(self)
 
     @classmethod
@@ -45,18 +46,41 @@ class Channel:
         """The descriptor to wait on."""
         return self._socket.fileno()
 
-    def send(self, message: Any, descriptor: int | None = None) -> None:
-        """Send a message. A dead peer is no error here, since reading finds that out."""
-        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        frame = _LENGTH.pack(len(body)) + body
+    def send(self, message: object, descriptor: int | None = None) -> None:
+        """Send a message, and wait for room if need be. A dead peer is no error: reading finds that out."""
+        frame = _framed(message)
         try:
             if descriptor is not None:
-                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))
-                frame = frame[self._socket.sendmsg([frame], [rights], _NO_SIGPIPE) :]
+                frame = frame[self._write(frame, descriptor, _NO_SIGPIPE) :]
             if frame:
                 self._socket.sendall(frame, _NO_SIGPIPE)
         except ConnectionError:
             pass
+
+    def post(self, message: object, descriptor: int | None = None) -> None:
+        """Send a message without waiting. What does not fit is kept for `flush`."""
+        self._outbox.append((_framed(message), None if descriptor is None else os.dup(descriptor)))
+        self.flush()
+
+    def flush(self) -> bool:
+        """Send as much of what was posted as fits. True if nothing is left."""
+        outbox = self._outbox
+        while outbox:
+            frame, descriptor = outbox[0]
+            try:
+                sent = self._write(frame, descriptor, _NO_SIGPIPE | _DONT_WAIT)
+            except BlockingIOError:
+                return False
+            except ConnectionError:
+                self._drop_outbox()
+                break
+            if sent < len(frame):
+                outbox[0] = frame[sent:], None
+            else:
+                outbox.popleft()
+            if descriptor is not None:
+                os.close(descriptor)
+        return True
 
     def read(self) -> bool:
         """Wait for bytes and add what they complete to `messages`. False once the peer is gone."""
@@ -80,7 +104,7 @@ class Channel:
             del unparsed[:end]
         return count > 0
 
-    def receive(self) -> Any:
+    def receive(self) -> object:
         """Wait for the next message. None once the peer is gone."""
         while not self.messages:
             if not self.read():
@@ -101,3 +125,20 @@ class Channel:
         self._socket.close()
         while self._descriptors:
             os.close(self._descriptors.pop())
+        self._drop_outbox()
+
+    def _write(self, frame: bytes, descriptor: int | None, flags: int) -> int:
+        if descriptor is None:
+            return self._socket.send(frame, flags)
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))
+        return self._socket.sendmsg([frame], [rights], flags)
+
+    def _drop_outbox(self) -> None:
+        while self._outbox:
+            if (descriptor := self._outbox.pop()[1]) is not None:
+                os.close(descriptor)
+
+
+def _framed(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(body)) + body

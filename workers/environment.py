@@ -1,4 +1,4 @@
-"""Process-wide settings of the scheduler and the workers: signals, threads, the allocator."""
+"""Process-wide settings of the scheduler and the workers: threads, the allocator, limits."""
 
 from __future__ import annotations
 
@@ -6,14 +6,10 @@ import contextlib
 import ctypes
 import os
 import platform
-import signal
+import resource
 import sys
-from collections.abc import Iterator
 
 import threadpoolctl
-
-# Sent to whole process groups by terminals and job schedulers. They are the parent's to handle.
-_PARENTS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -23,36 +19,7 @@ _THREAD_VARIABLES = (
     "OPENCV_FOR_THREADS_NUM",
 )
 
-_PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-@contextlib.contextmanager
-def signals_held() -> Iterator[None]:
-    """Hold the parent's signals while a child starts, so that none arrives before it ignores them."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, _PARENTS_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
-
-
-def ignore_parents_signals() -> None:
-    """Survive what the parent may survive, and never run its handlers."""
-    signal.set_wakeup_fd(-1)
-    handled = {number for number in signal.valid_signals() if callable(signal.getsignal(number))}
-    for number in _PARENTS_SIGNALS | handled:
-        signal.signal(number, signal.SIG_IGN)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would hide exit codes
-    signal.pthread_sigmask(signal.SIG_SETMASK, set())
-
-
-def die_with_parent(parent: int) -> None:
-    """Have Linux kill this process when its single-threaded parent dies, even in the middle of a task."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent:
-        os._exit(0)
 
 
 def cap_native_threads() -> None:
@@ -78,11 +45,13 @@ def keep_freed_memory() -> None:
             mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
-def private_memory() -> int:
-    """The bytes of resident memory that are not files or shared segments. Linux only."""
-    with open("/proc/self/statm") as file:
-        _, resident, shared = map(int, file.read().split()[:3])
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+def allow_descriptors(count: int) -> None:
+    """Raise the soft limit on open files to `count`, as far as the hard limit allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def flush_output() -> None:

@@ -2,18 +2,44 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
+import os
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from workers.doorbell import Doorbell
 from workers.remote_error import RemoteError
 
-MARK_COUNT = 3
+P = TypeVar("P")
 
-Marks = Any
-"""`MARK_COUNT` assignable ints in which a task notes how far it got. They outlive a crash."""
+
+class TaskStatus(ctypes.Structure):
+    """How far a running task has got. A worker's is in shared memory, so it can be read after a crash.
+
+    Attributes:
+        stage: The handler's number for the code that is running, or -1.
+        item: Which of the task's items it is on. Each has the whole task timeout to itself.
+        row: The row that it is on.
+        in_bulk: Whether it is working on many rows in one call, so that `row` names none of them.
+    """
+
+    _fields_ = tuple((name, ctypes.c_int64) for name in ("stage", "item", "row", "in_bulk"))
+    stage: int
+    item: int
+    row: int
+    in_bulk: int
+
+    def __init__(self, stage: int = -1) -> None:
+        self.stage = stage
+
+    def copy(self) -> TaskStatus:
+        """A snapshot."""
+        return TaskStatus.from_buffer_copy(self)
 
 
 class Handler(Protocol):
@@ -22,87 +48,208 @@ class Handler(Protocol):
     def start(self, worker_id: int, worker_count: int) -> None:
         """Prepare a new worker."""
 
-    def run(self, task: Any, marks: Marks) -> Any:
+    def run(self, task: Any, status: TaskStatus) -> object:
         """Return the task's result."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """How workers are started and supervised. Times are in seconds."""
+    """How workers are started and supervised. Times are in seconds.
+
+    Attributes:
+        times_each_row: Whether the task timeout starts again with each row, and not only with each item.
+    """
 
     size: int
     spawn: bool = False
     shared_memory: bool = True
     task_timeout: float | None = None
+    times_each_row: bool = False
     warn_after: float | None = None
     memory_limit: int | None = None
 
+    @property
+    def watch_seconds(self) -> float:
+        """How often to look at whatever is being waited for."""
+        return min([0.5, *(limit / 8 for limit in (self.task_timeout, self.warn_after) if limit)])
+
 
 @dataclass(frozen=True)
-class Incident:
-    """A worker died or hung. As a task's result it means that the task was given up."""
+class WorkerFailure:
+    """A worker died, hung, or raised outside its handler's care. As a task's result: the task was given up.
+
+    Attributes:
+        stack: The worker's Python stack, or the exception's traceback.
+        status: Where the task stood, if the worker died or hung in one.
+        error: The exception, if there was one.
+    """
 
     message: str
     stack: str = ""
-    marks: tuple[int, ...] = ()
+    status: TaskStatus | None = None
+    error: RemoteError | None = None
+
+    @classmethod
+    def raised(cls, during: str, error: BaseException) -> WorkerFailure:
+        """The failure for an exception."""
+        captured = RemoteError.capture(error)
+        return cls(f"An exception was raised while {during}", captured.text, error=captured)
 
 
-@dataclass(frozen=True)
-class Raised:
-    """The result of a task whose outcome could not be delivered: an exception outside the task's own care."""
-
-    during: str
-    error: RemoteError
-
-
-IncidentListener = Callable[[Incident, Any], None]
-"""Hears of an incident that did not stop the work, and of the task that was running, or None."""
-
-
-class Finished(NamedTuple):
-    """What came of a job. The results end early after an `Incident`: the remaining tasks were not run."""
-
-    ticket: int
-    results: deque[Any]
-    seconds: float
-    nbytes: int
+FailureListener = Callable[[WorkerFailure, Any], None]
+"""Hears of a failure that did not stop the work, and of the task that was running, or None."""
 
 
 class ExecutorError(RuntimeError):
     """The executor cannot go on."""
 
 
-class Executor(ABC):
-    """Runs jobs, each a few tasks for one worker. Any thread may call any method."""
+class Job(NamedTuple, Generic[P]):
+    """A few tasks for one worker, with the form in which they travel. `worker_id` None means any worker."""
 
-    size: int
+    ticket: int
+    tasks: Sequence[object]
+    payload: P
+    worker_id: int | None
+
+
+class JobResult(NamedTuple):
+    """What came of a job. The results may end early, after a `WorkerFailure`: the rest was not run."""
+
+    ticket: int
+    results: deque[Any]
+    seconds: float
+    nbytes: int
+
+    def open(self) -> JobResult:
+        """Itself: it needs no unpacking."""
+        return self
+
+    def discard(self) -> None:
+        """Nothing: it holds no shared memory."""
+
+
+class Delivery(Protocol):
+    """A finished job whose results may still be packed."""
+
+    @property
+    def ticket(self) -> int: ...
+
+    def open(self) -> JobResult: ...
+
+    def discard(self) -> None: ...
+
+
+class Executor(ABC, Generic[P]):
+    """Runs jobs. It keeps the table of tickets and the first failure. Any thread may call any method."""
+
     job_seconds = 0.02
     """How long a job should take: enough that its messages cost a few percent, and no more."""
-    restarts = 0
-    busy_seconds = 0.0
-    """The workers' time on the jobs that a `Window` has collected."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.restarts = 0
+        self.busy_seconds = 0.0
+        self._pid = os.getpid()
+        self._tickets = itertools.count()
+        self._unfinished: dict[int, Job[P]] = {}
+        self._delivered: dict[int, Delivery] = {}
+        self._failure: ExecutorError | None = None
+        self._lock = threading.RLock()
+        self._news = Doorbell()
 
     @property
     def shared_bytes(self) -> int:
         """The shared memory that the workers have in use."""
         return 0
 
-    @abstractmethod
-    def submit(self, tasks: Sequence[Any]) -> int:
-        """Queue a job and return its ticket."""
+    def submit(self, tasks: Sequence[object], worker_id: int | None = None) -> int:
+        """Queue a job and return its ticket. Jobs for one `worker_id` run there, in order."""
+        payload = self._pack(tasks)
+        with self._lock:
+            self._raise_failure()
+            job = Job(next(self._tickets), tasks, payload, worker_id)
+            self._unfinished[job.ticket] = job
+            self._send(job)
+        return job.ticket
 
-    @abstractmethod
-    def collect(self, tickets: Sequence[int]) -> Finished:
+    def wait(self, tickets: Sequence[int]) -> int:
         """Wait until one of these jobs is finished, and return the first in the list that is."""
+        while True:
+            with self._lock:
+                for ticket in tickets:
+                    if ticket in self._delivered:
+                        return ticket
+                self._raise_failure()
+                news = self._news.listen()
+            self._wait_for_news(news)
 
-    @abstractmethod
+    def collect(self, tickets: Sequence[int]) -> JobResult:
+        """Like `wait`, and take that job's results."""
+        ticket = self.wait(tickets)
+        with self._lock:
+            if ticket not in self._delivered:
+                self._raise_failure()  # closed in the meantime
+            result = self._delivered.pop(ticket).open()
+            self.busy_seconds += result.seconds
+            return result
+
     def cancel(self, ticket: int) -> None:
         """Forget a job that will not be collected."""
+        if os.getpid() != self._pid:
+            return  # a fork must not free what its parent waits for, and may have inherited the lock held
+        with self._lock:
+            if ticket in self._delivered:
+                self._delivered.pop(ticket).discard()
+            elif self._unfinished.pop(ticket, None) and self._failure is None:
+                self._withdraw(ticket)
 
-    @abstractmethod
     def close(self) -> None:
         """Stop the workers. Waiting calls raise `ExecutorError`; results already collected stay valid."""
+        if os.getpid() == self._pid:
+            self._fail(ExecutorError("The pool is closed."))
+            self._stop()
+            self._unfinished.clear()
+            self._delivered.clear()
+
+    @abstractmethod
+    def _pack(self, tasks: Sequence[object]) -> P:
+        """Turn tasks into what is sent. The lock is not held."""
+
+    @abstractmethod
+    def _send(self, job: Job[P]) -> None:
+        """Pass a job on, without waiting. The lock is held."""
+
+    def _withdraw(self, ticket: int) -> None:
+        """Hear that a job is no longer wanted. The lock is held."""
+
+    def _wait_for_news(self, news: threading.Lock) -> None:
+        """Return once `news` can be acquired, or sooner."""
+        news.acquire()
+
+    @abstractmethod
+    def _stop(self) -> None:
+        """End the workers. It may be called more than once."""
+
+    def _deliver(self, delivery: Delivery) -> None:
+        with self._lock:
+            # It was cancelled, or run twice because its worker died just after shipping it.
+            if self._unfinished.pop(delivery.ticket, None) is None:
+                delivery.discard()
+            else:
+                self._delivered[delivery.ticket] = delivery
+                self._news.ring()
+
+    def _fail(self, failure: ExecutorError) -> None:
+        self._failure = self._failure or failure
+        with self._lock:
+            self._news.ring()
+
+    def _raise_failure(self) -> None:
+        if self._failure is not None:
+            # A new one each time: the traceback of one that is kept would keep its callers alive.
+            raise ExecutorError(*self._failure.args) from self._failure.__cause__
 
 
-Launcher = Callable[[Handler, Options, IncidentListener], Executor]
+Launcher = Callable[[Handler, Options, FailureListener], Executor[Any]]
 """Starts an executor. A handler that cannot be pickled where it must be raises pickle's own error."""

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import struct
 
-import numpy as np
-from numpy.typing import NDArray
-
 from workers import files, forks
+from workers.messages import InboxSpan
 
 _STAMP = struct.Struct("=q")
 
@@ -27,7 +25,7 @@ class Inbox:
         """The descriptor to hand to a new process."""
         return self._file.fileno()
 
-    def write(self, ticket: int, data: bytearray) -> tuple[int, int]:
+    def write(self, ticket: int, data: bytearray) -> InboxSpan:
         """Store a job in the first gap that fits, whose pages are likely in use already."""
         size = _STAMP.size + len(data)
         offset = 0
@@ -38,18 +36,18 @@ class Inbox:
         os.pwrite(self.fileno(), _STAMP.pack(ticket), offset)
         files.write_at(self.fileno(), offset + _STAMP.size, data)
         self._ranges[ticket] = offset, offset + size
-        return offset, len(data)
+        return InboxSpan(offset, len(data))
 
     def free(self, ticket: int) -> None:
         """Give up a job's space, if it has any."""
         if ticket in self._ranges:
             os.pwrite(self.fileno(), _STAMP.pack(-1), self._ranges.pop(ticket)[0])
 
-    def read(self, ticket: int, offset: int, nbytes: int) -> NDArray[np.uint8] | None:
+    def read(self, ticket: int, span: InboxSpan) -> memoryview | None:
         """Return a job's bytes, or None if it was finished or cancelled in the meantime."""
-        data = files.read_at(self.fileno(), offset + _STAMP.size, nbytes)
+        data = files.read_at(self.fileno(), span.offset + _STAMP.size, span.nbytes).data
         # Checked last: the stamp is erased before any of the space is used again.
-        return data if os.pread(self.fileno(), _STAMP.size, offset) == _STAMP.pack(ticket) else None
+        return data if os.pread(self.fileno(), _STAMP.size, span.offset) == _STAMP.pack(ticket) else None
 
     def close(self) -> None:
         """Close this process's copy."""

@@ -3,87 +3,111 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import select
 import signal
 import subprocess
 import sys
+from typing import NamedTuple
 
-from workers import environment, forks, native_threads, scheduler
+from workers import environment, fork_gate, forks, inheritance, scheduler, signals, thread_states
 from workers.channel import Channel
-from workers.executor import Handler, Options
 from workers.inbox import Inbox
+from workers.scheduler import Charter
 
 _EXIT_SECONDS = 2.0
+_EXIT_SECONDS_PER_WORKER = 0.02
 _SPAWN_PROGRAM = "import sys; sys.path.insert(0, sys.argv[1]); from workers.launch import main; main()"
 
 
+class _Start(NamedTuple):
+    """The first message to a spawned scheduler."""
+
+    path: list[str]
+    argv: list[str]
+    charter: Charter
+
+
 class SchedulerProcess:
-    """A running scheduler. `handler` is pickled for the spawn mode, and the object itself for fork."""
+    """A running scheduler. A fork waits up to `patience` seconds for tasks on the library's threads."""
 
-    def __init__(self, handler: Handler | bytes, options: Options, inbox: Inbox) -> None:
-        self.channel, theirs = Channel.pair()
+    def __init__(self, charter: Charter, inbox: Inbox, patience: float) -> None:
+        self._exit_seconds = _EXIT_SECONDS + _EXIT_SECONDS_PER_WORKER * charter.options.size
         self._spawned: subprocess.Popen[bytes] | None = None
+        self._pids: list[int] = []
+        self.channel, theirs = Channel.pair()
         try:
-            with environment.signals_held():
-                self.pid = (
-                    self._spawn(theirs, inbox) if options.spawn else _fork(handler, options, theirs, inbox)
-                )
-        except OSError:
-            self.channel.close()
+            with contextlib.closing(theirs):
+                if charter.options.spawn:
+                    self._spawn(theirs, inbox)
+                    self.channel.post(_Start(sys.path, sys.argv, charter))
+                else:
+                    self._fork(charter, theirs, inbox, patience)
+            self.pid = self._pids[0]
+        except BaseException:
+            self.end(at_once=True)
             raise
-        finally:
-            theirs.close()
-        if options.spawn:
-            self.channel.send((sys.path, sys.argv, handler, options, os.getpid()))
 
-    def _spawn(self, channel: Channel, inbox: Inbox) -> int:
-        # Unlike multiprocessing's spawn, this never runs the user's `__main__` again.
-        descriptors = [channel.fileno(), inbox.fileno()]
-        package_folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-        command = [sys.executable, "-P", "-c", _SPAWN_PROGRAM, package_folder, *map(str, descriptors)]
-        self._spawned = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
-        return self._spawned.pid
-
-    def end(self) -> int:
+    def end(self, at_once: bool = False) -> int:
         """Let the scheduler stop its workers, kill it if that takes too long, and return its exit code."""
-        self.channel.hang_up()
-        # Only the hang-up is awaited, not data: another thread may be reading the channel.
-        waiter = select.poll()
-        waiter.register(self.channel, select.POLLHUP)
-        waiter.poll(1000 * _EXIT_SECONDS)
+        if not at_once and self.channel.fileno() >= 0:
+            self.channel.hang_up()
+            # Only the hang-up is awaited, not data: another thread may be reading the channel.
+            waiter = select.poll()
+            waiter.register(self.channel, select.POLLHUP)
+            waiter.poll(1000 * self._exit_seconds)
+        code = self._kill()
+        self.channel.close()
+        return code
+
+    def _kill(self) -> int:
         if self._spawned is not None:
             self._spawned.kill()
             return self._spawned.wait()
         # The user's own SIGCHLD handler may have reaped it, and its pid may then be someone else's.
-        with contextlib.suppress(ChildProcessError):
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            if not pid:
-                os.kill(self.pid, signal.SIGKILL)
-                _, status = os.waitpid(self.pid, 0)
+        with contextlib.suppress(ChildProcessError, IndexError):
+            pid = self._pids.pop()
+            reaped, status = os.waitpid(pid, os.WNOHANG)
+            if not reaped:
+                os.kill(pid, signal.SIGKILL)
+                _, status = os.waitpid(pid, 0)
             return os.waitstatus_to_exitcode(status)
         return 0
 
+    def _spawn(self, channel: Channel, inbox: Inbox) -> None:
+        # Unlike multiprocessing's spawn, this never runs the user's `__main__` again.
+        descriptors = [channel.fileno(), inbox.fileno()]
+        package_folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        command = [sys.executable, "-P", "-c", _SPAWN_PROGRAM, package_folder, *map(str, descriptors)]
+        with signals.held():
+            self._spawned = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
+            self._pids.append(self._spawned.pid)
 
-def _fork(handler: Handler | bytes, options: Options, channel: Channel, inbox: Inbox) -> int:
-    # A multiprocessing.Process could not start inside a daemon, and every later fork would try to join it.
-    environment.flush_output()
-    native_threads.let_ending_threads_finish()
-    parent = os.getpid()
-    with forks.passing(channel, inbox):
-        pid = os.fork()
-    if pid == 0:
+    def _fork(self, charter: Charter, channel: Channel, inbox: Inbox, patience: float) -> None:
+        # A multiprocessing.Process cannot start inside a daemon, and later forks would try to join it.
         try:
-            scheduler.run(handler, options, channel, inbox, parent)
+            with fork_gate.closed(patience):
+                environment.flush_output()
+                files = inheritance.open_files()
+                with signals.held(), forks.passing(channel, inbox):
+                    with thread_states.others_at_rest():
+                        # In one call, so that no Ctrl-C can come between the fork and the note of its pid.
+                        self._pids.extend(map(operator.call, [os.fork]))
+                    if os.getpid() != charter.parent:
+                        inheritance.renew_locks()
+                        inheritance.reopen(files)
+                        scheduler.run(charter, channel, inbox)
+                        os._exit(0)
         finally:
-            os._exit(0)
-    return pid
+            if os.getpid() != charter.parent:
+                os._exit(1)
 
 
 def main() -> None:
     """Be the scheduler of the spawn mode."""
     channel, inbox = Channel(int(sys.argv[2])), Inbox(int(sys.argv[3]))
-    if (start := channel.receive()) is not None:
-        sys.path[:], sys.argv[:], handler, options, parent = start
-        scheduler.run(handler, options, channel, inbox, parent)
+    if isinstance(start := channel.receive(), _Start):
+        sys.path[:], sys.argv[:] = start.path, start.argv
+        scheduler.run(start.charter, channel, inbox)
     os._exit(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from typing import Any
 
@@ -38,7 +39,9 @@ class Leases:
     def buffer(self, segment: Segment, nbytes: int) -> NDArray[np.uint8]:
         """Return the first `nbytes` of a lent segment, intact until the last view of them is gone."""
         if len(self._held) >= MOST_HELD:
-            return copy_out(segment, nbytes)
+            copy = aligned_copy(segment.data[:nbytes])
+            segment.state[0] = FREE
+            return copy
         # NumPy makes this array the base of every view derived from it, since its own base is no array.
         root = np.frombuffer(segment.data, np.uint8, nbytes)
         lease = _Lease(root, _end)
@@ -47,17 +50,10 @@ class Leases:
         return root
 
 
-def copy_out(segment: Segment, nbytes: int) -> NDArray[np.uint8]:
-    """Return a private copy of a lent segment's bytes, and give the segment back."""
-    copy = aligned_copy(segment.data[:nbytes])
-    segment.state[0] = FREE
-    return copy
-
-
 def aligned_copy(data: bytes | bytearray | memoryview) -> NDArray[np.uint8]:
     """Copy bytes into writable memory that starts on an `ALIGNMENT` boundary."""
     padded = np.empty(len(data) + ALIGNMENT, np.uint8)
-    start = -padded.__array_interface__["data"][0] % ALIGNMENT
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(padded.data)) % ALIGNMENT
     copy = padded[start : start + len(data)]
     copy.data[:] = data
     return copy

@@ -5,82 +5,85 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
-from workers import forks, messages
+import numpy as np
+from numpy.typing import NDArray
+
+from workers import forks
 from workers.channel import Channel
-from workers.executor import Finished, Raised
-from workers.leases import Leases, aligned_copy, copy_out
-from workers.packing import Parcel, unpack
-from workers.remote_error import RemoteError
+from workers.executor import JobResult, WorkerFailure
+from workers.leases import Leases
+from workers.messages import NewSegment, Results, SegmentSpan
+from workers.packing import unpack
 from workers.segment import FREE, Segment
 
 
-@dataclass(slots=True)
-class Delivery:
-    """A job's results, still packed. They stay valid when their worker dies."""
+class PackedResults:
+    """A job's results, still in their worker's segments. They stay valid when that worker dies."""
 
-    ticket: int
-    seconds: float
-    parcels: list[Parcel]
-    blob: bytearray | tuple[int, int]
-    segments: dict[int, Segment]
+    def __init__(self, message: Results, segments: dict[int, Segment], leases: Leases) -> None:
+        self.ticket = message.ticket
+        self._message, self._segments, self._leases = message, segments, leases
 
-    def open(self, leases: Leases) -> Finished:
+    def open(self) -> JobResult:
         """Unpack the results onto leased segments."""
-        segments, blob = self.segments, self.blob
-        small = copy_out(segments[blob[0]], blob[1]) if isinstance(blob, tuple) else aligned_copy(blob)
-        total = len(small)
-
-        def lease(number: int, nbytes: int) -> Any:
-            nonlocal total
-            total += nbytes
-            return leases.buffer(segments[number], nbytes)
-
-        results: deque[Any] = deque()
-        for parcel in self.parcels:
+        layouts, span = self._message.layouts, self._message.blob
+        blob = self._segments[span.number].data if isinstance(span, SegmentSpan) else memoryview(span)
+        results: deque[object] = deque()
+        for layout in layouts:
             try:
-                results.append(unpack(parcel, small, lease))
+                results.append(unpack(layout, blob, self._lease))
             except Exception as error:
-                results.append(Raised("unpickling a result", RemoteError.capture(error)))
-        return Finished(self.ticket, results, self.seconds, total)
+                results.append(WorkerFailure.raised("unpickling a result", error))
+        self._free_blob()
+        total = sum(nbytes for layout in layouts for _, nbytes in layout)
+        return JobResult(self.ticket, results, self._message.seconds, total)
 
     def discard(self) -> None:
         """Give the segments back unread."""
-        numbers = [where for parcel in self.parcels for where, _ in parcel if where >= 0]
-        for number in [*numbers, self.blob[0]] if isinstance(self.blob, tuple) else numbers:
-            self.segments[number].state[0] = FREE
+        for layout in self._message.layouts:
+            for where, _ in layout:
+                if where >= 0:
+                    self._segments[where].state[0] = FREE
+        self._free_blob()
+
+    def _lease(self, number: int, nbytes: int) -> NDArray[np.uint8]:
+        return self._leases.buffer(self._segments[number], nbytes)
+
+    def _free_blob(self) -> None:
+        if isinstance(self._message.blob, SegmentSpan):
+            self._segments[self._message.blob.number].state[0] = FREE
 
 
 class Link:
     """Turns a worker's messages into deliveries."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, leases: Leases) -> None:
         self.channel = Channel(descriptor)
         self.segments: dict[int, Segment] = {}
+        self._leases = leases
         forks.private(self)
 
-    def deliveries(self) -> Iterator[Delivery]:
+    def deliveries(self) -> Iterator[PackedResults]:
         """Handle the messages that have been read."""
         while self.channel.messages:
-            kind, *fields = self.channel.messages.popleft()
-            if kind == messages.SEGMENT:
-                self._map(*fields)
+            message = self.channel.messages.popleft()
+            if isinstance(message, NewSegment):
+                self._map(message)
                 continue
-            ticket, seconds, parcels, blob, dropped = fields
-            for number in dropped:
+            assert isinstance(message, Results)
+            for number in message.dropped:
                 del self.segments[number]
-            yield Delivery(ticket, seconds, parcels, blob, self.segments)
+            yield PackedResults(message, self.segments, self._leases)
 
     def close(self) -> None:
         """Close the channel. A segment is unmapped once no delivery or view needs it."""
         self.channel.close()
         self.segments = {}
 
-    def _map(self, number: int, capacity: int) -> None:
+    def _map(self, announced: NewSegment) -> None:
         descriptor = self.channel.take_descriptor()
         try:
-            self.segments[number] = Segment(descriptor, capacity)
+            self.segments[announced.number] = Segment(descriptor, announced.capacity)
         finally:
             os.close(descriptor)

@@ -1,22 +1,108 @@
-"""What the pool, the scheduler and the workers say to each other. Each message is a tuple led by its kind."""
+"""What the pool, the scheduler and the workers say to each other."""
 
-# Pool to scheduler.
-JOB = "job"  # ticket, body
-CANCEL = "cancel"  # ticket
+from __future__ import annotations
 
-# Scheduler to pool.
-NEW_WORKER = "new worker"  # with the descriptor of the worker's result channel
-REPLACED = "replaced"  # incident or None if it was planned, ticket, slot
-SLOW = "slow"  # incident, ticket, slot
-FATAL = "fatal"  # exception
+from typing import NamedTuple
 
-# Scheduler to worker: JOB with ticket, body, and the (slot, incident) at which to give up or None.
+from workers.executor import WorkerFailure
+from workers.packing import Layout
 
-# Worker to scheduler.
-DONE = "done"  # whether the worker now retires
 
-# Worker to pool.
-SEGMENT = "segment"  # number, capacity, with the descriptor
-RESULT = "result"  # ticket, seconds, parcels, blob or its place, numbers of dropped segments
+class InboxSpan(NamedTuple):
+    """Where a large job's bytes are in the inbox."""
 
-# A job's body is (parcel, blob), or (parcel, (offset, nbytes)) when its blob is in the inbox.
+    offset: int
+    nbytes: int
+
+
+class SegmentSpan(NamedTuple):
+    """The first bytes of a segment."""
+
+    number: int
+    nbytes: int
+
+
+class Verdict(NamedTuple):
+    """The scheduler has given up task `slot` of a job. The worker runs those before it, and no more."""
+
+    slot: int
+    failure: WorkerFailure
+
+
+class RunJob(NamedTuple):
+    """Pool to scheduler, and scheduler to worker."""
+
+    ticket: int
+    worker_id: int | None
+    layout: Layout
+    blob: bytearray | InboxSpan
+    verdict: Verdict | None = None
+
+
+class CancelJob(NamedTuple):
+    """Pool to scheduler."""
+
+    ticket: int
+
+
+class Ping(NamedTuple):
+    """Pool to scheduler, which sends it back."""
+
+
+class WorkerStarted(NamedTuple):
+    """Scheduler to pool, with the descriptor of the worker's result channel."""
+
+
+class Report(NamedTuple):
+    """A failure, and the task that was running if there was one."""
+
+    failure: WorkerFailure
+    ticket: int | None = None
+    slot: int = 0
+
+
+class WorkerReplaced(NamedTuple):
+    """Scheduler to pool. There is no report if the worker retired or its task was given up."""
+
+    report: Report | None
+
+
+class WorkerSlow(NamedTuple):
+    """Scheduler to pool."""
+
+    report: Report
+
+
+class WorkerDeadlocked(NamedTuple):
+    """Scheduler to pool: a worker waits for a lock that none of its threads can release."""
+
+    report: Report
+
+
+class SchedulerFailed(NamedTuple):
+    """Scheduler to pool."""
+
+    error: Exception
+
+
+class JobDone(NamedTuple):
+    """Worker to scheduler."""
+
+    retires: bool
+
+
+class NewSegment(NamedTuple):
+    """Worker to pool, with the segment's descriptor."""
+
+    number: int
+    capacity: int
+
+
+class Results(NamedTuple):
+    """Worker to pool: a layout for each task's result, and the segments that the worker has dropped."""
+
+    ticket: int
+    seconds: float
+    layouts: list[Layout]
+    blob: bytearray | SegmentSpan
+    dropped: list[int]

@@ -1,4 +1,4 @@
-"""Packs Python values with their arrays set apart, so that unpacking makes views and no copies."""
+"""Packs Python values with their arrays set apart, so that large ones are unpacked as views."""
 
 from __future__ import annotations
 
@@ -15,21 +15,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.arena import SMALLEST_BYTES
-from workers.segment import ALIGNMENT
+from workers.leases import aligned_copy
 
 reducers: dict[type, Callable[[Any], Any]] = {types.MappingProxyType: lambda view: (dict, (dict(view),))}
 """Pickle reducers that come before those of `copyreg`. An ndarray that one exposes is set apart too."""
 
 _FIRST_ADDED_TYPE = 256  # NumPy's NPY_USERDEF
 _STAND_IN = bytearray(1)
-_PADDING = bytes(ALIGNMENT)
 
 
 Place = tuple[int, int]
 """`(segment number, nbytes)`, or `(~offset in the blob, nbytes)`."""
 
-Parcel = list[Place]
+Layout = list[Place]
 """A packed value: where its pickle is, then where each of its arrays is."""
+
+OpenSegment = Callable[[int, int], NDArray[np.uint8]]
+"""Returns the first so many bytes of the segment with a number."""
 
 
 class Placer(Protocol):
@@ -46,7 +48,7 @@ class Packer:
         self._arena = arena
         self.blob = bytearray()
 
-    def pack(self, value: Any) -> Parcel:
+    def pack(self, value: Any) -> Layout:
         """Take a snapshot of `value`."""
         try:
             stream, arrays = _set_apart(value, pickle.Pickler)
@@ -63,17 +65,21 @@ class Packer:
         blob = self.blob
         offset = len(blob)
         blob += array.tobytes()
-        blob += _PADDING[: -nbytes % ALIGNMENT]
         return ~offset, nbytes
 
 
-def unpack(parcel: Parcel, blob: NDArray[np.uint8], open_segment: Any = None) -> Any:
-    """Rebuild a value on `blob` and on the buffers that `open_segment(number, nbytes)` returns."""
-    stream, *buffers = [
-        blob[~where : ~where + nbytes] if where < 0 else open_segment(where, nbytes)
-        for where, nbytes in parcel
-    ]
-    return pickle.loads(stream.data, buffers=buffers)
+def unpack(layout: Layout, blob: memoryview, open_segment: OpenSegment | None = None) -> Any:
+    """Rebuild a value. Each array in `blob` is copied out, so that keeping one does not keep the others."""
+
+    def array_at(where: int, nbytes: int) -> NDArray[np.uint8]:
+        if where < 0:
+            return aligned_copy(blob[~where : ~where + nbytes])
+        assert open_segment is not None
+        return open_segment(where, nbytes)
+
+    (where, nbytes), *places = layout
+    stream = blob[~where : ~where + nbytes] if where < 0 else array_at(where, nbytes).data
+    return pickle.loads(stream, buffers=[array_at(*place) for place in places])
 
 
 def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[bytes, list[NDArray[Any]]]:
@@ -81,6 +87,8 @@ def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[bytes, l
 
     def reduce_array(array: NDArray[Any]) -> Any:
         dtype = array.dtype
+        if not array.size:
+            return np.empty, (array.shape, dtype)  # NumPy's own way would change the byte order
         if dtype.hasobject or not array.nbytes:
             return array.__reduce__()
         arrays.append(array)

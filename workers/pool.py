@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import dataclasses
 import errno
-import itertools
 import multiprocessing.util
+import os
 import pickle
 import select
 import threading
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from workers import handover, messages
-from workers.executor import Executor, ExecutorError, Finished, Handler, Incident, IncidentListener, Options
+from workers import environment, handover, messages, procfs, scheduler, signals
+from workers.executor import Executor, ExecutorError, FailureListener, Handler, Job, Options, WorkerFailure
 from workers.inbox import Inbox
 from workers.launch import SchedulerProcess
 from workers.leases import Leases
-from workers.link import Delivery, Link
-from workers.packing import Packer
-from workers.scheduler import describe_exit
+from workers.link import Link
+from workers.messages import InboxSpan, Report
+from workers.packing import Layout, Packer
 
 _LARGEST_INLINE_JOB = 1 << 14
 _MOST_FRUITLESS_RESTARTS = 10
-_LOCK_SECONDS = 1.0
+_DESCRIPTORS_PER_WORKER = 8
+_SPARE_DESCRIPTORS = 256
 
+# How long a fork waits for a task on one of the library's threads: at first, and after each deadlock.
+_PATIENCE_SECONDS = (1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
+
+_DEADLOCK_ADVICE = (
+    "It waits for a lock that none of its threads can release. Most likely another thread held that lock at "
+    "the fork: call config.set_multiprocessing_start_method('spawn'), or make the lock anew in each worker."
+)
 _SHORTAGES = {
     errno.EMFILE: "file descriptors (raise the limit with `ulimit -n`)",
     errno.ENFILE: "the system's file descriptors",
@@ -35,33 +44,39 @@ _SHORTAGES = {
 }
 
 
-class Pool(Executor):
+@dataclass(slots=True)
+class _Payload:
+    layout: Layout
+    blob: bytearray | InboxSpan
+
+
+class Pool(Executor[_Payload]):
     """Worker processes under a scheduler process. It survives the death of any of them."""
 
-    def __init__(self, handler: Handler, options: Options, listener: IncidentListener) -> None:
-        self.size = options.size
+    def __init__(self, handler: Handler, options: Options, listener: FailureListener) -> None:
+        super().__init__(options.size)
         self._handler = handover.dumps(handler) if options.spawn else handler
         self._options = options
         self._listener = listener
-        self._tickets = itertools.count()
-        self._unfinished: dict[int, tuple[Sequence[Any], Any]] = {}
-        self._delivered: dict[int, Delivery] = {}
         self._links: dict[int, Link] = {}
         self._leases = Leases()
-        self._fruitless_restarts = 0
-        self._failure: ExecutorError | None = None
-        # One waiting thread reads the channels for all; the others wait for the lock's notice.
-        self._lock = threading.Condition()
-        self._reading = False
+        self._fruitless_restarts = self._deadlocks = 0
+        self._deadlocked_ticket: int | None = None
+        self._reading = False  # one waiting thread reads the channels for all
+        environment.allow_descriptors(_SPARE_DESCRIPTORS + _DESCRIPTORS_PER_WORKER * options.size)
         try:
             self._inbox = Inbox()
-            self._start_scheduler()
-        except OSError as error:
-            if hasattr(self, "_inbox"):
+            try:
+                self._start_scheduler()
+                # Unlike atexit, this also runs when a multiprocessing child ends.
+                self._at_exit = multiprocessing.util.Finalize(None, self.close, exitpriority=10)
+            except BaseException:
                 self._inbox.close()
+                if hasattr(self, "_scheduler"):
+                    self._scheduler.end(at_once=True)
+                raise
+        except OSError as error:
             raise _explain(error) from error
-        # Unlike atexit, this also runs when a multiprocessing child ends.
-        self._close_once = multiprocessing.util.Finalize(None, self._shut_down, exitpriority=10)
 
     @property
     def shared_bytes(self) -> int:
@@ -70,108 +85,91 @@ class Pool(Executor):
                 segment.capacity for link in self._links.values() for segment in link.segments.values()
             )
 
-    def submit(self, tasks: Sequence[Any]) -> int:
+    def _pack(self, tasks: Sequence[object]) -> _Payload:
         packer = Packer()
         try:
-            parcel, blob = packer.pack(tasks), packer.blob
+            return _Payload(packer.pack(tasks), packer.blob)
         except (pickle.PicklingError, TypeError) as error:
             raise ExecutorError(f"A task cannot be pickled to reach a worker: {error}") from error
-        with self._lock:
-            self._raise_failure()
-            ticket = next(self._tickets)
+
+    def _send(self, job: Job[_Payload]) -> None:
+        payload = job.payload
+        if isinstance(payload.blob, bytearray) and len(payload.blob) > _LARGEST_INLINE_JOB:
             try:
-                body = parcel, blob if len(blob) <= _LARGEST_INLINE_JOB else self._inbox.write(ticket, blob)
+                payload.blob = self._inbox.write(job.ticket, payload.blob)
             except OSError as error:
                 raise _explain(error) from error
-            self._unfinished[ticket] = tasks, body
-            self._scheduler.channel.send((messages.JOB, ticket, body))
-        return ticket
+        self._scheduler.channel.post(messages.RunJob(job.ticket, job.worker_id, payload.layout, payload.blob))
 
-    def collect(self, tickets: Sequence[int]) -> Finished:
+    def _withdraw(self, ticket: int) -> None:
+        self._inbox.free(ticket)
+        self._scheduler.channel.post(messages.CancelJob(ticket))
+
+    def _stop(self) -> None:
         with self._lock:
-            while True:
-                for ticket in tickets:
-                    if ticket in self._delivered:
-                        return self._delivered.pop(ticket).open(self._leases)
-                self._raise_failure()
-                if self._reading:
-                    self._lock.wait()
-                else:
-                    self._read_for_all()
-
-    def cancel(self, ticket: int) -> None:
-        with self._lock:
-            if ticket in self._delivered:
-                self._delivered.pop(ticket).discard()
-            elif self._unfinished.pop(ticket, None) and self._failure is None:
-                self._inbox.free(ticket)
-                self._scheduler.channel.send((messages.CANCEL, ticket))
-
-    def close(self) -> None:
-        self._close_once()
-
-    def _shut_down(self) -> None:
-        self._failure = ExecutorError("The pool is closed.")
-        # The scheduler's exit also wakes a thread that is reading, which then sees the failure.
-        self._scheduler.channel.hang_up()
-        locked = self._lock.acquire(timeout=_LOCK_SECONDS)
-        try:
-            self._end_scheduler()
+            self._end_scheduler()  # its exit also wakes a thread that is reading, which then sees the failure
             self._inbox.close()
-            self._unfinished.clear()
-            self._delivered.clear()
-        finally:
-            if locked:
-                self._lock.notify_all()
-                self._lock.release()
-
-    def _raise_failure(self) -> None:
-        if self._failure is not None:
-            raise ExecutorError(*self._failure.args) from self._failure.__cause__
+            self._at_exit.cancel()
 
     def _start_scheduler(self) -> None:
-        self._scheduler = SchedulerProcess(self._handler, self._options, self._inbox)
+        options = self._options
+        has_tries_left = self._deadlocks < len(_PATIENCE_SECONDS)
+        charter = scheduler.Charter(self._handler, options, os.getpid(), has_tries_left and not options.spawn)
+        self._scheduler = SchedulerProcess(
+            charter, self._inbox, _PATIENCE_SECONDS[self._deadlocks * has_tries_left]
+        )
         self._poll = select.poll()
-        self._poll.register(self._scheduler.channel, select.POLLIN)
+        self._silence = 0.0
+        self._allowance = scheduler.IMPORT_SECONDS if options.spawn else 2 * scheduler.STALL_SECONDS
 
-    def _end_scheduler(self) -> int:
+    def _end_scheduler(self, at_once: bool = False) -> int:
         # Closed first, so that a worker that is blocked on a full channel can leave.
         while self._links:
             self._links.popitem()[1].close()
-        code = self._scheduler.end() if self._scheduler.channel.fileno() >= 0 else 0
-        self._scheduler.channel.close()
-        return code
+        return self._scheduler.end(at_once)
 
-    def _read_for_all(self) -> None:
-        self._reading = True
+    def _wait_for_news(self, news: threading.Lock) -> None:
+        reads = False
         try:
-            self._lock.release()
-            ready = self._poll.poll()
-        finally:
-            self._lock.acquire()
-            self._reading = False
-            self._lock.notify_all()
-        self._raise_failure()
-        try:
-            # Links first: news from the scheduler can change what their descriptors mean.
-            links = [self._links[descriptor] for descriptor, _ in ready if descriptor in self._links]
-            for link in links:
-                self._hear_worker(link)
-            if len(links) < len(ready):
-                self._hear_scheduler()
+            with self._lock:
+                if not news.locked():
+                    return
+                reads, self._reading = not self._reading, True
+                channel = self._scheduler.channel
+                self._poll.register(channel, select.POLLIN | (0 if channel.flush() else select.POLLOUT))
+            if not reads:
+                news.acquire()
+                return
+            ready = self._poll.poll(1000 * self._options.watch_seconds)
+            with self._lock:
+                self._raise_failure()
+                self._hear(ready)
         except OSError as error:
-            self._failure = _explain(error)
+            self._fail(_explain(error))
+        finally:
+            if reads:
+                with self._lock:
+                    self._reading = False
+                    self._news.ring()
+
+    def _hear(self, ready: list[tuple[int, int]]) -> None:
+        # Links first: news from the scheduler can change what their descriptors mean.
+        schedulers_events = [events for descriptor, events in ready if descriptor not in self._links]
+        for link in [self._links[descriptor] for descriptor, _ in ready if descriptor in self._links]:
+            self._hear_worker(link)
+        if not ready:
+            self._watch_scheduler()
+        elif schedulers_events and schedulers_events[0] & ~select.POLLOUT:
+            self._hear_scheduler()
 
     def _hear_worker(self, link: Link) -> None:
         alive = link.channel.read()
         for delivery in link.deliveries():
-            # A worker that dies just after shipping has its job run twice.
-            if self._unfinished.pop(delivery.ticket, None) is None:
-                delivery.discard()
-            else:
-                self._inbox.free(delivery.ticket)
-                self._delivered[delivery.ticket] = delivery
-                self._fruitless_restarts = 0
+            self._inbox.free(delivery.ticket)
+            self._deliver(delivery)
+            self._fruitless_restarts = 0
+            if self._deadlocks < len(_PATIENCE_SECONDS) and self._deadlocked_ticket not in self._unfinished:
+                self._deadlocks = 0
         if not alive:
             self._poll.unregister(link.channel)
             self._links.pop(link.channel.fileno()).close()
@@ -179,38 +177,74 @@ class Pool(Executor):
     def _hear_scheduler(self) -> None:
         channel = self._scheduler.channel
         alive = channel.read()
+        self._silence, self._allowance = 0.0, 2 * scheduler.STALL_SECONDS
         while channel.messages:
-            kind, *fields = channel.messages.popleft()
-            if kind == messages.NEW_WORKER:
-                link = Link(channel.take_descriptor())
-                self._links[link.channel.fileno()] = link
-                self._poll.register(link.channel, select.POLLIN)
-            elif kind == messages.FATAL:
-                self._failure = _explain(fields[0])
-            else:
-                self.restarts += kind == messages.REPLACED
-                self._report(kind, *fields)
+            match channel.messages.popleft():
+                case messages.WorkerStarted():
+                    link = Link(channel.take_descriptor(), self._leases)
+                    self._links[link.channel.fileno()] = link
+                    self._poll.register(link.channel, select.POLLIN)
+                case messages.WorkerReplaced(report):
+                    self.restarts += 1
+                    if report is not None:
+                        self._tell(report, "; it was replaced and its tasks run again")
+                case messages.WorkerSlow(report):
+                    self._tell(report)
+                case messages.WorkerDeadlocked(report):
+                    self._recover_from_deadlock(report)
+                    return
+                case messages.SchedulerFailed(error):
+                    self._fail(_explain(error))
         if not alive and self._failure is None:
-            self._restart()
+            self._recover(signals.describe_exit(self._end_scheduler()))
 
-    def _report(self, kind: str, incident: Incident | None, ticket: int, slot: int) -> None:
-        if incident is not None:
-            tasks = self._unfinished[ticket][0] if ticket in self._unfinished else ()
-            sequel = "; it was replaced and its tasks run again" if kind == messages.REPLACED else ""
-            told = Incident(incident.message + sequel, incident.stack, incident.marks)
-            self._listener(told, tasks[slot] if tasks and slot < len(tasks) else None)
+    def _watch_scheduler(self) -> None:
+        """Time is counted in looks, so that none passes while this process is suspended or not waiting."""
+        options, pid = self._options, self._scheduler.pid
+        before, self._silence = self._silence, self._silence + options.watch_seconds
+        if not before:
+            self._scheduler.channel.post(messages.Ping())
+        elif procfs.is_deadlocked(pid) and self._deadlocks < len(_PATIENCE_SECONDS):
+            self._recover_from_deadlock(Report(WorkerFailure(f"The scheduler (pid {pid}) is deadlocked")))
+        elif options.task_timeout is not None and self._silence > options.task_timeout + self._allowance:
+            self._end_scheduler(at_once=True)
+            self._recover(f"did not answer for more than {options.task_timeout:g} s")
+        elif (
+            options.warn_after is not None and before <= options.warn_after + self._allowance < self._silence
+        ):
+            doing = "been stopped" if procfs.is_stopped(pid) else "not answered"
+            self._tell(Report(WorkerFailure(f"The scheduler (pid {pid}) has {doing} for {before:.1f} s")))
 
-    def _restart(self) -> None:
-        message = f"The scheduler (pid {self._scheduler.pid}) {describe_exit(self._end_scheduler())}"
+    def _tell(self, report: Report, sequel: str = "") -> None:
+        job = None if report.ticket is None else self._unfinished.get(report.ticket)
+        task = job.tasks[report.slot] if job is not None and report.slot < len(job.tasks) else None
+        self._listener(dataclasses.replace(report.failure, message=report.failure.message + sequel), task)
+
+    def _recover(self, what: str) -> None:
+        message = f"The scheduler (pid {self._scheduler.pid}) {what}"
         self._fruitless_restarts += 1
         if self._fruitless_restarts > _MOST_FRUITLESS_RESTARTS:
-            self._failure = ExecutorError(f"{message}, and keeps dying before any task is finished.")
-            return
+            self._fail(ExecutorError(f"{message}, and keeps dying before any task is finished."))
+        else:
+            self._restart(Report(WorkerFailure(message)))
+
+    def _recover_from_deadlock(self, report: Report) -> None:
+        """Fork again, at a luckier moment. If that never helps, a task timeout has the last word."""
+        self._deadlocks += 1
+        self._deadlocked_ticket = report.ticket
+        self._end_scheduler()
+        if self._deadlocks < len(_PATIENCE_SECONDS) or self._options.task_timeout is not None:
+            self._restart(report)
+        else:
+            message = f"{report.failure.message}, after each of {self._deadlocks} starts. {_DEADLOCK_ADVICE}"
+            self._fail(ExecutorError(f"{message}\n{report.failure.stack}"))
+
+    def _restart(self, report: Report) -> None:
         self.restarts += 1
-        self._listener(Incident(f"{message}; the pool was restarted"), None)
+        self._tell(report, "; the pool was restarted")
         self._start_scheduler()
-        for ticket, (_, body) in self._unfinished.items():
-            self._scheduler.channel.send((messages.JOB, ticket, body))
+        for job in self._unfinished.values():
+            self._send(job)
 
 
 def _explain(error: Exception) -> ExecutorError:

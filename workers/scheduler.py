@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 import multiprocessing
-import multiprocessing.popen_fork  # or each new scheduler would load it
 import os
 import select
 import signal
 import time
-from collections import Counter, deque
-from dataclasses import dataclass, field
-from multiprocessing.process import BaseProcess
-from typing import Any
+from collections import defaultdict, deque
+from typing import NamedTuple
 
-from workers import environment, forks, messages
+from workers import environment, inheritance, messages, procfs, signals
 from workers.channel import Channel
-from workers.executor import ExecutorError, Handler, Incident, Options
+from workers.executor import ExecutorError, Handler, Options
 from workers.inbox import Inbox
-from workers.trail import Trail
-from workers.worker import Worker
+from workers.messages import Report
+from workers.status import Activity
+from workers.worker_process import QueuedJob, WorkerProcess
+
+STALL_SECONDS = 1.0
+"""Added to the task timeout where no user code runs, so that a busy machine does not pass for a hang."""
+IMPORT_SECONDS = 10.0
+"""Added to it where a new interpreter has its imports to do."""
 
 _JOBS_PER_WORKER = 2
-_WATCH_SECONDS = 0.5
+_STARTS_AT_ONCE = 16
 _GRACE_SECONDS = 0.25
 _SUSPENDED_SECONDS = 1.0
 
@@ -31,196 +35,208 @@ _MOST_TRIES = 3
 _MOST_TRIES_IF_KILLED = 5
 
 
-@dataclass(eq=False)
-class _Job:
-    ticket: int
-    body: Any
-    verdict: tuple[int, Incident] | None = None
-    deaths: Counter[tuple[int, ...]] | None = None
+class Charter(NamedTuple):
+    """What a scheduler is started with.
+
+    Attributes:
+        handler: Pickled for the spawn mode, and the object itself for fork.
+        parent: The pid of the pool's process.
+        reports_deadlocks: Whether a deadlocked worker is the pool's to deal with, and not the timeout's.
+    """
+
+    handler: Handler | bytes
+    options: Options
+    parent: int
+    reports_deadlocks: bool
 
 
-@dataclass(eq=False)
-class _Child:
-    worker_id: int
-    process: BaseProcess
-    channel: Channel
-    trail: Trail
-    jobs: deque[_Job] = field(default_factory=deque)
-    retires: bool = False
-    reported: tuple[int, int] | None = None
-
-
-def run(handler: Handler | bytes, options: Options, pool: Channel, inbox: Inbox, parent: int) -> None:
-    """Serve `pool` until it hangs up or its process, `parent`, dies."""
+def run(charter: Charter, pool: Channel, inbox: Inbox) -> None:
+    """Serve `pool` until it hangs up or its process dies."""
     gc.freeze()  # so that collections in the workers do not copy every inherited page
-    environment.ignore_parents_signals()
-    scheduler = _Scheduler(handler, options, pool, inbox)
+    signals.survive_the_trainers()
+    scheduler = _Scheduler(charter, pool, inbox)
     try:
         environment.cap_native_threads()
         multiprocessing.current_process().daemon = False  # a daemon may not have children
-        scheduler.serve(parent)
+        scheduler.serve()
     except Exception as error:
-        pool.send((messages.FATAL, error))
+        scheduler.stop_workers()
+        pool.post(messages.SchedulerFailed(error))
+        waiter = select.poll()
+        waiter.register(pool, select.POLLOUT)
+        while not pool.flush():
+            waiter.poll()
     finally:
         scheduler.stop_workers()
 
 
 class _Scheduler:
-    def __init__(self, handler: Handler | bytes, options: Options, pool: Channel, inbox: Inbox) -> None:
-        self._handler = handler
-        self._options = options
+    def __init__(self, charter: Charter, pool: Channel, inbox: Inbox) -> None:
+        self._charter, self._options = charter, charter.options
         self._pool = pool
         self._inbox = inbox
-        self._waiting: deque[_Job] = deque()
-        self._children: dict[int, _Child] = {}
+        self._files: list[inheritance.OpenFile] = []
+        self._unstarted = deque(range(self._options.size))
+        self._waiting: defaultdict[int | None, deque[QueuedJob]] = defaultdict(deque)  # by worker, or None
+        self._workers: dict[int, WorkerProcess] = {}  # by descriptor
         self._idle_deaths = 0
         self._poll = select.poll()
-        self._poll.register(pool, select.POLLIN)
 
-    def serve(self, parent: int) -> None:
-        for worker_id in range(self._options.size):
-            self._start_worker(worker_id)
-        limits = (self._options.task_timeout, self._options.warn_after)
-        interval = min([_WATCH_SECONDS, *(limit / 4 for limit in limits if limit)])
+    def serve(self) -> None:
+        self._files = inheritance.open_files()
+        interval = self._options.watch_seconds
         resumed = time.monotonic()
         next_watch = resumed + interval
         while True:
-            self._take_jobs()
+            # A few at a time, so that a large pool answers and works while it starts.
+            for _ in range(min(_STARTS_AT_ONCE, len(self._unstarted))):
+                self._start_worker(self._unstarted.popleft())
+            self._hear_pool()
             self._deal()
-            for descriptor, _ in self._poll.poll(1000 * interval):
-                if descriptor in self._children:
-                    self._hear(self._children[descriptor])
-                elif not self._pool.read():
+            self._poll.register(self._pool, select.POLLIN | (0 if self._pool.flush() else select.POLLOUT))
+            for descriptor, events in self._poll.poll(0 if self._unstarted else 1000 * interval):
+                if descriptor in self._workers:
+                    self._hear_worker(self._workers[descriptor])
+                elif events & ~select.POLLOUT and not self._pool.read():
                     return
             if (now := time.monotonic()) >= next_watch:
                 if now > next_watch + interval + _SUSPENDED_SECONDS:
                     resumed = now  # the whole job was stopped, which is no task's fault
-                if os.getppid() != parent:
+                if os.getppid() != self._charter.parent:
                     return
-                for child in list(self._children.values()):
-                    self._watch(child, now - resumed)
+                for worker in list(self._workers.values()):
+                    if seconds := min(worker.seconds_stuck(now), now - resumed):
+                        self._watch(worker, seconds)
                 next_watch = time.monotonic() + interval
 
     def stop_workers(self) -> None:
+        workers, self._workers = self._workers.values(), {}
+        for worker in workers:
+            worker.ask_to_stop()
         # A moment's grace, since a task killed while it holds a lock of the user's leaves it locked.
-        for child in self._children.values():
-            child.trail.ask_to_stop()
-            child.channel.close()
         deadline = time.monotonic() + _GRACE_SECONDS
-        for child in self._children.values():
-            if child.process.exitcode is None:
-                waiter = select.poll()
-                waiter.register(child.process.sentinel, select.POLLIN)
-                waiter.poll(1000 * max(0, deadline - time.monotonic()))
-                child.process.kill()
-        for child in self._children.values():
-            child.process.join()
+        for worker in workers:
+            worker.kill(deadline)
+        for worker in workers:
+            worker.join()
 
     def _start_worker(self, worker_id: int) -> None:
-        channel, jobs = Channel.pair()
-        receiver, results = Channel.pair()
-        trail = Trail()
-        worker = Worker(self._options, self._inbox, jobs, results, trail)
-        process = multiprocessing.get_context("fork").Process(
-            target=worker.serve, args=(self._handler, worker_id, os.getpid()), name=f"worker-{worker_id}"
-        )
-        with forks.passing(self._inbox, jobs, results, trail):
-            process.start()
-        self._children[channel.fileno()] = _Child(worker_id, process, channel, trail)
-        self._poll.register(channel, select.POLLIN)
-        self._pool.send((messages.NEW_WORKER,), receiver.fileno())
-        for end in (jobs, results, receiver):
-            end.close()
+        worker = WorkerProcess(worker_id, self._charter.handler, self._options, self._inbox, self._files)
+        self._workers[worker.channel.fileno()] = worker
+        self._poll.register(worker.channel, select.POLLIN)
+        self._pool.post(messages.WorkerStarted(), worker.results.fileno())
+        worker.results.close()
 
-    def _take_jobs(self) -> None:
+    def _hear_pool(self) -> None:
         while self._pool.messages:
-            kind, ticket, *body = self._pool.messages.popleft()
-            if kind == messages.JOB:
-                self._waiting.append(_Job(ticket, *body))
-            else:
-                self._waiting = deque(job for job in self._waiting if job.ticket != ticket)
+            match self._pool.messages.popleft():
+                case messages.RunJob() as job:
+                    self._waiting[job.worker_id].append(QueuedJob(job))
+                case messages.CancelJob(ticket):
+                    for queue in self._waiting.values():
+                        for queued in [queued for queued in queue if queued.message.ticket == ticket]:
+                            queue.remove(queued)
+                case messages.Ping() as ping:
+                    self._pool.post(ping)
 
     def _deal(self) -> None:
-        while self._waiting:
-            child = min(self._children.values(), key=lambda child: len(child.jobs))
-            if len(child.jobs) >= _JOBS_PER_WORKER:
-                return
-            job = self._waiting.popleft()
-            child.jobs.append(job)
-            child.channel.send((messages.JOB, job.ticket, job.body, job.verdict))
+        shared = self._waiting[None]
+        # Every worker gets a first job before any gets a second.
+        for held in range(1 if self._unstarted else _JOBS_PER_WORKER):
+            for worker in self._workers.values():
+                if len(worker.jobs) == held and (queue := self._waiting.get(worker.worker_id) or shared):
+                    worker.jobs.append(queue.popleft())
+                    worker.channel.send(worker.jobs[-1].message)
 
-    def _hear(self, child: _Child) -> None:
-        alive = child.channel.read()
-        while child.channel.messages:
-            _, child.retires = child.channel.messages.popleft()
-            child.jobs.popleft()
+    def _hear_worker(self, worker: WorkerProcess) -> None:
+        alive = worker.channel.read()
+        while worker.channel.messages:
+            done = worker.channel.messages.popleft()
+            assert isinstance(done, messages.JobDone)
+            worker.retires = done.retires
+            worker.jobs.popleft()
             self._idle_deaths = 0
-        if not alive:
-            self._replace(child)
-
-    def _watch(self, child: _Child, seconds_awake: float) -> None:
-        running = child.trail.running()
-        if running is None:
+        if alive:
             return
-        ticket, slot, seconds = running
-        seconds = min(seconds, seconds_awake)
-        timeout, warn_after = self._options.task_timeout, self._options.warn_after
-        timed_out = timeout is not None and seconds > timeout
-        slow = warn_after is not None and seconds > warn_after and child.reported != (ticket, slot)
-        if not (timed_out or slow):
-            return
-        marks = tuple(child.trail.marks)
-        assert child.process.pid is not None
-        stack = child.trail.request_dump(child.process.pid) if child.process.exitcode is None else ""
-        name = f"Worker {child.worker_id} (pid {child.process.pid})"
-        if timed_out:
-            incident = Incident(f"{name} timed out: a task ran for more than {timeout:g} s", stack, marks)
-            for job in child.jobs:
-                if job.ticket == ticket:
-                    job.verdict = slot, incident
-            self._replace(child, planned=True)
-        else:
-            child.reported = ticket, slot
-            incident = Incident(f"{name} has been on one task for {seconds:.1f} s", stack, marks)
-            self._pool.send((messages.SLOW, incident, ticket, slot))
-
-    def _replace(self, child: _Child, planned: bool = False) -> None:
-        self._poll.unregister(child.channel)
-        del self._children[child.channel.fileno()]
-        child.process.kill()
-        child.process.join()
-        report = (None, None, None) if planned or child.retires else self._judge(child)
-        self._pool.send((messages.REPLACED, *report))
-        self._waiting.extendleft(reversed(child.jobs))
-        child.channel.close()
-        child.trail.close()
-        child.process.close()
-        self._start_worker(child.worker_id)
-
-    def _judge(self, child: _Child) -> tuple[Incident | None, int | None, int | None]:
-        """Count a death against the task that was running, and give that task up once it is a pattern."""
-        code = child.process.exitcode or 0
+        worker.kill()
+        code = worker.join()
         tries = _MOST_TRIES_IF_KILLED if code == -signal.SIGKILL else _MOST_TRIES
-        message = f"Worker {child.worker_id} (pid {child.process.pid}) {describe_exit(code)}"
-        stack, marks = child.trail.last_dump(), tuple(child.trail.marks)
-        running = child.trail.running()
-        if running is None or not child.jobs:
+        report = None if worker.retires else self._judge(worker, signals.describe_exit(code), tries)
+        self._replace(worker, report)
+
+    def _watch(self, worker: WorkerProcess, seconds: float) -> None:
+        timeout, warn_after = self._options.task_timeout, self._options.warn_after
+        activity, stopped = worker.status.activity, procfs.is_stopped(worker.pid)
+        is_suspect = self._charter.reports_deadlocks and seconds > min(
+            STALL_SECONDS, timeout or STALL_SECONDS
+        )
+        if is_suspect and procfs.is_deadlocked(worker.pid):
+            if not worker.retires:
+                worker.retires = True  # the pool will start again, or give up
+                self._pool.post(messages.WorkerDeadlocked(worker.report("is deadlocked")))
+        elif timeout is not None and seconds > timeout + self._allowance(activity):
+            self._time_out(worker, timeout, stopped)
+        elif warn_after is not None and seconds > warn_after and not worker.reported:
+            worker.reported = True
+            doing = {Activity.SETTING_UP: "setting up", Activity.RUNNING: "on one task"}.get(
+                Activity(activity), "unresponsive"
+            )
+            report = worker.report(f"has been {'stopped' if stopped else doing} for {seconds:.1f} s")
+            self._pool.post(messages.WorkerSlow(report))
+
+    def _allowance(self, activity: int) -> float:
+        if activity == Activity.SETTING_UP:
+            return IMPORT_SECONDS if self._options.spawn else 0.0
+        return 0.0 if activity == Activity.RUNNING else STALL_SECONDS
+
+    def _time_out(self, worker: WorkerProcess, timeout: float, stopped: bool) -> None:
+        activity, report = worker.status.activity, None
+        if activity == Activity.SETTING_UP and not stopped:
+            failure = worker.report(f"timed out: its set-up ran for more than {timeout:g} s").failure
+            raise ExecutorError(
+                f"{failure.message}. The task timeout covers worker_init_fn too.\n{failure.stack}"
+            )
+        if activity == Activity.RUNNING and not stopped:
+            self._give_up(worker, worker.report(f"timed out: a task ran for more than {timeout:g} s"))
+        else:
+            # This says nothing against the task, so it counts as a kill from outside.
+            what = f"was {'stopped' if stopped else 'unresponsive'} for more than {timeout:g} s"
+            report = self._judge(worker, what, _MOST_TRIES_IF_KILLED)
+        worker.kill()
+        worker.join()
+        self._replace(worker, report)
+
+    def _judge(self, worker: WorkerProcess, what: str, tries: int) -> Report | None:
+        """Count a death against the task that was running, and give that task up once it is a pattern."""
+        report = worker.report(what)
+        failure, job = report.failure, _job_of(worker, report)
+        if job is None or failure.status is None:
             self._idle_deaths += 1
             if self._idle_deaths >= tries * self._options.size:
-                raise ExecutorError(f"Workers keep dying before they finish a task. {message}.\n{stack}")
-            return Incident(message, stack), None, None
-        job, slot = child.jobs[0], running[1]
-        job.deaths = job.deaths or Counter()
-        job.deaths[slot, *marks] += 1
-        if job.deaths[slot, *marks] < tries:
-            return Incident(message, stack, marks), job.ticket, slot
-        job.verdict = slot, Incident(f"{message}, on each of {tries} tries", stack, marks)
-        return None, None, None
+                message = f"Workers keep dying before they finish a task. {failure.message}."
+                raise ExecutorError(f"{message}\n{failure.stack}")
+            return report
+        place = report.slot, bytes(failure.status)
+        job.deaths[place] += 1
+        if job.deaths[place] < tries:
+            return report
+        failure = dataclasses.replace(failure, message=f"{failure.message}, on each of {tries} tries")
+        self._give_up(worker, report._replace(failure=failure))
+        return None
+
+    def _give_up(self, worker: WorkerProcess, report: Report) -> None:
+        if (job := _job_of(worker, report)) is not None:
+            job.message = job.message._replace(verdict=messages.Verdict(report.slot, report.failure))
+
+    def _replace(self, worker: WorkerProcess, report: Report | None) -> None:
+        self._poll.unregister(worker.channel)
+        del self._workers[worker.channel.fileno()]
+        worker.close()
+        self._pool.post(messages.WorkerReplaced(report))
+        for job in reversed(worker.jobs):
+            self._waiting[job.message.worker_id].appendleft(job)
+        self._start_worker(worker.worker_id)
 
 
-def describe_exit(code: int) -> str:
-    """Say how a process ended, from an exit code that is negative for a signal."""
-    if code >= 0:
-        return f"exited with code {code}"
-    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-    return f"was killed by {name}" + (" (out of memory?)" if -code == signal.SIGKILL else "")
+def _job_of(worker: WorkerProcess, report: Report) -> QueuedJob | None:
+    return next((job for job in worker.jobs if job.message.ticket == report.ticket), None)

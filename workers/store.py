@@ -60,7 +60,7 @@ class _Apart(NamedTuple):
     """Stands for a large array, whose bytes come `offset` bytes after the rest of its row."""
 
     shape: tuple[int, ...]
-    dtype: str
+    dtype: np.dtype[Any]
     offset: int
 
 
@@ -119,7 +119,7 @@ class Store:
         descriptor, start = file.descriptor, max(offset, ~offset)
         record = files.read_at(descriptor, start, nbytes)
         (blob_bytes,) = _LENGTH.unpack(record[-_LENGTH.size :].data)
-        row: list[Any] | None = unpack(pickle.loads(record[blob_bytes : -_LENGTH.size].data), record)
+        row: list[Any] | None = unpack(pickle.loads(record[blob_bytes : -_LENGTH.size].data), record.data)
         return row and [_unread(item, descriptor, start + nbytes) for item in row]
 
     def add(self, key: object, row: list[Any] | None) -> None:
@@ -203,7 +203,7 @@ def _array_bytes(row: list[Any] | None) -> int:
 def _set_apart(item: Any, large: list[NDArray[Any]]) -> Any:
     if type(item) is not np.ndarray or item.dtype.kind not in "biufc" or item.nbytes < SMALLEST_BYTES:
         return item
-    apart = _Apart(item.shape, item.dtype.str, _array_bytes(large))
+    apart = _Apart(item.shape, item.dtype, _array_bytes(large))
     large.append(item)
     return apart
 
@@ -212,4 +212,4 @@ def _unread(item: Any, descriptor: int, start: int) -> Any:
     if type(item) is not _Apart:
         return item
     read_into = functools.partial(files.read_into, descriptor, start + item.offset)
-    return Unread(item.shape, np.dtype(item.dtype), read_into)
+    return Unread(item.shape, item.dtype, read_into)

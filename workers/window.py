@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
-from workers.executor import Executor, Finished
+from workers.executor import Executor
 
 T = TypeVar("T")
 
@@ -28,100 +27,117 @@ def feed_from(tasks: Iterable[T]) -> Feed[T]:
     return lambda count, wait: list(itertools.islice(iterator, count)) or None
 
 
-@dataclass(slots=True)
-class _Job(Generic[T]):
+@dataclass(slots=True, eq=False)
+class _Slot(Generic[T]):
+    """A job that was submitted, with its results once they are collected."""
+
     ticket: int
     tasks: list[T]
-    finished: Finished | None = None
+    results: deque[Any] | None = None
 
 
 class Window(Generic[T]):
-    """Sizes its jobs and its depth by what tasks have cost so far. Results never depend on either."""
+    """An iterator of tasks with their results.
+
+    It sizes its jobs and its depth by what tasks have cost so far. Results never depend on either.
+    With a `worker_id`, that worker runs all the tasks, in order.
+    """
 
     def __init__(
-        self, executor: Executor, describe: Callable[[T], Any], jobs_per_worker: int, tasks_per_worker: int
+        self,
+        executor: Executor[Any],
+        feed: Feed[T],
+        jobs_per_worker: int,
+        tasks_per_worker: int,
+        *,
+        worker_id: int | None = None,
+        in_order: bool = True,
     ) -> None:
-        """`describe` turns a task into what the executor is sent."""
-        self._executor = executor
-        self._describe = describe
-        self._pid = os.getpid()
-        self._fewest_tasks = 2 * executor.size
-        self._most_jobs = max(self._fewest_tasks, jobs_per_worker * executor.size)
-        self._most_tasks = max(self._fewest_tasks, tasks_per_worker * executor.size)
+        self._executor, self._worker_id, self._in_order = executor, worker_id, in_order
+        self._feed: Feed[T] | None = feed
+        self._size = size = executor.size if worker_id is None else 1
+        self._fewest_tasks = 2 * size
+        self._most_jobs = max(self._fewest_tasks, jobs_per_worker * size)
+        self._most_tasks = max(self._fewest_tasks, tasks_per_worker * size)
         self._depth = self._fewest_tasks
         self._job_size = 1
         self._task_seconds = 0.0
         self._task_bytes = 0.0
-        self._jobs: deque[_Job[T]] = deque()
+        self._slots: deque[_Slot[T]] = deque()
         self._task_count = 0
+        self._ready: deque[tuple[T, Any]] = deque()
 
-    def run(self, feed: Feed[T], in_order: bool = True) -> Generator[tuple[T, Any], None, None]:
-        """Yield each task with its result. Closing the generator cancels what is under way."""
-        jobs = self._jobs
-        try:
-            more = self._fill(feed, wait=True)
-            while jobs:
-                job = self._next_finished(feed if more else None, in_order)
-                assert job.finished is not None
-                results = job.finished.results
-                if rest := job.tasks[len(results) :]:
-                    jobs.appendleft(self._submit(rest))
-                self._task_count -= len(results)
-                more = more and self._fill(feed, wait=False)
-                for task in job.tasks[: len(results)]:
-                    yield task, results.popleft()
-                if more and not jobs:
-                    more = self._fill(feed, wait=True)
-        finally:
-            self.cancel()
+    def __iter__(self) -> Self:
+        return self
 
-    def prime(self, feed: Feed[T]) -> None:
-        """Start on the first tasks before `run` is asked for a result."""
-        self._fill(feed, wait=False)
+    def __next__(self) -> tuple[T, Any]:
+        if not self._ready:
+            if not self._slots:
+                self.fill(wait=True)
+            if not self._slots:
+                raise StopIteration
+            slot = self._next_finished()
+            assert slot.results is not None
+            if rest := slot.tasks[len(slot.results) :]:
+                self._slots.appendleft(self._submit(rest))
+            self._task_count -= len(slot.results)
+            self._ready.extend(zip(slot.tasks, slot.results, strict=False))
+            self.fill()
+        return self._ready.popleft()
 
-    def cancel(self) -> None:
-        """Drop what is under way."""
-        # A fork that inherits this window must not free what its parent is still waiting for.
-        while self._jobs and os.getpid() == self._pid:
-            self._executor.cancel(self._jobs.pop().ticket)
-        self._task_count = 0
-
-    def _next_finished(self, feed: Feed[T] | None, in_order: bool) -> _Job[T]:
-        jobs = self._jobs
-        # Until some task has shown its cost the window is shallow, so a slow first task must not hold it up.
-        if not (in_order and self._task_seconds):
-            finished = self._collect([job.ticket for job in jobs])
-            job = next(job for job in jobs if job.ticket == finished.ticket)
-            job.finished = finished
-            if not in_order:
-                jobs.remove(job)
-                return job
-            if feed is not None and job is not jobs[0]:
-                self._fill(feed, wait=False)
-        if jobs[0].finished is None:
-            jobs[0].finished = self._collect([jobs[0].ticket])
-        return jobs.popleft()
-
-    def _fill(self, feed: Feed[T], wait: bool) -> bool:
-        while len(self._jobs) < self._most_jobs and self._task_count + self._job_size <= self._depth:
-            tasks = feed(self._job_size, wait and not self._jobs)
+    def fill(self, wait: bool = False) -> None:
+        """Submit as many tasks as there is room for. With `wait`, one at least, unless the feed ends."""
+        while self._feed is not None and self._has_room():
+            tasks = self._feed(self._job_size, wait and not self._slots)
             if not tasks:
-                return tasks is not None
-            self._jobs.append(self._submit(tasks))
+                self._feed = None if tasks is None else self._feed
+                return
+            self._slots.append(self._submit(tasks))
             self._task_count += len(tasks)
-        return True
 
-    def _submit(self, tasks: list[T]) -> _Job[T]:
-        return _Job(self._executor.submit(list(map(self._describe, tasks))), tasks)
+    def awaited(self) -> int | None:
+        """The ticket of the job that holds the next result in order, if that is still to be collected."""
+        if self._ready or not self._slots or self._slots[0].results is not None:
+            return None
+        return self._slots[0].ticket
 
-    def _collect(self, tickets: list[int]) -> Finished:
-        finished = self._executor.collect(tickets)
-        self._executor.busy_seconds += finished.seconds
-        count, size = len(finished.results), self._executor.size
+    def close(self) -> None:
+        """Cancel what is under way."""
+        self._feed = None
+        self._ready.clear()
+        while self._slots:
+            self._executor.cancel(self._slots.pop().ticket)
+
+    def _has_room(self) -> bool:
+        return len(self._slots) < self._most_jobs and self._task_count + self._job_size <= self._depth
+
+    def _next_finished(self) -> _Slot[T]:
+        slots = self._slots
+        # Until some task has shown its cost the window is shallow, so a slow first task must not hold it up.
+        if not (self._in_order and self._task_seconds):
+            slot = self._collect(slots)
+            if not self._in_order:
+                slots.remove(slot)
+                return slot
+            if slot is not slots[0]:
+                self.fill()
+        if slots[0].results is None:
+            self._collect([slots[0]])
+        return slots.popleft()
+
+    def _submit(self, tasks: list[T]) -> _Slot[T]:
+        return _Slot(self._executor.submit(tasks, self._worker_id), tasks)
+
+    def _collect(self, slots: Iterable[_Slot[T]]) -> _Slot[T]:
+        by_ticket = {slot.ticket: slot for slot in slots}
+        finished = self._executor.collect(list(by_ticket))
+        count, size = len(finished.results), self._size
         self._task_seconds = max(finished.seconds / count, self._task_seconds * _DECAY, 1e-7)
         self._task_bytes = max(finished.nbytes / count, self._task_bytes * _DECAY, 1.0)
         fitting = int(BYTES_PER_WORKER * size / self._task_bytes)
         self._depth = max(self._fewest_tasks, min(fitting, self._most_tasks))
         largest_job = self._depth // (2 * size + 1)  # two for each worker, and one to spare
         self._job_size = max(1, min(int(self._executor.job_seconds / self._task_seconds), largest_job))
-        return finished
+        slot = by_ticket[finished.ticket]
+        slot.results = finished.results
+        return slot

@@ -4,113 +4,113 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from workers import arena, environment, messages, segment
+from workers import arena, environment, procfs, segment
 from workers.channel import Channel
-from workers.executor import Handler, Incident, Options, Raised
+from workers.executor import Handler, Options, WorkerFailure
 from workers.inbox import Inbox
-from workers.packing import Packer, Parcel, unpack
-from workers.remote_error import RemoteError
-from workers.trail import Trail
+from workers.messages import InboxSpan, JobDone, NewSegment, Results, RunJob, SegmentSpan
+from workers.packing import Layout, Packer, unpack
+from workers.status import Activity, WorkerStatus
 
 
 class Worker:
-    """Built in the scheduler; `serve` runs in the forked child."""
+    """Takes jobs from the scheduler over `jobs`, and sends their results to the pool over `results`."""
 
-    def __init__(self, options: Options, inbox: Inbox, jobs: Channel, results: Channel, trail: Trail) -> None:
+    def __init__(
+        self, options: Options, inbox: Inbox, jobs: Channel, results: Channel, status: WorkerStatus
+    ) -> None:
         self._options = options
         self._inbox = inbox
         self._jobs = jobs
         self._results = results
-        self._trail = trail
+        self._status = status
         self._arena = arena.Arena(self._announce) if options.shared_memory and segment.supported() else None
 
-    def serve(self, handler: Handler | bytes, worker_id: int, parent: int) -> None:
+    def serve(self, handler: Handler | bytes, worker_id: int) -> None:
         """Run jobs until the scheduler hangs up or the memory limit is passed."""
-        environment.die_with_parent(parent)
         environment.keep_freed_memory()
-        self._trail.record_stacks()
         arena.current = self._arena
+        self._status.activity = Activity.SETTING_UP
         started = self._start(handler, worker_id)
-        limit = self._options.memory_limit
-        ceiling = None if limit is None else environment.private_memory() + limit
-        while (message := self._jobs.receive()) is not None:
-            if not self._run_job(started, *message[1:]):
-                return
-            retires = ceiling is not None and environment.private_memory() > ceiling
-            self._jobs.send((messages.DONE, retires))
+        self._status.activity = Activity.IDLE
+        nbytes = self._options.memory_limit
+        limit = None if nbytes is None else procfs.MemoryLimit(nbytes)
+        while isinstance(job := self._jobs.receive(), RunJob) and self._run_job(started, job):
+            retires = limit is not None and limit.is_passed()
+            self._jobs.send(JobDone(retires))
             if retires:
                 return
 
-    def _start(self, handler: Handler | bytes, worker_id: int) -> Handler | Raised:
+    def _start(self, handler: Handler | bytes, worker_id: int) -> Handler | WorkerFailure:
         try:
             loaded: Handler = pickle.loads(handler) if isinstance(handler, bytes) else handler
             environment.cap_framework_threads()
             loaded.start(worker_id, self._options.size)
         except BaseException as error:
-            return Raised("starting a worker", RemoteError.capture(error))
+            return WorkerFailure.raised("starting a worker", error)
         return loaded
 
-    def _run_job(
-        self, handler: Handler | Raised, ticket: int, body: Any, verdict: tuple[int, Incident] | None
-    ) -> bool:
+    def _run_job(self, handler: Handler | WorkerFailure, job: RunJob) -> bool:
         began = time.perf_counter()
         packer = Packer(self._arena)
-        parcels: list[Parcel] = []
-        if not self._trail.begin(ticket, 0):
+        layouts: list[Layout] = []
+        if not self._status.begin(job.ticket, 0):
             return False
-        for result in self._results_of(handler, ticket, body, verdict):
+        for result in self._results_of(handler, job):
             try:
-                parcels.append(packer.pack(result))
+                layouts.append(packer.pack(result))
             except BaseException as error:
-                parcels.append(packer.pack(Raised("pickling a result", RemoteError.capture(error))))
+                layouts.append(packer.pack(WorkerFailure.raised("pickling a result", error)))
             del result
             if self._arena is not None:
                 self._arena.free_reserved()
-            if not self._trail.begin(ticket, len(parcels)):
+            if not self._status.begin(job.ticket, len(layouts)):
                 return False
-        self._trail.end()
+        self._status.activity = Activity.SENDING
         environment.flush_output()
-        self._ship(ticket, time.perf_counter() - began, parcels, packer.blob)
+        self._ship(job.ticket, time.perf_counter() - began, layouts, packer.blob)
+        self._status.activity = Activity.IDLE
         return True
 
-    def _results_of(
-        self, handler: Handler | Raised, ticket: int, body: Any, verdict: tuple[int, Incident] | None
-    ) -> Iterator[Any]:
-        if isinstance(handler, Raised):
+    def _results_of(self, handler: Handler | WorkerFailure, job: RunJob) -> Iterator[object]:
+        if isinstance(handler, WorkerFailure):
             yield handler
             return
+        status = self._status.task
         try:
-            tasks = [] if verdict and verdict[0] == 0 else self._read_tasks(ticket, *body)
-            for task in tasks[: verdict and verdict[0]]:
-                yield handler.run(task, self._trail.marks)
+            for task in self._tasks_of(job):
+                yield handler.run(task, status)
         except GeneratorExit:
             raise
         except BaseException as error:
-            yield Raised("running a task", RemoteError.capture(error))
+            yield WorkerFailure.raised("running a task", error)
         else:
-            if verdict:
-                yield verdict[1]
+            if job.verdict is not None:
+                yield job.verdict.failure
 
-    def _read_tasks(self, ticket: int, parcel: Parcel, blob: bytearray | tuple[int, int]) -> list[Any]:
-        data = self._inbox.read(ticket, *blob) if isinstance(blob, tuple) else np.frombuffer(blob, np.uint8)
-        return [] if data is None else unpack(parcel, data)
+    def _tasks_of(self, job: RunJob) -> Sequence[object]:
+        end = None if job.verdict is None else job.verdict.slot
+        if end == 0:
+            return []  # unpacking them may be what crashed
+        blob = self._inbox.read(job.ticket, job.blob) if isinstance(job.blob, InboxSpan) else job.blob
+        tasks: Sequence[object] = [] if blob is None else unpack(job.layout, memoryview(blob))
+        return tasks[:end]
 
-    def _ship(self, ticket: int, seconds: float, parcels: list[Parcel], blob: bytearray) -> None:
-        sent: bytearray | tuple[int, int] = blob
+    def _ship(self, ticket: int, seconds: float, layouts: list[Layout], blob: bytearray) -> None:
+        sent: bytearray | SegmentSpan = blob
         dropped = []
         if self._arena is not None:
             # A large message would fill the socket and stall this worker until the receiver next looks.
             if len(blob) >= arena.SMALLEST_BYTES:
                 number = self._arena.place(np.frombuffer(blob, np.uint8))
-                sent = blob if number is None else (number, len(blob))
+                sent = blob if number is None else SegmentSpan(number, len(blob))
             dropped = self._arena.sweep()
-        self._results.send((messages.RESULT, ticket, seconds, parcels, sent, dropped))
+        self._results.send(Results(ticket, seconds, layouts, sent, dropped))
 
     def _announce(self, number: int, capacity: int, descriptor: int) -> None:
-        with self._trail.paused():
-            self._results.send((messages.SEGMENT, number, capacity), descriptor)
+        with self._status.sending():
+            self._results.send(NewSegment(number, capacity), descriptor)

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from loader import checks
+from loader._runtime.turnstile import Ending
 from loader.columns import Row
 from loader.device_queue.senders import Waits, sender_for
+from loader.engine.progress import Position
 from loader.engine.state import Cursor
-from loader.errors import DatasetError, library_error
+from loader.errors import library_error
 from loader.frameworks import converted
 from loader.iterators import BaseIterator
 
@@ -28,7 +30,7 @@ class _Entry:
     before: Cursor
     row: Row = field(default_factory=list)
     waits: Waits = field(default_factory=list)
-    ending: DatasetError | type[StopIteration] | None = None
+    ending: Ending | None = None
 
 
 class DeviceIterator(BaseIterator):
@@ -59,21 +61,11 @@ class DeviceIterator(BaseIterator):
         self._send = sender_for(device)
         self._queue: deque[_Entry] = deque()
         self._closed_at: Cursor | None = None
+        self._taken: _Entry | None = None
+        self._reading: tuple[int, Position] | None = None  # with the queue's length before the read
 
     def __next__(self) -> Any:
-        before = self._consumed()
-        try:
-            self._fill()
-            entry = self._queue.popleft()
-            for wait in entry.waits:
-                wait()
-        except BaseException:
-            # An interrupt may have caught a batch that was read and not queued, or taken and not yielded.
-            self.load_state_dict(self._progress.save(before))
-            raise
-        if entry.ending is not None:
-            raise entry.ending
-        return dict(zip(self._names, entry.row, strict=True)) if self._as_dict else entry.row
+        return self._turnstile.take(self)
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far this iterator has been consumed, as a small dict that survives JSON."""
@@ -101,19 +93,41 @@ class DeviceIterator(BaseIterator):
     def _consumed(self) -> Cursor:
         return self._queue[0].before if self._queue else self._closed_at or self._progress.mark()
 
+    def _position(self) -> bool:
+        self._taken = None
+        return True
+
+    def _advance(self) -> Any:
+        self._fill()
+        entry = self._taken = self._queue[0]
+        for wait in entry.waits:
+            wait()
+        self._queue.popleft()
+        if entry.ending is not None:
+            # One that was raised would, from `_taken`, keep this iterator alive by its traceback.
+            return Ending(StopIteration()) if isinstance(entry.ending.error, StopIteration) else entry.ending
+        return dict(zip(self._names, entry.row, strict=True)) if self._as_dict else entry.row
+
+    def _go_back(self, position: bool) -> None:
+        # An interrupt may have caught a batch that was read and not queued, or taken and not yielded.
+        if self._reading is not None and self._reading[0] == len(self._queue):
+            self._progress.go_back(self._reading[1])
+        self._reading = None
+        if self._taken is not None and not (self._queue and self._queue[0] is self._taken):
+            self._queue.appendleft(self._taken)
+
     def _fill(self) -> None:
         # Nothing is read past an epoch's end: a sampler of the user's must not run ahead of its epoch.
         while len(self._queue) <= self._prefetch and not (self._queue and self._queue[-1].ending):
+            self._reading = len(self._queue), self._progress.position()
             self._queue.append(self._read())
+            self._reading = None
 
     def _read(self) -> _Entry:
         before = self._closed_at or self._progress.mark()
-        try:
-            row = self._next_row()
-        except StopIteration:
-            return _Entry(before, ending=StopIteration)
-        except DatasetError as error:
-            return _Entry(before, ending=error)
+        row = self._next_row()
+        if isinstance(row, Ending):
+            return _Entry(before, ending=row)
         entry = _Entry(before)
         for name, value in zip(self._names, row, strict=True):
             try:
@@ -127,7 +141,7 @@ class DeviceIterator(BaseIterator):
                     prefix=f"Column '{name}' cannot go to the device. ",
                     advice="To keep a column on the host, name it in host_columns.",
                 )
-                return _Entry(before, ending=failure)
+                return _Entry(before, ending=Ending(failure))
         return entry
 
     def _sent(self, value: Any, waits: Waits) -> Any:

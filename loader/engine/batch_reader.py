@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from loader.columns import Row, own, to_column
-from loader.engine.keys import Key, origin_of
-from loader.engine.readers import STAGE, Context, LoadedReader, Reader
+from loader.engine.readers import Context, LoadedReader, Reader
+from loader.engine.refs import BatchRef, LoadedRow, RowRef, length_of, origin_of
 from loader.engine.stacking import Allocate, padded, stack_for, stacked
 from loader.engine.tight_loop import TightLoop
 from loader.errors import DataError, DatasetError, library_error, user_error
@@ -38,42 +38,43 @@ class BatchReader(Reader):
         self._stacked = [position for position in positions if position not in self._kept]
         self._tight_loop = None if self._kept else TightLoop.over(source)
 
-    def read(self, key: Key, context: Context) -> Row:
+    def read(self, ref: RowRef, context: Context) -> Row:
+        assert isinstance(ref, BatchRef)
         try:
-            if not self._kept and (batch := self._input.gather(key[3], context)) is not None:
+            if not self._kept and (batch := self._input.gather(ref.rows, context)) is not None:
                 return batch
-            batch = self._read_rows(key[3], context)
-            context.marks[STAGE] = self._stage
+            batch = self._read_rows(ref.rows, context)
+            context.status.stage = self._stage
             if self._collator:
-                return self._collate(self._collator, batch, key)
+                return self._collate(self._collator, batch, ref)
             for position in self._kept:
-                batch[position] = self._pad(position, batch[position], key)
+                batch[position] = self._pad(position, batch[position], ref)
         except DatasetError:
             raise
         except Exception as error:
-            raise library_error(error, self._label, origin_of(key)) from error
+            raise library_error(error, self._label, origin_of(ref)) from error
         return batch
 
-    def _read_rows(self, keys: Sequence[Key], context: Context) -> Row:
+    def _read_rows(self, refs: Sequence[RowRef], context: Context) -> Row:
         """Return each column stacked or, where its rows are needed together, as a list of them."""
         if isinstance(self._input, LoadedReader) and not self._collator:
             # These rows stay as they are, and no user code will see them, so they need no copy.
-            columns = zip(*[key[1] for key in keys], strict=True)
+            columns = zip(*[ref.row for ref in refs if isinstance(ref, LoadedRow) and ref.row], strict=True)
             return [
                 rows if position in self._kept else stacked(name, rows, self._allocate)
                 for position, (name, rows) in enumerate(zip(self._names, columns, strict=False))
             ]
-        self._input.preload(keys, context)
+        self._input.preload(refs, context)
         read: Any = self._input.read
         batch: Row = [[] for _ in self._names]
         keeps = [(position, batch[position].append) for position in self._kept]
         adds, tight_loop = None, self._tight_loop
-        for key in keys:
-            row = read(key, context)
+        for ref in refs:
+            row = read(ref, context)
             if adds is None:
                 for position in self._stacked:
                     batch[position] = stack_for(
-                        self._names[position], row[position], len(keys), self._allocate
+                        self._names[position], row[position], len(refs), self._allocate
                     )
                 adds = [(position, batch[position].add) for position in self._stacked]
             for position, add in adds:
@@ -82,20 +83,20 @@ class BatchReader(Reader):
                 keep(own(row, position))
             if tight_loop is not None:
                 if tight_loop.suits(batch):
-                    tight_loop.fill(keys[1:], context, batch)
+                    tight_loop.fill(refs[1:], context, batch)
                     break
                 tight_loop = None
         for position in self._stacked:
             batch[position] = batch[position].result()
         return batch
 
-    def _pad(self, position: int, rows: list[Any], key: Key) -> Any:
+    def _pad(self, position: int, rows: list[Any], ref: BatchRef) -> Any:
         assert self._padding is not None
         name = self._names[position]
         shape: PadShape
         shape, fill = self._padding.columns.get(name, (None, None))
         if self._padding.to_bucket_boundary and shape is not None and None in shape:
-            length = key[3][0][1][-1]
+            length = length_of(ref.rows[0])
             bucket = bisect.bisect_right(self._boundaries, length)
             if bucket == len(self._boundaries):
                 raise DataError(
@@ -105,14 +106,14 @@ class BatchReader(Reader):
             shape = tuple(self._boundaries[bucket] - 1 if size is None else size for size in shape)
         return padded(name, rows, shape, fill, self._allocate)
 
-    def _collate(self, collator: Collator, batch: Row, key: Key) -> Row:
+    def _collate(self, collator: Collator, batch: Row, ref: BatchRef) -> Row:
         wiring = self._wiring
         assert wiring is not None
         arguments: list[Any] = [batch[position] for position in wiring.inputs]
         if collator.takes_rows:
             arguments = [list(zip(*arguments, strict=True))]
         if collator.takes_info:
-            arguments.append(BatchInfo(key[1], key[2]))
+            arguments.append(BatchInfo(ref.epoch, ref.number))
         try:
             items = _split(collator.function(*arguments), collator, wiring.outputs)
             items = [_converted(item) for item in items]
@@ -120,14 +121,14 @@ class BatchReader(Reader):
             raise
         except (Exception, SystemExit) as error:
             advice = _advice(collator, [self._names[position] for position in wiring.inputs], arguments)
-            raise user_error(error, self._label, origin_of(key), advice=advice) from error
+            raise user_error(error, self._label, origin_of(ref), advice=advice) from error
         if len(items) != len(wiring.outputs):
             raise DataError(
                 f"{collator.argument} returned {len(items)} values for the {len(wiring.outputs)} output "
                 f"columns {list(wiring.outputs)}. Return a tuple with one value for each of output_columns."
             )
         if collator.argument == "per_batch_map":
-            _check_row_counts(items, len(key[3]), bool(wiring.untouched))
+            _check_row_counts(items, len(ref.rows), bool(wiring.untouched))
         results = [
             _from_rows(name, item, self._allocate) if type(item) is list else item
             for name, item in zip(wiring.outputs, items, strict=True)

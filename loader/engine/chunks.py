@@ -10,28 +10,29 @@ from typing import Any
 import numpy as np
 
 from loader.columns import SMALL_BYTES
-from loader.engine.keys import Key
+from loader.engine.refs import LoadedRow
+from loader.errors import Origin
 
 _FEWEST_ROWS = 4
 
 
 class Chunk:
-    """Stands for a list of loaded keys. It is pickled column by column, and unpickled as that list."""
+    """Stands for a list of loaded refs. It is pickled column by column, and unpickled as that list."""
 
-    def __init__(self, keys: list[Key]) -> None:
-        self._keys = keys
+    def __init__(self, refs: list[LoadedRow]) -> None:
+        self._refs = refs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rows = [key[1] for key in self._keys if key[1] is not None]
-        shells = [[key[0], key[1] and True, *key[2:]] for key in self._keys]
+        rows = [ref.row for ref in self._refs if ref.row is not None]
+        shells = [(ref.origin, ref.row is not None, ref.checksum, ref.identity) for ref in self._refs]
         return _rejoined, (shells, [_joined(column) for column in zip(*rows, strict=True)])
 
 
-def compact(keys: list[Key]) -> Any:
-    """Return something that unpickles as `keys`."""
-    if len(keys) >= _FEWEST_ROWS and set(map(type, keys)) == {list}:
-        return Chunk(keys)
-    return keys
+def compact(refs: list[Any]) -> Any:
+    """Return something that unpickles as `refs`."""
+    if len(refs) >= _FEWEST_ROWS and set(map(type, refs)) == {LoadedRow}:
+        return Chunk(refs)
+    return refs
 
 
 def _joined(column: Sequence[Any]) -> tuple[Any, list[tuple[int, ...]] | None]:
@@ -45,12 +46,14 @@ def _joined(column: Sequence[Any]) -> tuple[Any, list[tuple[int, ...]] | None]:
     return column, None
 
 
-def _rejoined(shells: list[Key], columns: list[tuple[Any, list[tuple[int, ...]] | None]]) -> list[Key]:
+def _rejoined(
+    shells: list[tuple[Origin, bool, int, object]], columns: list[tuple[Any, list[tuple[int, ...]] | None]]
+) -> list[LoadedRow]:
     rows = zip(*itertools.starmap(_split, columns), strict=True)
-    for shell in shells:
-        if shell[1]:
-            shell[1] = list(next(rows))
-    return shells
+    return [
+        LoadedRow(origin, list(next(rows)) if is_kept else None, checksum, identity)
+        for origin, is_kept, checksum, identity in shells
+    ]
 
 
 def _split(flat: Any, shapes: list[tuple[int, ...]] | None) -> Sequence[Any]:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from loader.dtypes import Array
-from loader.engine.keys import BATCH, PART, ZIP, Key, Pass
-from loader.engine.shuffle_buffer import buffered, slot_draws
+from loader.engine.keys import Pass
+from loader.engine.refs import BatchRef, ConcatRef, RowRef, ZipRef
+from loader.engine.shuffle_buffer import buffered
 from loader.plan import nodes
 from loader.plan.batching import Batch
 from loader.plan.computed_orders import TableKey
@@ -18,9 +19,7 @@ from loader.plan.lazy_tables import grouped, recently_used
 from loader.plan.picks import Picker, Picks
 from loader.plan.resharding import Redealt
 
-__all__ = ["Order", "keys_in_order", "order_key", "order_of", "slot_draws"]
-
-Order = Callable[[Array], list[Key]]
+Order = Callable[[Array], list[RowRef]]
 """Maps positions in one pass of a node, at least one, to their keys."""
 
 # A look-up has a fixed cost in each input that it reaches, so it takes many source rows at once.
@@ -29,7 +28,7 @@ _LOOKUP_ROWS = 4096
 _LOOKUP_ROWS_PER_INPUT = 64
 
 
-def keys_in_order(node: nodes.Node, current: Pass, start: int = 0) -> Iterator[Key]:
+def refs_in_order(node: nodes.Node, current: Pass, start: int = 0) -> Iterator[RowRef]:
     """Yield an indexed node's keys from position `start` on."""
     length = node.length or 0
     if start >= length:
@@ -66,7 +65,7 @@ def order_of(node: nodes.Node, current: Pass) -> Order:
         case nodes.Zip():
             orders = [order_of(child, current.branch(number)) for number, child in enumerate(node.inputs)]
             return lambda positions: [
-                (ZIP, keys) for keys in zip(*(order(positions) for order in orders), strict=True)
+                ZipRef(keys) for keys in zip(*(order(positions) for order in orders), strict=True)
             ]
         case nodes.Repeat():
             return _repeated(node, current)
@@ -97,12 +96,12 @@ def _picked(node: nodes.Node, current: Pass, picks: Picks) -> Order:
 def _batches(order: Order, rows: int, size: int, epoch: int) -> Order:
     offsets = np.arange(min(size, rows))
 
-    def batches(numbers: Array) -> list[Key]:
+    def batches(numbers: Array) -> list[RowRef]:
         positions = (numbers[:, None] * size + offsets).ravel()
         keys = order(positions[positions < rows])
         ends = np.minimum(rows - numbers * size, size).cumsum().tolist()
         return [
-            (BATCH, epoch, number, keys[start:end])
+            BatchRef(epoch, number, keys[start:end])
             for number, (start, end) in zip(numbers.tolist(), itertools.pairwise([0, *ends]), strict=True)
         ]
 
@@ -123,9 +122,9 @@ def _concatenated(node: nodes.Concat, current: Pass) -> Order:
     @functools.cache
     def part(number: int) -> Order:
         order = order_of(node.inputs[number], current.branch(number))
-        return lambda positions: [(PART, number, key) for key in order(positions)]
+        return lambda positions: [ConcatRef(number, key) for key in order(positions)]
 
-    def order(positions: Array) -> list[Key]:
+    def order(positions: Array) -> list[RowRef]:
         numbers = np.searchsorted(offsets, positions, side="right") - 1
         return _from_parts(part, numbers, positions - offsets[numbers])
 
@@ -135,7 +134,7 @@ def _concatenated(node: nodes.Concat, current: Pass) -> Order:
 def _redealt(node: Redealt, current: Pass) -> Order:
     shard = functools.cache(lambda number: order_of(node.inputs[number], current))
 
-    def order(positions: Array) -> list[Key]:
+    def order(positions: Array) -> list[RowRef]:
         turns = node.dealt + (node.shard_id + positions * node.num_shards) % node.left
         within, numbers = np.divmod(turns, len(node.inputs))
         return _from_parts(shard, numbers, within)
@@ -143,7 +142,7 @@ def _redealt(node: Redealt, current: Pass) -> Order:
     return order
 
 
-def _from_parts(part: Callable[[int], Order], numbers: Array, positions: Array) -> list[Key]:
+def _from_parts(part: Callable[[int], Order], numbers: Array, positions: Array) -> list[RowRef]:
     """Look up `positions[i]` in part `numbers[i]`, asking each part once."""
     if not np.count_nonzero(numbers != numbers[0]):
         return part(int(numbers[0]))(positions)

@@ -37,14 +37,14 @@ def count_rows(root: Node) -> int:
     plan = Plan(root, dataclasses.replace(settings.current, error_samples_mode=tolerant))
     run = Run(plan, serial=not any(isinstance(node, Cut) for node in plan.nodes))
     with rehearsal(run) as current:
-        return sum(1 for _ in run.streams.keys(plan.root, current))
+        return sum(1 for _ in run.streams.refs(plan.root, current))
 
 
 def first_rows(root: Node, count: int | None) -> Iterator[Row]:
     """Yield up to `count` rows of epoch 0. A few are made in the calling thread."""
     run = Run(Plan(root, settings.current), serial=count is not None)
     with rehearsal(run) as current:
-        yield from itertools.islice(next(run.epochs([Leg(run.plan.root, current)])), count)
+        yield from itertools.islice(run.rows(Leg(run.plan.root, current)), count)
 
 
 @contextlib.contextmanager

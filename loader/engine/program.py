@@ -4,20 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader import forked_jax, settings, worker_info
+from loader._runtime.tasks import TaskResult, start_worker
 from loader.columns import Row, own_row
 from loader.engine import readers
 from loader.engine.batch_reader import BatchReader
 from loader.engine.cache_reader import CacheReader, Shelf
 from loader.engine.chunks import compact
-from loader.engine.keys import BATCH, PART, ZIP, Bad, Key, identity_of, origin_of
-from loader.engine.readers import ITEM, STAGE, Context, Layouts, Reader
+from loader.engine.readers import Context, Layouts, Reader
+from loader.engine.refs import (
+    BadRow,
+    BatchRef,
+    ConcatRef,
+    LoadedRow,
+    RowRef,
+    ZipRef,
+    checksum_of_ref,
+    identity_of,
+    origin_of,
+)
 from loader.engine.timing import Stopwatch, TaskTimes, TimedReader
 from loader.errors import DatasetError, library_error
+from loader.formats.file_version import FileChangedError
 from loader.operation import settle
 from loader.plan import nodes
 from loader.plan.batching import Batch, Measure, is_batched
@@ -27,13 +38,38 @@ from loader.plan.rewrites import can_spoil_a_row
 from loader.randomness import seed_globals
 from loader.settings import ErrorSamplesMode, Settings
 from workers.arena import empty_result
-from workers.executor import Marks, Options
+from workers.executor import TaskStatus
 
-Advance = Callable[[Key, Context], Any]
-"""Does a phase's work on a key. It returns the key with that work loaded or, at the very end, the row."""
+Advance = Callable[[Any, Context], Any]
+"""Does a phase's work on a reference. It returns one with that work loaded or, at the very end, the row."""
 
-Outcome = tuple[list[Any], DatasetError | None, Layouts, TaskTimes | None]
-"""What a task's keys became, the error that stopped it early, the layouts that its concats saw, its times."""
+
+class Task(NamedTuple):
+    """Rows that share their random numbers, on their way to a phase.
+
+    Attributes:
+        refs: Their references, or after the plan's last phase the rows themselves.
+        error: What follows them in the stream.
+        checksum: That of the epoch up to here, where a resume would replay it.
+    """
+
+    segment: int
+    phase: int
+    seed: object
+    refs: list[Any]
+    error: DatasetError | None = None
+    checksum: int = 0
+    reads_in_bulk: bool = True
+
+
+class PhaseNotes(NamedTuple):
+    """The layouts that a task's concats saw, and its times if it is profiled."""
+
+    layouts: Layouts
+    times: TaskTimes | None
+
+
+PhaseResult = TaskResult[Any, PhaseNotes]
 
 
 @dataclass(frozen=True)
@@ -41,34 +77,37 @@ class Phase:
     """`last_user_stage` keys the global generators: unlike the first, it does not move with worker counts."""
 
     advance: Advance
-    preload: Callable[[list[Key], Context], None] | None
+    preload: Callable[[list[RowRef], Context], None] | None
     last_user_stage: int | None
     tolerated: frozenset[int]
     timed: bool
     delivers: bool
 
-    def run(self, keys: list[Key], context: Context, seeds_globals: bool) -> Outcome:
-        """Advance each key. Earlier keys keep their results when one fails."""
+    def run(self, refs: list[RowRef | BadRow], context: Context, seeds_globals: bool) -> PhaseResult:
+        """Advance each reference. Earlier ones keep their results when one fails."""
         if seeds_globals and self.last_user_stage is not None:
             seed_globals(context.key, self.last_user_stage)
-        marks = context.marks
-        marks[STAGE] = -1
+        status = context.status
         results: list[Any] = []
         failure = None
         if self.timed:
             context.stopwatch = Stopwatch()
         with context:
-            if self.preload and len(keys) > 1:
-                self.preload([key for key in keys if type(key) is not Bad], context)
-            for marks[ITEM], key in enumerate(keys):
+            if self.preload and len(refs) > 1:
+                self.preload([ref for ref in refs if not isinstance(ref, BadRow)], context)
+            for item, ref in enumerate(refs):
+                status.item = item
                 try:
-                    results.append(key if type(key) is Bad else self.advance(key, context))
+                    results.append(ref if type(ref) is BadRow else self.advance(ref, context))
                 except DatasetError as error:
-                    if marks[STAGE] not in self.tolerated:
+                    if status.stage not in self.tolerated or isinstance(error.__cause__, FileChangedError):
                         failure = error
                         break
-                    results.append(Bad(error))
-        return results, failure, context.layouts, context.stopwatch.finish() if self.timed else None
+                    results.append(BadRow(error))
+        times = context.stopwatch.finish() if self.timed else None
+        return TaskResult(
+            results, failure, PhaseNotes(context.layouts, times) if context.layouts or times else None
+        )
 
 
 @dataclass(frozen=True)
@@ -82,34 +121,11 @@ class WorkerProgram:
         """Set a worker up."""
         start_worker(self.settings, worker_id, worker_count)
 
-    def run(self, task: tuple[tuple[int, int], object, list[Key]], marks: Marks) -> Outcome:
+    def run(self, task: Task, status: TaskStatus) -> PhaseResult:
         """Run one task."""
-        phase, draw_key, keys = task
-        results, error, layouts, times = self.phases[phase].run(
-            keys, Context(draw_key, marks), seeds_globals=True
-        )
-        return results if self.phases[phase].delivers else compact(results), error, layouts, times
-
-
-def start_worker(adopted: Settings, worker_id: int, worker_count: int) -> None:
-    """Make this process a worker under the trainer's settings, and call the user's set-up hook."""
-    settings.current = adopted
-    worker_info.enter_worker(worker_id, worker_count)
-    forked_jax.refuse_to_compile()
-    if adopted.worker_init_fn is not None:
-        adopted.worker_init_fn(worker_id)
-
-
-def options_for(settings: Settings, size: int) -> Options:
-    """How the settings want a pool of `size` workers to be run."""
-    return Options(
-        size=size,
-        spawn=settings.multiprocessing_start_method == "spawn",
-        shared_memory=settings.enable_shared_mem,
-        task_timeout=settings.task_timeout,
-        warn_after=settings.multiprocessing_timeout_interval if settings.enable_watchdog else None,
-        memory_limit=settings.worker_memory_limit,
-    )
+        phase = self.phases[task.segment, task.phase]
+        result = phase.run(task.refs, Context(task.seed, status, task.reads_in_bulk), seeds_globals=True)
+        return result if phase.delivers else result._replace(values=compact(result.values))
 
 
 def compile_phase(plan: Plan, segment: Segment, phase: int, packed: bool, timed: bool) -> Phase:
@@ -185,50 +201,53 @@ class _Compiler:
                 return inputs[0]
 
     def carrier(self, node: nodes.Node) -> Advance:
-        """Load this phase's rows inside the key of a node that belongs to a later phase."""
+        """Load this phase's rows inside the ref of a node that belongs to a later phase."""
         if self._phase_of[node] == self._phase:
             return self.loading(self.reader(node))
         if self._phase_of[node] < self._phase or not node.inputs:
-            return lambda key, context: key
+            return lambda ref, context: ref
         inputs = list(map(self.carrier, node.inputs))
         first = inputs[0]
         match node:
             case Cached():
                 shelf = Shelf(node)
-                return lambda key, context: shelf.stand_in(key) or first(key, context)
+                return lambda ref, context: shelf.stand_in(ref) or first(ref, context)
             case Batch():
-                return lambda key, context: (BATCH, key[1], key[2], [first(row, context) for row in key[3]])
+                return lambda ref, context: BatchRef(
+                    ref.epoch, ref.number, [first(row, context) for row in ref.rows]
+                )
             case nodes.Zip():
-                return lambda key, context: (
-                    ZIP,
-                    [carry(row, context) for carry, row in zip(inputs, key[1], strict=True)],
+                return lambda ref, context: ZipRef(
+                    tuple(carry(row, context) for carry, row in zip(inputs, ref.rows, strict=True))
                 )
             case nodes.Concat():
-                return lambda key, context: (PART, key[1], inputs[key[1]](key[2], context))
+                return lambda ref, context: ConcatRef(ref.part, inputs[ref.part](ref.row, context))
             case _:
                 return first
 
     def loading(self, reader: Reader) -> Advance:
-        """Replace a key by its loaded row."""
+        """Replace a ref by its loaded row."""
         has_cache = self._has_cache
 
-        def load(key: Key, context: Context) -> Key:
-            row = reader.read(key, context)
-            loaded = [origin_of(key), row and _finished(own_row, row, reader, key)]
-            return [*loaded, identity_of(key)] if has_cache else loaded
+        def load(ref: RowRef, context: Context) -> RowRef:
+            row = reader.read(ref, context)
+            row = row and _finished(own_row, row, reader, ref)
+            return LoadedRow(
+                origin_of(ref), row, checksum_of_ref(ref), identity_of(ref) if has_cache else None
+            )
 
         return load
 
 
 def _delivering(reader: Reader, finish: Callable[[Row], Row]) -> Advance:
-    return lambda key, context: _finished(finish, reader.read(key, context) or [], reader, key)
+    return lambda ref, context: _finished(finish, reader.read(ref, context) or [], reader, ref)
 
 
-def _finished(finish: Callable[[Row], Row], row: Row, reader: Reader, key: Key) -> Row:
+def _finished(finish: Callable[[Row], Row], row: Row, reader: Reader, ref: RowRef) -> Row:
     try:
         return finish(row)
     except Exception as error:  # from a deferred operation
-        raise library_error(error, None, origin_of(key), advice=reader.whence(key)) from error
+        raise library_error(error, None, origin_of(ref), advice=reader.whence(ref)) from error
 
 
 def _settled(row: Row) -> Row:

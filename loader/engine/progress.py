@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 import dataclasses
 import itertools
-import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from loader._runtime.failures import as_dataset_error
+from loader._runtime.prefetch import Prefetcher
 from loader.columns import Row
 from loader.engine import probes, state
 from loader.engine.recovery import SkippedRow
-from loader.engine.run import Leg, Run
+from loader.engine.run import Delivered, EpochRows, Leg, Run
 from loader.engine.state import Cursor
 from loader.errors import DatasetError, pipeline_error
 from loader.plan import resharding
@@ -25,10 +26,26 @@ from workers.executor import ExecutorError, Launcher
 _LONGEST_PASS = 64
 
 
+class Position(NamedTuple):
+    """A snapshot of what has been consumed, to which a `Progress` can go back from one step further on."""
+
+    cursor: Cursor
+    rows: int
+    checksum: int
+    has_failed: bool
+
+
+class _OpenEpoch(NamedTuple):
+    cursor: Cursor
+    start: int
+    rows: EpochRows
+
+
 class Progress:
     """The engine behind an iterator. The run starts at the first row, and can be restarted at the cursor.
 
     `on_load` is told, whenever a state is loaded, the first epoch that this iterator will not deliver.
+    `on_first_epoch` is told the plan, the seed if there is one, and the epoch, once that is through.
     """
 
     def __init__(
@@ -40,46 +57,67 @@ class Progress:
         num_epochs: int | None,
         launch: Launcher,
         on_load: Callable[[int], None] | None = None,
+        on_first_epoch: Callable[[Plan, int | None, int], None] | None = None,
     ) -> None:
         self._pipeline = root
         self.root = root if columns is None else Project((root,), columns)
         self._settings = settings
-        self._launch, self._on_load = launch, on_load
+        self._launch, self._on_load, self._on_first_epoch = launch, on_load, on_first_epoch
         self._first = dataclasses.replace(cursor)
         self._cursor = cursor
         self._num_epochs = self._last_epoch_count = num_epochs
         self.skipped: list[SkippedRow] = []
         self.run: Run | None = None
-        self._epochs: Iterator[Iterator[Row]] = iter(())
-        self._rows: Iterator[Row] | None = None
-        self._closed = False
+        self._open: _OpenEpoch | None = None
+        self._used_up: Cursor | None = None  # that of the last epoch that was found to be at its end
+        self._closed = self._has_failed = False
 
-    def next_row(self) -> Row | None:
-        """The next row, or None at the end of an epoch."""
+    @property
+    def epochs_done(self) -> int:
+        """The epochs that count against `num_epochs`."""
+        return self._cursor.epochs_done
+
+    def has_epochs_left(self) -> bool:
+        """Whether `num_epochs` allows another row."""
+        return self._last_epoch_count is None or self._cursor.epochs_done < self._last_epoch_count
+
+    def next_row(self) -> Row | DatasetError | None:
+        """Consume the next row. None is the end of an epoch. After an exception, call `go_back`."""
+        cursor = self._cursor
+        if self._closed or self._has_failed:
+            return None
+        if not self.has_epochs_left():
+            return pipeline_error(
+                f"The iterator was created with num_epochs={self._num_epochs}, and has none left. "
+                "Create it with a larger num_epochs, or with -1 for any number."
+            )
         try:
-            if self._rows is None or self.run is None or self.run.pid != os.getpid():
-                if self._closed:
-                    return None
-                self._begin_epoch()
-                assert self._rows is not None
-            row = next(self._rows, None)
-        except ExecutorError as error:
+            delivered = None if cursor is self._used_up else self._row_at(cursor)
+        except (ExecutorError, DatasetError) as error:
+            self._stop_run()
             if self._closed:
-                return None  # closed by another thread
-            self.close()
-            raise pipeline_error(str(error)) from error
-        except DatasetError:
-            if self._has_epochs_left():
-                self.close()
-            raise
-        except BaseException:
-            self._stop_run()  # an interrupt: the next call starts again at the cursor
-            raise
-        if row is None:
+                return None  # by another thread
+            self._has_failed = True
+            return as_dataset_error(error)
+        if delivered is None:
             self._end_epoch()
-        else:
-            self._cursor.position += 1
-        return row
+            return None
+        cursor.position, cursor.replay_checksum = cursor.position + 1, delivered.checksum
+        return delivered.row
+
+    def position(self) -> Position:
+        """What `go_back` takes."""
+        cursor = self._cursor
+        return Position(cursor, cursor.position, cursor.replay_checksum, self._has_failed)
+
+    def go_back(self, position: Position) -> None:
+        """Undo a `next_row`, however far it got. Unless a thread holds the rows, the run starts anew."""
+        cursor = position.cursor
+        self._cursor, self._has_failed = cursor, position.has_failed
+        cursor.position, cursor.replay_checksum = position.rows, position.checksum
+        rows = self._open and self._open.rows
+        if not isinstance(rows, Prefetcher) or rows.has_raised or self.run is None or self.run.runner.closed:
+            self._stop_run()
 
     def close(self) -> None:
         """End the run for good."""
@@ -92,7 +130,8 @@ class Progress:
 
     def mark(self) -> Cursor:
         """A copy of the cursor as it stands."""
-        if self._rows is None and not self._cursor.position:
+        has_begun = self._open is not None and self._open.cursor is self._cursor
+        if not has_begun and not self._cursor.position:
             return dataclasses.replace(self._cursor, sampler_passes=self._sampler_passes())
         return dataclasses.replace(self._cursor)
 
@@ -116,52 +155,54 @@ class Progress:
 
     def _move_to(self, cursor: Cursor) -> None:
         self._stop_run()
-        self._cursor, self._closed = cursor, False
+        self._cursor, self._closed, self._has_failed = cursor, False, False
+        self._on_first_epoch = None
         # An iterator with fewer epochs than the saved one had done still finishes the saved epoch.
         self._last_epoch_count = self._num_epochs and max(self._num_epochs, cursor.epochs_done + 1)
         if cursor.epochs_done == self._num_epochs and not cursor.position:
             self._closed = True
 
-    def _begin_epoch(self) -> None:
-        if not self._has_epochs_left():
-            raise pipeline_error(
-                f"The iterator was created with num_epochs={self._num_epochs}, and has none left. "
-                "Create it with a larger num_epochs, or with -1 for any number."
-            )
-        if self.run is None or self.run.pid != os.getpid():
-            self.run = Run(Plan(self.root, self._settings), self.skipped)
-            self.run.start(self._launch)
-            self._epochs = self.run.epochs(self._legs(self.run.plan.root, dataclasses.replace(self._cursor)))
-        if not self._cursor.position:
-            self._cursor.sampler_passes = self._sampler_passes()
-        self._rows = next(self._epochs)
+    def _row_at(self, cursor: Cursor) -> Delivered | None:
+        run, epoch = self.run, self._open
+        if run is None or run.runner.is_inherited:
+            self._open = epoch = None
+            self.run = run = Run(Plan(self.root, self._settings), self.skipped)
+            if self._closed:  # by another thread, too early to see this run
+                run.close()
+            run.start(self._launch)
+        if epoch is None or epoch.cursor is not cursor:
+            if not cursor.position:
+                cursor.sampler_passes = self._sampler_passes()
+            legs = self._legs(run.plan.root, dataclasses.replace(cursor))
+            self._open = epoch = _OpenEpoch(cursor, cursor.position, run.open(next(legs), legs))
+        return epoch.rows.item(cursor.position - epoch.start)
 
     def _end_epoch(self) -> None:
         if self._closed:
             return
-        cursor = self._cursor
+        cursor, run = self._cursor, self.run
+        self._used_up = cursor
+        on_first_epoch, self._on_first_epoch = self._on_first_epoch, None
+        if on_first_epoch is not None and run is not None:
+            on_first_epoch(run.plan, cursor.seed if cursor.seeded else None, cursor.epoch)
         self._cursor = Cursor(cursor.seed, cursor.seeded, cursor.epoch + 1, cursor.epochs_done + 1)
-        self._rows = None
-        if not self._has_epochs_left():
+        if not self.has_epochs_left():
             self._stop_run()
-
-    def _has_epochs_left(self) -> bool:
-        return self._last_epoch_count is None or self._cursor.epochs_done < self._last_epoch_count
 
     def _legs(self, root: Node, cursor: Cursor) -> Iterator[Leg]:
         rest = root
         if cursor.first_shards:
             rest = resharding.redealt(root, cursor.first_shards, cursor.dealt, *shards_of(root)[0])
-        yield Leg(rest, cursor.pass_of(root, cursor.epoch, cursor.dealt), cursor.position)
+        current = cursor.pass_of(root, cursor.epoch, cursor.dealt)
+        yield Leg(rest, current, cursor.position, cursor.replay_checksum)
         later = None if self._last_epoch_count is None else self._last_epoch_count - cursor.epochs_done - 1
         for epoch in itertools.islice(itertools.count(cursor.epoch + 1), later):
             yield Leg(root, cursor.pass_of(root, epoch))
 
     def _stop_run(self) -> None:
-        run, self.run = self.run, None
-        if run is not None:
+        if (run := self.run) is not None:
             run.close()
-        self._rows, self._epochs = None, iter(())
+        self.run = self._open = None
 
     def _sampler_passes(self) -> list[int]:
         return [sampler.count_so_far.passes for sampler, _ in state.user_samplers(self.root)]

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from loader._runtime.failures import logger
 from loader.columns import copy_nested
-from loader.engine.incidents import logger
-from loader.engine.keys import Bad, Key
+from loader.engine.refs import BadRow, LoadedRow
 from loader.errors import DatasetError, locate, pipeline_error
 from loader.settings import ErrorSamplesMode, Settings
 
@@ -34,23 +34,23 @@ class Recovery:
         self._skipped = skipped
         self._counts: Counter[int] = Counter()
 
-    def good_rows(self, keys: Iterable[Key], epoch: int) -> Iterator[Key]:
-        """Yield the loaded keys that hold a row. A bad one is replaced by the last good one, or the next."""
+    def good_rows(self, refs: Iterable[LoadedRow | BadRow], epoch: int) -> Iterator[LoadedRow]:
+        """Yield the rows that were kept. A bad one is replaced by the last good one, or the next."""
         replaces = self._mode is ErrorSamplesMode.REPLACE
         spare = None
         owed: list[DatasetError] = []
-        for key in keys:
-            if type(key) is Bad:
-                self._note(key.error, epoch)
+        for ref in refs:
+            if isinstance(ref, BadRow):
+                self._note(ref.error, epoch)
                 if replaces:
-                    owed.append(key.error)
-            elif key[1] is not None:
+                    owed.append(ref.error)
+            elif ref.row is not None:
                 if replaces:
-                    spare = copy_nested(key)  # the consumer may change the row itself
-                yield key
+                    spare = _copy(ref)  # the consumer may change the row itself
+                yield ref
             while owed and spare is not None:
                 owed.pop()
-                yield copy_nested(spare)
+                yield _copy(spare)
         if owed:
             raise owed[0]
 
@@ -64,5 +64,8 @@ class Recovery:
             raise pipeline_error(message, error.stage, origin) from error
         if self._skipped is not None:
             self._skipped.append(SkippedRow(epoch, error.stage, error.index, error.indices, str(error)))
-            reason = "it crashed or hung" if error.__cause__ is None else repr(error.__cause__)
-            logger.warning("Left out a bad row at %s: %s", locate(error.stage, origin), reason)
+            logger.warning("Left out a bad row at %s: %s", locate(error.stage, origin), error._reason)
+
+
+def _copy(loaded: LoadedRow) -> LoadedRow:
+    return loaded._replace(row=copy_nested(loaded.row))

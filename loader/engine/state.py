@@ -22,7 +22,8 @@ from loader.plan.user_sampler import UserSampler
 from loader.settings import UNSEEDED, Settings
 
 VERSION = 2
-"""Version 1 has the same fields, but counts positions in orders that are drawn whole at any size."""
+
+_SINCE_VERSION_2 = ("whole_orders", "replay_checksum")
 
 
 @dataclass
@@ -39,8 +40,10 @@ class Cursor:
     # If this epoch began on another number of shards: that number, and the rows dealt before the last change.
     first_shards: int = 0
     dealt: int = 0
-    # The version of the state that this epoch began under. It decides the epoch's order.
-    version: int = VERSION
+    # Whether this epoch began under version 1, whose orders were drawn whole at any size.
+    whole_orders: bool = False
+    # That of the rows consumed, which a replay must match. 0 if it is not needed, or not known.
+    replay_checksum: int = 0
 
     @classmethod
     def starting(cls, settings: Settings, epoch: int) -> Cursor:
@@ -53,7 +56,7 @@ class Cursor:
         shards = shards_of(root)
         order_seed = UNSEEDED if shards and not self.seeded else self.seed
         siblings_differ = not (self.seeded or shards)
-        tables = self.version == 1 and epoch == self.epoch
+        tables = self.whole_orders and epoch == self.epoch
         draw_key = self.seed, epoch, shards, dealt
         return Pass(epoch, (order_seed, epoch), draw_key, siblings_differ, rehearsal, tables)
 
@@ -88,14 +91,17 @@ def fingerprint(root: nodes.Node, settings: Settings) -> str:
 
 def dump(cursor: Cursor, pipeline: str, shards: list[int]) -> dict[str, Any]:
     """Return the stored form."""
-    return sealed(
-        {"fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)}, cursor.version
-    )
+    return sealed({"fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)}, VERSION)
 
 
 def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
     """Return the cursor and the shard counts of a stored state, or raise ValueError with the reason."""
-    stored = check_sealed(state, dump(Cursor(0, False, 0), "", []))
+    example = dump(Cursor(0, False, 0), "", [])
+    if isinstance(state, Mapping) and state.get("version") == 1:
+        fields = {name: like for name, like in example.items() if name not in _SINCE_VERSION_2}
+        stored = {**check_sealed(state, fields), "whole_orders": True, "replay_checksum": 0}
+    else:
+        stored = dict(check_sealed(state, example))
     if stored["fingerprint"] != pipeline:
         raise ValueError(
             "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
@@ -105,7 +111,7 @@ def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
     return cursor, stored["num_shards"]
 
 
-def sealed(fields: Mapping[str, Any], version: int = 1) -> dict[str, Any]:
+def sealed(fields: Mapping[str, Any], version: int) -> dict[str, Any]:
     """Add the version and a checksum to strs, bools, ints from 0 and lists of such ints."""
     state = {"version": version, **fields}
     return {**state, "checksum": _checksum(state)}

@@ -1,4 +1,4 @@
-"""The keys of any node, one after another. This is the part of a pipeline that runs in order."""
+"""The refs of any node, one after another. This is the part of a pipeline that runs in order."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from loader import checks
+from loader._runtime.watchdog import Watch, Watchdog
+from loader.checksums import checksum_of
 from loader.columns import own_row
-from loader.engine.keys import BATCH, PART, ZIP, Key, Pass
-from loader.engine.orders import keys_in_order, order_key, order_of, slot_draws
+from loader.engine.keys import Pass
+from loader.engine.orders import order_key, order_of, refs_in_order
 from loader.engine.readers import Context, source_error
-from loader.engine.watchdog import Watchdog
+from loader.engine.refs import BatchRef, ConcatRef, LoadedRow, RowRef, ZipRef, length_of
+from loader.engine.shuffle_buffer import slot_draws
 from loader.errors import pipeline_error, user_error
 from loader.plan import nodes
 from loader.plan.batching import Batch, BatchInfo, Buckets
@@ -24,38 +27,41 @@ from loader.plan.planner import Plan
 from loader.plan.source import StreamSource
 from loader.plan.user_sampler import UserSampler
 from loader.randomness import generator_for
+from workers.executor import TaskStatus
 
 _DRAWS_AT_ONCE = 256
+# A replay is compared on so many first rows of a stream, and then on every so many.
+_FIRST_ROWS_CHECKED, _CHECK_EVERY = 64, 16
 
 
 class Streams:
-    """`rows_at(cut, current)` runs the segment under a cut and yields its rows as loaded keys.
+    """`rows_at(cut, current)` runs the segment under a cut and yields its rows as loaded refs.
 
-    `around_stream` may put other keys in place of a stream source's, or watch them.
+    `around_stream` may put other refs in place of a stream source's, or watch them.
     """
 
     def __init__(
         self,
         plan: Plan,
         watchdog: Watchdog,
-        rows_at: Callable[[nodes.Cut, Pass], Iterator[Key]],
-        around_stream: Callable[[nodes.Read, Iterator[Key]], Iterator[Key]],
+        rows_at: Callable[[nodes.Cut, Pass], Iterator[RowRef]],
+        around_stream: Callable[[nodes.Read, Iterator[LoadedRow]], Iterator[LoadedRow]],
     ) -> None:
         self._plan = plan
         self._watchdog = watchdog
         self._rows_at = rows_at
         self._around_stream = around_stream
 
-    def keys(self, node: nodes.Node, current: Pass, start: int = 0) -> Iterator[Key]:
-        """The keys of one pass from `start` on: by seeking if the node is indexed, else by replay."""
+    def refs(self, node: nodes.Node, current: Pass, start: int = 0) -> Iterator[RowRef]:
+        """The refs of one pass from `start` on: by seeking if the node is indexed, else by replay."""
         if node.indexed:
-            return keys_in_order(node, current, start)
+            return refs_in_order(node, current, start)
         if isinstance(node, nodes.Skip):
-            return self.keys(node.input, current, start + node.count)
-        keys = self._streamed(node, current)
-        return itertools.islice(keys, start, None) if start else keys
+            return self.refs(node.input, current, start + node.count)
+        refs = self._streamed(node, current)
+        return itertools.islice(refs, start, None) if start else refs
 
-    def _streamed(self, node: nodes.Node, current: Pass) -> Iterator[Key]:
+    def _streamed(self, node: nodes.Node, current: Pass) -> Iterator[RowRef]:
         match node:
             case nodes.Read():
                 return self._around_stream(node, self._generated(node, current))
@@ -64,34 +70,37 @@ class Streams:
             case nodes.Sample():
                 return self._sampled(node, current)
             case nodes.Take():
-                return itertools.islice(self.keys(node.input, current), node.count)
+                return itertools.islice(self.refs(node.input, current), node.count)
             case nodes.Repeat():
                 return self._repeated(node, current)
             case nodes.ShuffleBuffer():
-                return _shuffled(self.keys(node.input, current), node.size, order_key(node, current))
+                return _shuffled(self.refs(node.input, current), node.size, order_key(node, current))
             case nodes.FixedOrder():
-                return self.keys(node.input, current.fixed(node.seed))
+                return self.refs(node.input, current.fixed(node.seed))
             case nodes.Zip():
-                streams = [self.keys(child, current.branch(i)) for i, child in enumerate(node.inputs)]
-                return ((ZIP, keys) for keys in zip(*streams, strict=False))
+                streams = [self.refs(child, current.branch(i)) for i, child in enumerate(node.inputs)]
+                return map(ZipRef, zip(*streams, strict=False))
             case nodes.Concat():
                 parts = enumerate(node.inputs)
-                return ((PART, i, key) for i, child in parts for key in self.keys(child, current.branch(i)))
+                return (
+                    ConcatRef(i, ref) for i, child in parts for ref in self.refs(child, current.branch(i))
+                )
             case Batch():
                 groups = enumerate(self._groups(node, current))
-                return ((BATCH, current.epoch, number, keys) for number, keys in groups)
+                return (BatchRef(current.epoch, number, refs) for number, refs in groups)
             case _:
-                return self.keys(node.input, current)
+                return self.refs(node.input, current)
 
-    def _generated(self, node: nodes.Read, current: Pass) -> Iterator[Key]:
+    def _generated(self, node: nodes.Read, current: Pass) -> Iterator[LoadedRow]:
         source, stage = node.source, self._plan.numbers[node]
         assert isinstance(source, StreamSource)
-        context = Context((current.draw_key, "stream", stage), [stage, 0, 0])
+        context = Context((current.draw_key, "stream", stage), TaskStatus(stage))
+        watch = self._watchdog.watching(None, context.status)
         rows = None
         for index in itertools.count():
-            context.marks[1] = index
+            context.status.row = index
             try:
-                with context, self._watchdog.watching(context, None):
+                with context, watch:
                     rows = rows or source.rows(generator_for(order_key(node, current)))
                     row = next(rows, None)
                     if row is None:
@@ -99,26 +108,27 @@ class Streams:
                     own_row(row)
             except (Exception, SystemExit) as error:
                 raise source_error(error, source, node.label, index) from error
-            yield [index, row]
+            is_checked = index < _FIRST_ROWS_CHECKED or index % _CHECK_EVERY == 0
+            yield LoadedRow(index, row, checksum_of(row) if is_checked else index)
 
-    def _repeated(self, node: nodes.Repeat, current: Pass) -> Iterator[Key]:
+    def _repeated(self, node: nodes.Repeat, current: Pass) -> Iterator[RowRef]:
         for lap in itertools.count() if node.count is None else range(node.count):
             empty = True
-            for key in self.keys(node.input, current.lap(lap)):
+            for ref in self.refs(node.input, current.lap(lap)):
                 empty = False
-                yield key
+                yield ref
             if empty and node.count is None:
                 return
 
-    def _sampled(self, node: nodes.Sample, current: Pass) -> Iterator[Key]:
+    def _sampled(self, node: nodes.Sample, current: Pass) -> Iterator[RowRef]:
         picker = node.picker
         if isinstance(picker, UserSampler):
             n, find = self._by_position(node.input, current)
-            for index in _users_items(picker, n, current, node.label):
+            for index in self._users_items(picker, n, current, node):
                 yield from find(np.array([_checked_index(index, n)]))
             return
         if not node.input.indexed:
-            picked = picker.pick_from_stream(self.keys(node.input, current))
+            picked = picker.pick_from_stream(self.refs(node.input, current))
             if picked is not None:
                 yield from picked
                 return
@@ -126,44 +136,54 @@ class Streams:
         if count := picker.count(n):
             yield from find(picker.pick(n, order_key(node, current))(np.arange(count)))
 
-    def _by_position(self, node: nodes.Node, current: Pass) -> tuple[int, Callable[[Any], list[Key]]]:
+    def _by_position(self, node: nodes.Node, current: Pass) -> tuple[int, Callable[[Any], list[RowRef]]]:
         if node.indexed:
             return node.length or 0, order_of(node, current)
-        keys = list(self.keys(node, current))
-        return len(keys), lambda positions: [keys[position] for position in positions.tolist()]
+        refs = list(self.refs(node, current))
+        return len(refs), lambda positions: [refs[position] for position in positions.tolist()]
 
-    def _groups(self, node: Batch, current: Pass) -> Iterator[list[Key]]:
+    def _groups(self, node: Batch, current: Pass) -> Iterator[list[RowRef]]:
         size = node.size
         if isinstance(size, UserSampler):
             n, find = self._by_position(node.input, current)
-            for indices in _users_items(size, n, current, node.label):
+            for indices in self._users_items(size, n, current, node):
                 if not isinstance(indices, Iterable) or not (listed := list(indices)):
                     message = f"batch_sampler must yield lists of one index or more, got {indices!r}."
                     raise pipeline_error(message, node.label)
                 yield find(np.array([_checked_index(index, n) for index in listed]))
         elif isinstance(size, Buckets):
-            yield from _bucketed(self.keys(node.input, current), size, node.drop_remainder)
+            yield from _bucketed(self.refs(node.input, current), size, node.drop_remainder)
         else:
-            keys = self.keys(node.input, current)
-            for number, first in enumerate(keys):
-                count = size if isinstance(size, int) else _ask_size(size, current.epoch, number, node.label)
-                group = [first, *itertools.islice(keys, count - 1)]
+            refs = self.refs(node.input, current)
+            for number, first in enumerate(refs):
+                count = size if isinstance(size, int) else self._ask_size(size, current.epoch, number, node)
+                group = [first, *itertools.islice(refs, count - 1)]
                 if len(group) == count or not node.drop_remainder:
                     yield group
 
+    def _ask_size(self, function: Callable[[BatchInfo], int], epoch: int, number: int, node: Batch) -> int:
+        try:
+            with self._watching(node):
+                return checks.integer(
+                    "The batch size function's result", function(BatchInfo(epoch, number)), 1
+                )
+        except Exception as error:
+            raise user_error(error, node.label) from error
 
-def _ask_size(function: Callable[[BatchInfo], int], epoch: int, number: int, stage: str) -> int:
-    try:
-        return checks.integer("The batch size function's result", function(BatchInfo(epoch, number)), 1)
-    except Exception as error:
-        raise user_error(error, stage) from error
+    def _users_items(self, sampler: UserSampler, n: int, current: Pass, node: nodes.Node) -> Iterator[Any]:
+        watch, items = self._watching(node), sampler.one_pass(n, current.rehearsal)
+        while True:
+            try:
+                with watch:
+                    item = next(items)
+            except StopIteration:
+                return
+            except Exception as error:
+                raise user_error(error, node.label) from error
+            yield item
 
-
-def _users_items(sampler: UserSampler, n: int, current: Pass, stage: str) -> Iterator[Any]:
-    try:
-        yield from sampler.one_pass(n, current.rehearsal)
-    except Exception as error:
-        raise user_error(error, stage) from error
+    def _watching(self, node: nodes.Node) -> Watch:
+        return self._watchdog.watching(None, TaskStatus(self._plan.numbers[node]))
 
 
 def _checked_index(index: Any, n: int) -> int:
@@ -178,23 +198,23 @@ def _checked_index(index: Any, n: int) -> int:
     return position
 
 
-def _shuffled(keys: Iterator[Key], size: int, order: object) -> Iterator[Key]:
-    buffer = list(itertools.islice(keys, size))
+def _shuffled(refs: Iterator[RowRef], size: int, order: object) -> Iterator[RowRef]:
+    buffer: list[Any] = list(itertools.islice(refs, size))
     rng = slot_draws(order)
     slots = (slot for _ in itertools.count() for slot in rng.integers(size, size=_DRAWS_AT_ONCE).tolist())
-    for key, slot in zip(keys, slots, strict=False):
+    for ref, slot in zip(refs, slots, strict=False):
         yield buffer[slot]
-        buffer[slot] = key
+        buffer[slot] = ref
     for slot in permutation(len(buffer), order)(np.arange(len(buffer))).tolist():
-        key, buffer[slot] = buffer[slot], None
-        yield key
+        ref, buffer[slot] = buffer[slot], None
+        yield ref
 
 
-def _bucketed(keys: Iterator[Key], buckets: Buckets, drop_remainder: bool) -> Iterator[list[Key]]:
-    waiting: list[list[Key]] = [[] for _ in buckets.sizes]
-    for key in keys:
-        number = bisect.bisect_right(buckets.boundaries, key[1][-1])
-        waiting[number].append(key)
+def _bucketed(refs: Iterator[RowRef], buckets: Buckets, drop_remainder: bool) -> Iterator[list[RowRef]]:
+    waiting: list[list[RowRef]] = [[] for _ in buckets.sizes]
+    for ref in refs:
+        number = bisect.bisect_right(buckets.boundaries, length_of(ref))
+        waiting[number].append(ref)
         if len(waiting[number]) == buckets.sizes[number]:
             yield waiting[number]
             waiting[number] = []

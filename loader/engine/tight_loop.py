@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from loader.columns import SMALL_BYTES, Row, own, to_column
-from loader.engine.keys import Key
-from loader.engine.readers import ROW, STAGE, Context, MapReader, Reader, SourceReader, source_error
+from loader.engine.readers import Context, MapReader, Reader, SourceReader, source_error
 from loader.engine.stacking import ArrayStack, Stack
 from loader.plan.user_source import UserRows
 
@@ -45,8 +44,8 @@ class TightLoop:
         main = stacks[self._position]
         return isinstance(main, ArrayStack) and 0 < main.out[:1].nbytes <= 8 * SMALL_BYTES
 
-    def fill(self, keys: Sequence[Key], context: Context, stacks: Sequence[Stack]) -> None:
-        """Add the rows of `keys` to `stacks`."""
+    def fill(self, refs: Sequence[Any], context: Context, stacks: Sequence[Stack]) -> None:
+        """Add the rows of `refs` to `stacks`."""
         main = stacks[self._position]
         assert isinstance(main, ArrayStack)
         shape, dtype, row_bytes = main.out.shape[1:], main.out.dtype, main.out[:1].nbytes
@@ -54,12 +53,12 @@ class TightLoop:
         # Numbers cannot change, so they are only listed here, and converted together at the end.
         others: list[tuple[int, list[Any]]] = [(at, []) for at in range(len(stacks)) if at != self._position]
         data, width, position, calls = self._rows.data, len(stacks), self._position, self._calls
-        marks, source_stage, ndarray, plain_type = context.marks, self._source.stage, np.ndarray, None
-        for key in keys:
-            marks[ROW] = key
-            marks[STAGE] = source_stage
+        status, source_stage, ndarray, plain_type = context.status, self._source.stage, np.ndarray, None
+        for ref in refs:
+            status.row = ref
+            status.stage = source_stage
             try:
-                row = data[key]
+                row = data[ref]
                 if type(row) is not tuple or len(row) != width:
                     row = (row,) if width == 1 and type(row) is ndarray else self._rows.to_row(row)
                 value = row[position]
@@ -72,14 +71,15 @@ class TightLoop:
                     item = row[at]
                     listed.append(item if isinstance(item, _NUMBERS) else own([to_column(item)], 0))
             except (Exception, SystemExit) as error:
-                raise source_error(error, self._rows, self._source.label, key) from error
-            for marks[STAGE], call, reader in calls:
+                raise source_error(error, self._rows, self._source.label, ref) from error
+            for stage, call, reader in calls:
+                status.stage = stage
                 try:
                     value = call(value.copy() if type(value) is ndarray else own([value], 0))
                 except (Exception, SystemExit) as error:
-                    raise reader.explain(error, key, call) from error
+                    raise reader.explain(error, ref, call) from error
                 if type(value) is not ndarray or value.dtype is not dtype:
-                    (value,) = reader.to_columns(value, key)
+                    (value,) = reader.to_columns(value, ref)
             start = end
             end += row_bytes
             if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
@@ -91,9 +91,9 @@ class TightLoop:
                     dtype, row_bytes = main.out.dtype, main.out[:1].nbytes
                     target, end = main.out.reshape(-1).view(np.uint8).data, main.filled * row_bytes
         for at, listed in others:
-            self._add_listed(stacks[at], listed, keys)
+            self._add_listed(stacks[at], listed, refs)
 
-    def _add_listed(self, stack: Stack, listed: Row, keys: Sequence[Key]) -> None:
+    def _add_listed(self, stack: Stack, listed: Row, refs: Sequence[Any]) -> None:
         if (
             isinstance(stack, ArrayStack)
             and len(set(map(type, listed))) == 1
@@ -104,9 +104,9 @@ class TightLoop:
             if together.dtype is stack.out.dtype and stack.out.ndim == 1 and not rounded:
                 stack.out[stack.filled :] = together
                 return
-        for key, item in zip(keys, listed, strict=True):
+        for ref, item in zip(refs, listed, strict=True):
             try:
                 column = to_column(item)
             except TypeError as error:  # an int of more than 64 bits
-                raise source_error(error, self._rows, self._source.label, key) from error
+                raise source_error(error, self._rows, self._source.label, ref) from error
             stack.add(column)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loader.columns import Row
-from loader.engine.keys import Key, origin_of
 from loader.engine.readers import Context, Reader
+from loader.engine.refs import LoadedRow, RowRef, origin_of
 
 
 class TaskTimes(NamedTuple):
@@ -55,28 +55,30 @@ class TimedReader(Reader):
     def __init__(self, stage: int, reader: Reader, batched: bool) -> None:
         self._stage, self._reader, self._batched = stage, reader, batched
 
-    def read(self, key: Key, context: Context) -> Row | None:
-        index = None if self._batched else origin_of(key)
-        row: Row | None = context.stopwatch.time(self._stage, index, self._reader.read, key, context)
+    def read(self, ref: RowRef, context: Context) -> Row | None:
+        index = None if self._batched else origin_of(ref)
+        row: Row | None = context.stopwatch.time(self._stage, index, self._reader.read, ref, context)
         return row
 
-    def gather(self, keys: Sequence[Key], context: Context) -> Row | None:
-        batch: Row | None = context.stopwatch.time(self._stage, None, self._reader.gather, keys, context)
+    def gather(self, refs: Sequence[RowRef], context: Context) -> Row | None:
+        batch: Row | None = context.stopwatch.time(self._stage, None, self._reader.gather, refs, context)
         return batch
 
-    def preload(self, keys: Sequence[Key], context: Context) -> None:
-        context.stopwatch.time(self._stage, None, self._reader.preload, keys, context)
+    def preload(self, refs: Sequence[RowRef], context: Context) -> None:
+        context.stopwatch.time(self._stage, None, self._reader.preload, refs, context)
 
-    def whence(self, key: Key) -> str:
-        return self._reader.whence(key)
+    def whence(self, ref: RowRef) -> str:
+        return self._reader.whence(ref)
 
 
-def timed_stream(stage: int, keys: Iterator[Key], report: Callable[[TaskTimes], None]) -> Iterator[Key]:
+def timed_stream(
+    stage: int, refs: Iterator[LoadedRow], report: Callable[[TaskTimes], None]
+) -> Iterator[LoadedRow]:
     """Time each row of a stream as a task of its own."""
     for index in itertools.count():
         stopwatch = Stopwatch()
-        key = stopwatch.time(stage, index, next, keys, None)
-        if key is None:
+        ref = stopwatch.time(stage, index, next, refs, None)
+        if ref is None:
             return
         report(stopwatch.finish())
-        yield key
+        yield ref

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from loader.casts import checked_cast
 from loader.dtypes import Array, ColumnSpec
 from loader.errors import DataError
 from loader.formats.example import Kind, Spans, Values, check_size, decode_feature, find_features
 from loader.formats.example_batch import ExampleBatch, Unusual
+from loader.strings import pack_objects, pack_strings
 
 _NATURAL_TYPES: dict[Kind, Any] = {Kind.BYTES: np.uint8, Kind.FLOAT: np.float32, Kind.INT64: np.int64}
 _MOST_NAMES_SHOWN = 20
@@ -40,8 +42,16 @@ class Feature:
     def column(self, kind: Kind, values: Values) -> Array:
         """Give one record's values their type and shape, in a new array."""
         self.check_kind(kind)
-        array = self._from_bytes(values) if isinstance(values, list) else values.astype(self.dtype)
+        array = self._from_bytes(values) if isinstance(values, list) else self.cast(values)
         return array if self.shape == (None,) else array.reshape(self.shape_for(len(array)))
+
+    def cast(self, numbers: Array) -> Array:
+        """Return stored numbers in this type, in a new array. One that it cannot hold is an error."""
+        if numbers.dtype == np.uint64:
+            numbers = numbers.view(np.int64)  # the bits of varints
+        if self.dtype.kind == "b" or np.can_cast(numbers.dtype, self.dtype):
+            return numbers.astype(self.dtype)
+        return checked_cast(numbers, self.dtype, "has the value")
 
     @property
     def is_variable(self) -> bool:
@@ -86,9 +96,8 @@ class Feature:
     def _from_bytes(self, items: list[bytes]) -> Array:
         longest = max(map(len, items), default=0)
         if self.dtype.kind == "U":
-            check_size(4 * longest * len(items))
             try:
-                return np.array([item.decode() for item in items], str)
+                return pack_strings([item.decode() for item in items])
             except UnicodeDecodeError as error:
                 raise DataError(f"is not UTF-8 text ({error}). Read binary data as uint8.") from None
         if self.kind is not None:
@@ -188,7 +197,7 @@ def _batch_column(batch: ExampleBatch, column: int, feature: Feature) -> Array |
         return [feature.column(*values) if values else feature.empty_column() for values in decoded]
     feature.check_kind(kind)
     values, ends = batch.numbers(column)
-    values = values.astype(feature.dtype)
+    values = feature.cast(values)
     count = int(ends[0])
     if not np.count_nonzero(ends[1:] - ends[:-1] != count):
         return values.reshape(len(ends), *feature.shape_for(count))
@@ -232,4 +241,6 @@ def _stack(column: Array | list[Array], feature: Feature) -> Array:
                 f"Feature '{feature.name}' has the shape {list(column[0].shape)} in record 0 of the batch, "
                 f"but {list(value.shape)} in record {number}. Parse before batching, and use padded_batch."
             )
+    if feature.dtype.kind == "U" and column[0].size:
+        return pack_objects(np.array([value.tolist() for value in column], object))
     return np.array(column)

@@ -57,6 +57,8 @@ class UserSampler:
 def _stand_in(sampler: Any) -> Any:
     """Copy a sampler with its state, but not the dataset that it may hold."""
     duplicate = copy.copy(sampler)
+    if duplicate is sampler:
+        return sampler  # iterating does not change it
     for name, value in getattr(duplicate, "__dict__", {}).items():
         if not hasattr(value, "__getitem__") or isinstance(value, list | dict | np.ndarray):
             with contextlib.suppress(Exception):  # a lock or a file can only be shared

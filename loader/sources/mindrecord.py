@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loader import checks
-from loader.columns import Row, pack_bytes
+from loader.columns import Row, to_column
 from loader.dtypes import Array, ColumnSpec, to_dtype
 from loader.errors import DataError
 from loader.formats.mindrecord_reader import INDEX_SUFFIX, Shard, open_set, select_fields
@@ -20,6 +20,7 @@ from loader.samplers import Shuffle
 from loader.sources.base import SourceDataset, check_shards, choose_sampler
 from loader.sources.files import FileNames, file_name, find_files
 from loader.sources.record_files import FileRows, FileSampler, shuffle_mode
+from loader.strings import pack_objects
 
 if TYPE_CHECKING:
     from loader.cache import DatasetCache
@@ -185,5 +186,6 @@ def _spec(field: Field) -> ColumnSpec:
 
 def _column(field: Field, value: Any) -> Array:
     if field.type == "bytes":
-        return pack_bytes(np.array([value], object))
-    return np.asarray(value, None if field.type == "string" else field.type)
+        return pack_objects(np.array([value], object))
+    column: Array = to_column(value) if field.type == "string" else np.asarray(value, field.type)
+    return column

@@ -15,6 +15,8 @@ import numpy as np
 from loader import checks
 from loader.dtypes import Array
 from loader.plan import picks
+from loader.plan.computed_orders import is_computed
+from loader.plan.lazy_tables import from_parts, recently_used
 from loader.plan.nodes import Node
 from loader.plan.source import IndexedSource
 from loader.randomness import generator_for
@@ -116,6 +118,8 @@ class _ShuffledByFile(picks.Shuffled):
         rng = generator_for(key)
         # Rows of padding come after the last file's, and count as a file.
         starts = np.arange(0, n, _PARTIAL_ROWS) if self.mode is Shuffle.PARTIAL else self.source.bounds
+        if self.mode is not Shuffle.FILES and is_computed(n, key):
+            return _permuted_within(starts, n, key)
         if self.mode is not Shuffle.FILES:
             order = np.arange(n)
             for part in np.split(order, starts):
@@ -129,6 +133,19 @@ class _ShuffledByFile(picks.Shuffled):
 
     def __str__(self) -> str:
         return f"shuffle mode {self.mode.name}"
+
+
+def _permuted_within(starts: Array, n: int, key: object) -> picks.Picks:
+    """Permute each run of rows from one of `starts` to the next, once it is reached."""
+    sizes = np.diff(starts, append=n)
+    order_of_run = recently_used(lambda run: picks.permutation(int(sizes[run]), (key, run)))
+
+    def order(positions: Array) -> Array:
+        runs = starts.searchsorted(positions, "right") - 1
+        rows: Array = starts[runs] + from_parts(order_of_run, runs, positions - starts[runs])
+        return rows
+
+    return order
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

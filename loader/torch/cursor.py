@@ -11,8 +11,10 @@ import torch
 from torch.utils.data.dataloader import _get_distributed_settings
 
 from loader.engine import state
-from loader.torch.crew import Step
 from loader.torch.generators import EPOCH, Snapshot
+from loader.torch.steps import Step
+
+_VERSION = 2
 
 
 @dataclass
@@ -25,10 +27,11 @@ class Cursor:
         seed: PyTorch's base seed, if the workers have one already.
         shared_seed: PyTorch's seed for a DataPipe.
         counts: For each stream, how many batches from its start are consumed. Empty between epochs.
-        witnesses: For each stream, a number by which to tell whether a replay gives the same rows, or 0.
-        ahead: The batches that were consumed out of order, by number, with their witnesses.
+        checksums: For each stream, that of those batches, which a replay must match. 0 if it is not known.
+        ahead: The batches that were consumed out of order, by number, with their checksums.
         opening: The generators just before `iter(sampler)`, or between epochs as they stand.
         drawing: The generators just before the sampler's first index.
+        first_checksum: That of the sampler's first batch, for a replay before any is consumed. Not stored.
     """
 
     epoch: int = 0
@@ -36,10 +39,11 @@ class Cursor:
     seed: int | None = None
     shared_seed: int | None = None
     counts: list[int] = field(default_factory=list)
-    witnesses: list[int] = field(default_factory=list)
+    checksums: list[int] = field(default_factory=list)
     ahead: dict[int, int] = field(default_factory=dict)
     opening: Snapshot = field(default_factory=dict)
     drawing: Snapshot = field(default_factory=dict)
+    first_checksum: int = 0
     finished: bool = False
 
     @property
@@ -48,12 +52,13 @@ class Cursor:
         return sum(self.counts) + len(self.ahead)
 
     def consume(self, step: Step) -> None:
-        """Count a batch."""
-        counts, stream = self.counts, step.stream
-        self.ahead[step.number] = step.witness
-        while counts[stream] in self.ahead:
-            self.witnesses[stream] = self.ahead.pop(counts[stream]) or self.witnesses[stream]
+        """Count a batch. The containers are replaced and not changed, so a shallow copy is a snapshot."""
+        counts, checksums, stream = self.counts.copy(), self.checksums.copy(), step.stream
+        ahead = {**self.ahead, step.number: step.checksum}
+        while counts[stream] in ahead:
+            checksums[stream] = ahead.pop(counts[stream])
             counts[stream] += 1
+        self.counts, self.checksums, self.ahead = counts, checksums, ahead
 
 
 def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
@@ -68,10 +73,11 @@ def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
             "rank": _get_distributed_settings()[1],
             "passes": cursor.passes,
             "counts": list(cursor.counts),
-            "witnesses": list(cursor.witnesses),
+            "witnesses": list(cursor.checksums),
             "ahead": sorted(cursor.ahead),
             "randomness": json.dumps(randomness),
-        }
+        },
+        _VERSION,
     )
 
 
@@ -80,7 +86,9 @@ def parse(stored: object, loader: Any) -> Cursor:
     example = dump(Cursor(), loader)
     fields = state.check_sealed(stored, example)
     initial_seed, seed, shared_seed, opening, drawing = json.loads(fields["randomness"])
-    counts, witnesses = list(fields["counts"]), list(fields["witnesses"])
+    counts = list(fields["counts"])
+    # Version 1 kept other numbers there, so its replay goes unchecked.
+    checksums = list(fields["witnesses"]) if fields["version"] > 1 else [0] * len(counts)
     if fields["loader"] != example["loader"]:
         if fields["batches"]:
             raise ValueError(
@@ -90,12 +98,12 @@ def parse(stored: object, loader: Any) -> Cursor:
         return Cursor(fields["epoch"], opening=opening)
     if fields["rank"] != example["rank"]:
         # Lightning hands every rank the state of rank 0. Ranks that were seeded apart must stay apart.
-        witnesses = [0] * len(counts)
+        checksums = [0] * len(counts)
         if initial_seed != _initial_seed(loader):
             seed, opening, drawing = None, _epochs_of(opening), _epochs_of(drawing)
     ahead = dict.fromkeys(fields["ahead"], 0)
     return Cursor(
-        fields["epoch"], fields["passes"], seed, shared_seed, counts, witnesses, ahead, opening, drawing
+        fields["epoch"], fields["passes"], seed, shared_seed, counts, checksums, ahead, opening, drawing
     )
 
 

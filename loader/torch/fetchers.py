@@ -6,29 +6,26 @@ import contextlib
 import itertools
 import operator
 import random
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch.utils.data._utils import worker as torch_worker
 
-from loader.engine.program import start_worker
-from loader.errors import DatasetError, Origin, user_error
+from loader._runtime.tasks import Location, TaskResult, start_worker
+from loader.checksums import chained, checksum_of
+from loader.errors import Origin, user_error
 from loader.plan.nodes import name_of
 from loader.randomness import globals_preserved, seed_globals
 from loader.settings import Settings
 from loader.torch import generators, tensors
-from workers.executor import Marks
-from workers.packing import Packer
+from workers.executor import TaskStatus
 
-STAGE, FIRST, ROW = range(3)
-"""The marks: the stage, where the batch starts, and the row that is being read."""
-
-IDLE, SETTING_UP, READING_ROW, READING_BATCH, COLLATING = range(5)
+READING_ROW, READING_BATCH, COLLATING = range(3)
+"""The stages of a task's status."""
 
 
 @dataclass(frozen=True)
@@ -45,82 +42,40 @@ class Work:
     settings: Settings
 
 
-class Note(NamedTuple):
+class BatchNotes(NamedTuple):
     """What comes with a batch.
 
     Attributes:
-        kind: The type of the exception, which arrives even if the exception cannot.
-        witness: A number that is the same whenever a stream starts with the same row, or 0.
-        last: Whether the stream is at its end.
-        lost: Whether the worker is new, and so has not got as far as this task.
+        rows: How many rows it has.
+        error_type: The type of the exception, which arrives even if the exception cannot.
+        ends_stream: Whether a stream has no batch here, nor any later.
+        checksum: That of a stream's batch, or 0 for an error.
+        checksum_before: That of all the stream's earlier batches.
     """
 
     rows: int = 0
-    kind: type[BaseException] | None = None
-    witness: int = 0
-    last: bool = False
-    lost: bool = False
+    error_type: type[BaseException] | None = None
+    ends_stream: bool = False
+    checksum: int = 0
+    checksum_before: int | None = None
 
 
-Outcome = tuple[list[Any], DatasetError | None, Note]
-"""Laid out like the engine's own, which executors may look into: one batch or none, and any error."""
+Fetched = TaskResult[Any, BatchNotes]
+"""One batch or none."""
+
+T = TypeVar("T")
 
 
-class Fetcher(ABC):
-    """An executor's handler. The trainer's copy says where an incident took place."""
-
-    _suffix = ""
+class Fetcher(ABC, Generic[T]):
+    """An executor's handler. The trainer's copy says where a failure took place."""
 
     def __init__(self, work: Work) -> None:
         self.work = work
-        self._unprepared: tuple[int, int] | None = None
-        self._set_up_failure: Outcome | None = None
+        self._set_up_failure: Fetched | None = None
 
     def start(self, worker_id: int, worker_count: int) -> None:
         """Prepare a new worker."""
-        self._unprepared = worker_id, worker_count
-        # Only tasks are timed, so under a timeout the first one does this.
-        if self.work.settings.task_timeout is None:
-            self._prepare([IDLE, 0, 0])
-
-    def run(self, task: Any, marks: Marks) -> Outcome:
-        """Make one batch."""
-        self._prepare(marks)
-        if self._set_up_failure is not None:
-            return self._set_up_failure
-        marks[STAGE] = IDLE
-        try:
-            return self._fetch(task, marks)
-        except Exception as error:
-            return [], user_error(error, *self.locate(task, marks)), Note(kind=type(error))
-
-    def run_here(self, task: Any) -> Outcome:
-        """Make one batch in the trainer process, with the draws that a worker would have made."""
-        with globals_preserved():
-            return self.run(task, [IDLE, 0, 0])
-
-    def locate(self, task: Any, marks: Marks) -> tuple[str, Origin]:
-        """The stage and the rows at which `marks` were left."""
-        stage = marks[STAGE] if marks else IDLE
-        if stage == SETTING_UP:
-            return "worker_init_fn", None
-        origin = None if task is None else self._origin(task, stage, marks)
-        if stage == COLLATING:
-            return f"collate_fn({name_of(self.work.collate_fn)}){self._suffix}", origin
-        return f"dataset({type(self.work.dataset).__name__}){self._suffix}", origin
-
-    @abstractmethod
-    def _fetch(self, task: Any, marks: Marks) -> Outcome: ...
-
-    @abstractmethod
-    def _origin(self, task: Any, stage: int, marks: Marks) -> Origin: ...
-
-    def _prepare(self, marks: Marks) -> None:
-        if self._unprepared is None:
-            return
-        (worker_id, worker_count), self._unprepared = self._unprepared, None
         work = self.work
-        marks[STAGE] = SETTING_UP
         try:
             tensors.install()
             start_worker(work.settings, worker_id, worker_count)
@@ -131,107 +86,172 @@ class Fetcher(ABC):
             if work.worker_init_fn is not None:
                 work.worker_init_fn(worker_id)
         except Exception as error:
-            failure = user_error(error, *self.locate(None, marks))
-            self._set_up_failure = [], failure, Note(kind=type(error), last=True)
+            notes = BatchNotes(error_type=type(error), ends_stream=True)
+            self._set_up_failure = TaskResult([], user_error(error, "worker_init_fn"), notes)
 
+    def run(self, task: T, status: TaskStatus) -> Fetched:
+        """Make one batch."""
+        return self._set_up_failure or self._fetch(task, status)
 
-class IndexedFetcher(Fetcher):
-    """Its task is the key of the batch's draws, and what the sampler gave."""
+    def run_here(self, task: T) -> Fetched:
+        """Make one batch in the trainer process, with the draws that a worker would have made."""
+        with globals_preserved():
+            return self._fetch(task, TaskStatus())
 
-    def _fetch(self, task: tuple[object, Any], marks: Marks) -> Outcome:
-        draw_key, indices = task
-        work, dataset = self.work, self.work.dataset
-        seed_globals(work.seed, draw_key)
-        marks[STAGE] = READING_BATCH
-        if not work.batched:
-            rows = dataset[indices]
-        elif getattr(dataset, "__getitems__", None):
-            rows = dataset.__getitems__(indices)
+    def locate(self, task: T | None, status: TaskStatus | None) -> Location:
+        """The stage and the rows that a task had got to."""
+        if task is None:
+            return Location()
+        status = status or TaskStatus()
+        if status.stage == COLLATING:
+            stage = f"collate_fn({name_of(self.work.collate_fn)})"
         else:
-            marks[STAGE] = READING_ROW
-            rows = [dataset[index] for marks[ROW], index in enumerate(indices)]
-        marks[STAGE] = COLLATING
-        return [work.collate_fn(rows)], None, Note(len(indices) if work.batched else 1)
+            stage = f"dataset({type(self.work.dataset).__name__})"
+        return self._located(stage, task, status)
 
-    def _origin(self, task: tuple[object, Any], stage: int, marks: Marks) -> Origin:
-        indices = task[1]
-        if stage == READING_ROW:
-            indices = next(itertools.islice(indices, marks[ROW], None), None)
-        origin: Origin = _as_origin(indices)
-        return origin
+    @abstractmethod
+    def _fetch(self, task: T, status: TaskStatus) -> Fetched: ...
+
+    @abstractmethod
+    def _located(self, stage: str, task: T, status: TaskStatus) -> Location: ...
+
+    def _failed(self, error: Exception, task: T, status: TaskStatus) -> Fetched:
+        place = self.locate(task, status)
+        return TaskResult(
+            [], user_error(error, place.stage, place.origin), BatchNotes(error_type=type(error))
+        )
+
+
+class IndexedTask(NamedTuple):
+    """Batch `number` of a pass over a map-style dataset. `indices` is what the sampler gave.
+
+    Attributes:
+        fingerprint: A hash of the first index. It is part of the seed, so that ranks draw differently.
+        checksum: That of the fingerprints up to this one.
+    """
+
+    passes: int
+    number: int
+    fingerprint: int
+    checksum: int
+    indices: Any
+
+
+class IndexedFetcher(Fetcher[IndexedTask]):
+    """Reads a map-style dataset."""
+
+    def _fetch(self, task: IndexedTask, status: TaskStatus) -> Fetched:
+        work, dataset, indices = self.work, self.work.dataset, task.indices
+        seed_globals(work.seed, (task.passes, task.number, task.fingerprint))
+        try:
+            status.stage = READING_BATCH
+            if not work.batched:
+                rows = dataset[indices]
+            elif getattr(dataset, "__getitems__", None):
+                rows = dataset.__getitems__(indices)
+            else:
+                status.stage = READING_ROW
+                rows = []
+                for number, index in enumerate(indices):
+                    status.row = number
+                    rows.append(dataset[index])
+            status.stage = COLLATING
+            return TaskResult([work.collate_fn(rows)], None, BatchNotes(len(indices) if work.batched else 1))
+        except Exception as error:
+            return self._failed(error, task, status)
+
+    def _located(self, stage: str, task: IndexedTask, status: TaskStatus) -> Location:
+        indices = task.indices
+        if status.stage == READING_ROW:
+            indices = next(itertools.islice(indices, status.row, None), None)
+        return Location(stage, _as_origin(indices))
 
 
 class StreamTask(NamedTuple):
-    """Batch `number` of a pass over an iterable dataset. One that is not `wanted` is made and dropped."""
+    """Batch `number` of a pass over an iterable dataset. `stream` is the worker's number, if any."""
 
+    stream: int | None
     passes: int
     shared_seed: int | None
     number: int
-    wanted: bool
 
 
-class StreamFetcher(Fetcher):
-    """One worker's copy of an iterable dataset. It can only start a pass, or go on with it."""
+class StreamFetcher(Fetcher[StreamTask]):
+    """Reads one worker's copy of an iterable dataset.
 
-    def __init__(self, work: Work, worker_id: int, worker_count: int) -> None:
+    A new worker, after a crash or on resuming, first makes the earlier batches and drops them.
+    In a task's status, `item` is the batch's first row.
+    """
+
+    def __init__(self, work: Work) -> None:
         super().__init__(work)
-        self._identity = worker_id, worker_count
-        self._suffix = f" of worker {worker_id}" if worker_count else ""
-        self._next: tuple[int, int] | None = None
+        self._passes: int | None = None
         self._rows: Iterator[Any] | None = None
-        self._rows_read = 0
-        self._draws: generators.Snapshot = {}
+        self._batches_made = self._rows_read = self._checksum = 0
+        self._first_draws: generators.Snapshot = {}
+        self._draws_here: generators.Snapshot = {}
 
-    def start(self, worker_id: int, worker_count: int) -> None:
-        super().start(*self._identity)
-
-    def run_here(self, task: StreamTask) -> Outcome:
+    def run_here(self, task: StreamTask) -> Fetched:
         with globals_preserved():
-            if task.number:
-                generators.restore(generators.GLOBALS, self._draws)
+            if self._draws_here:
+                generators.restore(generators.GLOBALS, self._draws_here)
             else:
                 _seed_as_pytorch(self.work.seed, 0)
-            outcome = self.run(task, [IDLE, 0, 0])
-            self._draws = generators.capture(generators.GLOBALS)
-        return outcome
+            result = self._fetch(task, TaskStatus())
+            self._draws_here = generators.capture(generators.GLOBALS)
+        return result
 
-    def _fetch(self, task: StreamTask, marks: Marks) -> Outcome:
-        if task.number and self._next != (task.passes, task.number):
-            return [], None, Note(lost=True)
-        self._next = task.passes, task.number + 1
-        if not task.number:
+    def _fetch(self, task: StreamTask, status: TaskStatus) -> Fetched:
+        if task.passes != self._passes or task.number < self._batches_made:
+            self._passes, self._batches_made, self._checksum = task.passes, 0, 0
+        while True:
+            try:
+                result = self._next_batch(task, status)
+            except Exception as error:
+                result = self._failed(error, task, status)
+            assert result.notes is not None
+            notes = result.notes._replace(checksum_before=self._checksum)
+            self._batches_made += 1
+            if not notes.ends_stream:
+                self._checksum = chained(self._checksum, notes.checksum)
+            if self._batches_made > task.number:
+                return result._replace(notes=notes)
+
+    def _next_batch(self, task: StreamTask, status: TaskStatus) -> Fetched:
+        if not self._batches_made:
             self._open(task)
         work, count = self.work, self.work.batch_size or 1
-        marks[STAGE], marks[FIRST], marks[ROW] = READING_ROW, self._rows_read, self._rows_read
+        status.stage, status.item, status.row = READING_ROW, self._rows_read, self._rows_read
         rows = []
         try:
             for row in itertools.islice(self._rows or (), count):
                 rows.append(row)
-                marks[ROW] += 1
+                status.row += 1
         finally:
-            self._rows_read = marks[ROW] + (len(rows) < count)  # a row that raised has its number too
+            self._rows_read = status.row + (len(rows) < count)  # a row that raised has its number too
         if len(rows) < count:
             self._rows = None
             if not rows or work.drop_last:
-                return [], None, Note(last=True)
-        note = Note(len(rows), witness=0 if task.number else _witness(rows[0]))
-        marks[STAGE] = COLLATING
+                return TaskResult([], None, BatchNotes(ends_stream=True))
+        status.stage = COLLATING
         # Also for a batch that is dropped, since collation may draw random numbers.
         batch = work.collate_fn(rows if work.batched else rows[0])
-        return [batch] if task.wanted else [], None, note
+        # The first row too, for a batch of a class that the checksum cannot look into.
+        return TaskResult([batch], None, BatchNotes(len(rows), checksum=checksum_of((rows[0], batch))))
 
-    def _origin(self, task: StreamTask, stage: int, marks: Marks) -> Origin:
-        if stage == COLLATING:
-            return list(range(marks[FIRST], marks[ROW]))
-        return marks[ROW] if stage == READING_ROW else None
+    def _located(self, stage: str, task: StreamTask, status: TaskStatus) -> Location:
+        origin: Origin = status.row if status.stage == READING_ROW else None
+        if status.stage == COLLATING:
+            origin = list(range(status.item, status.row))
+        return Location(stage if task.stream is None else f"{stage} of worker {task.stream}", origin)
 
     def _open(self, task: StreamTask) -> None:
         self._rows, self._rows_read = None, 0
-        self._draws = self._draws or generators.capture(generators.GLOBALS)
+        self._first_draws = self._first_draws or generators.capture(generators.GLOBALS)
+        generators.restore(generators.GLOBALS, self._first_draws)
         if task.passes:
             # A replacement must be able to start this pass. Each generator is reseeded from where the
             # set-up left it, so workers that were seeded alike, to agree on a shuffle, stay alike.
-            generators.restore(generators.GLOBALS, self._draws)
             random.seed(random.getrandbits(128) + task.passes)
             np.random.seed([*np.frombuffer(np.random.bytes(16), np.uint32), task.passes])
             torch.default_generator.manual_seed(int(torch.randint(2**62, ())) + task.passes)
@@ -259,12 +279,3 @@ def _as_origin(key: Any) -> Any:
     with contextlib.suppress(TypeError):
         return list(map(_as_origin, key)) if isinstance(key, list) else operator.index(key)
     return key
-
-
-def _witness(row: Any) -> int:
-    packer = Packer()
-    try:
-        packer.pack(row)
-    except Exception:
-        return 0
-    return zlib.crc32(packer.blob)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import sys
-import warnings
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,75 +12,88 @@ from typing import Any
 import numpy as np
 import torch
 
+from loader._runtime.failures import replay_differs
+from loader._runtime.runner import Runner
+from loader.checksums import chained
+from loader.errors import DatasetError
 from loader.randomness import globals_preserved
+from loader.settings import Settings
 from loader.torch import generators
-from loader.torch.crew import Crew, Line, Step, Steps
 from loader.torch.cursor import Cursor
 from loader.torch.failures import Failure
+from loader.torch.fetchers import IndexedFetcher, IndexedTask
+from loader.torch.steps import Batches, Step, Steps
 
-Task = tuple[tuple[int, int, int], Any]
-"""`((passes, number, witness), indices)`. The witness gives ranks with other rows other draws."""
+Holders = Mapping[str, Any]
 
 
-def sampled(sampler: Iterator[Any], cursor: Cursor, holders: Mapping[str, Any]) -> Iterator[Task]:
+def sampled(sampler: Iterator[Any], cursor: Cursor, holders: Holders) -> Iterator[IndexedTask]:
     """Yield the tasks of a new epoch, and note in `cursor` what it takes to draw them again."""
+    tasks = _tasks(sampler, cursor)
     with generators.recording(holders) as cursor.drawing:
-        first = list(itertools.islice(sampler, 1))
-    if first:
-        yield from _tasks(itertools.chain(first, sampler), cursor)
+        first = next(tasks, None)
+    if first is not None:
+        cursor.first_checksum = first.checksum
+        yield first
+        yield from tasks
 
 
-def replayed(sampler: Iterable[Any], cursor: Cursor, holders: Mapping[str, Any]) -> Iterator[Task]:
-    """Yield the tasks that are left of a stored epoch. Only the sampler runs again, not the dataset."""
+def replayed(
+    sampler: Iterable[Any], cursor: Cursor, holders: Holders, settings: Settings
+) -> Iterator[IndexedTask]:
+    """Yield the tasks that are left of an epoch. Only the sampler runs again, not the dataset."""
     holders = {**generators.GLOBALS, **holders}
-    count, witness, consumed = cursor.counts[0], cursor.witnesses[0], set(cursor.ahead)
+    count, consumed = cursor.counts[0], set(cursor.ahead)
     with globals_preserved():
         generators.restore(holders, cursor.opening)
         tasks = _tasks(iter(sampler), cursor)
         generators.restore(holders, cursor.drawing)
         border = list(itertools.islice(tasks, max(0, count - 1), count + 1))
-    if witness and not (border and border[0][0][2] == witness):
-        warnings.warn(
-            "The sampler does not give the order that it gave before the state was saved, so this epoch may "
-            "repeat or miss rows. Let it draw from a generator that is one of its attributes.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+    expected = cursor.checksums[0] if count else cursor.first_checksum
+    if expected and not (border and border[0].checksum == expected):
+        replay_differs(settings, "The sampler", "Let it draw from a generator that is one of its attributes.")
     for task in itertools.chain(border, tasks):
-        if task[0][1] >= count and task[0][1] not in consumed:
+        if task.number >= count and task.number not in consumed:
             yield task
 
 
 class IndexedEpoch:
     """The sampler is kept a fixed number of batches ahead, so that its draws never depend on timing."""
 
-    def __init__(self, line: Line, crew: Crew, loader: Any, tasks: Iterator[Task], consumed: int) -> None:
-        self._line, self._in_order = line, loader.in_order
-        self._tasks: Iterator[Task] | None = tasks
-        self._ready: deque[Task] = deque()
+    def __init__(
+        self,
+        runner: Runner,
+        fetcher: IndexedFetcher,
+        loader: Any,
+        tasks: Iterator[IndexedTask],
+        consumed: int,
+    ) -> None:
+        self._tasks: Iterator[IndexedTask] | None = tasks
+        self._ready: deque[IndexedTask] = deque()
         self._failure: Failure | None = None
         self._delivered = self._drawn = consumed
-        self._lead = crew.prefetch * crew.workers
-        self._pytorchs_lead = (loader.prefetch_factor or 0) * crew.workers
+        self._lead = loader._prefetch * loader._worker_count
+        self._pytorchs_lead = (loader.prefetch_factor or 0) * loader._worker_count
         # At its end a RandomSampler draws once more, which after a `break` decides the next epoch's order.
         # So with a generator that lasts, the end is reached no sooner than PyTorch would reach it.
         sampler = loader.sampler
         lasting = type(sampler) is torch.utils.data.RandomSampler and sampler.generator is not None
         self._held_back = len(loader._index_sampler) - 1 if lasting else sys.maxsize
+        self._batches = Batches(runner, fetcher, self._feed, loader._prefetch, in_order=loader.in_order)
 
-    def prime(self) -> None:
+    def start(self) -> None:
         """Set the sampler and the workers going."""
         self._keep_ahead_of(self._delivered)
-        self._line.prime(self._feed)
+        self._batches.start()
 
     def steps(self) -> Steps:
         """Yield the epoch's batches. An exception of the sampler's follows the batches before it."""
         self._keep_ahead_of(self._delivered + 1)
-        with contextlib.closing(self._line.run(self._feed, self._in_order)) as results:
-            for ((_, number, witness), _), (batch, failure, note) in results:
-                self._delivered += 1
-                yield Step(0, number, witness, note.rows, batch, failure)
-                self._keep_ahead_of(self._delivered + 1)
+        while fetched := self._batches.next():
+            task, batch, failure, notes = fetched
+            self._delivered += 1
+            yield Step(0, task.number, task.checksum, notes.rows, batch, failure)
+            self._keep_ahead_of(self._delivered + 1)
         if self._failure is not None:
             yield Step(0, self._drawn, 0, 0, None, self._failure)
 
@@ -91,9 +102,9 @@ class IndexedEpoch:
         self._draw_until(consumed + 1)
         return self._drawn == consumed and self._failure is None
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         """Leave the workers free for another epoch."""
-        self._line.cancel()
+        self._batches.close()
 
     def _keep_ahead_of(self, count: int) -> None:
         self._draw_until(max(min(count + self._lead, self._held_back), count + self._pytorchs_lead))
@@ -105,10 +116,12 @@ class IndexedEpoch:
                 self._drawn += 1
             except StopIteration:
                 self._tasks = None
+            except DatasetError:
+                raise  # the replay differs
             except Exception as error:
                 self._tasks, self._failure = None, Failure.of(error, "sampler")
 
-    def _feed(self, count: int, wait: bool) -> list[Task] | None:
+    def _feed(self, count: int, wait: bool) -> list[IndexedTask] | None:
         ready = self._ready
         if not ready and self._tasks is None:
             return None
@@ -118,14 +131,17 @@ class IndexedEpoch:
         return [ready.popleft() for _ in range(min(count, len(ready)))]
 
 
-def _tasks(sampler: Iterator[Any], cursor: Cursor) -> Iterator[Task]:
+def _tasks(sampler: Iterator[Any], cursor: Cursor) -> Iterator[IndexedTask]:
+    checksum = 0
     for number, indices in enumerate(sampler):
         if type(indices) is list or isinstance(indices, Iterator):
             indices = list(indices)  # a batch sampler may refill its list
-        yield (cursor.passes, number, _witness(indices)), indices
+        fingerprint = _fingerprint(indices)
+        checksum = chained(checksum, fingerprint)
+        yield IndexedTask(cursor.passes, number, fingerprint, checksum, indices)
 
 
-def _witness(key: Any) -> int:
+def _fingerprint(key: Any) -> int:
     """A number for the first index of a batch that is the same in every process, or 0."""
     while isinstance(key, list | tuple | range) and key:
         key = key[0]

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import multiprocessing
 import multiprocessing.util
-import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -16,15 +15,22 @@ import torch
 from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _sharding_worker_init_fn
 
-from loader import settings
-from loader.engine.stats import IteratorStats
-from loader.errors import pipeline_error
+from loader import executors, settings
+from loader._runtime.failures import as_dataset_error
+from loader._runtime.runner import Runner
+from loader._runtime.stats import IteratorStats, Meter
+from loader._runtime.turnstile import Ending, Turnstile
+from loader.errors import DatasetError, pipeline_error
 from loader.torch import generators, indexed, pinning
-from loader.torch.crew import Crew, Step
 from loader.torch.cursor import Cursor
 from loader.torch.fetchers import IndexedFetcher, StreamFetcher, Work
-from loader.torch.streamed import StreamedEpoch, take_turn
+from loader.torch.steps import Step
+from loader.torch.streamed import StreamedEpoch
 from workers.executor import ExecutorError
+
+_UNPICKLABLE_ADVICE = "Open such handles on first use or in worker_init_fn."
+
+_Position = tuple[list[int], list[int], dict[int, int], bool]
 
 
 class DataLoaderIterator(_BaseDataLoaderIter):
@@ -41,38 +47,45 @@ class DataLoaderIterator(_BaseDataLoaderIter):
             # The run that is being continued drew its seed earlier, and not here.
             self._base_seed = cursor.seed
             generators.restore({**generators.GLOBALS, **holders}, opening)
-        self._pid = os.getpid()
-        self._streamed = isinstance(loader.dataset, IterableDataset)
-        self._crew = Crew(loader.executor, loader._worker_count, loader._prefetch)
-        # Runs at garbage collection and at exit, of a multiprocessing child too, where atexit does not.
-        self._close = multiprocessing.util.Finalize(self, self._crew.close, exitpriority=20)
+        self._loader = _detached(loader)
+        self._settings = _settings_for(loader)
+        self._meter, self._turnstile = Meter(), Turnstile()
+        self._closed = False
         with self._closing_on_failure():
-            self._start(loader)
+            self._start_workers()
             if self._num_workers and not cursor.counts:
                 # PyTorch starts over once it has workers, which have their seed for a DataPipe by then.
                 shared_seed, opening = self._shared_seed, self._reopen(loader)
                 self._shared_seed = shared_seed
-            self._begin(loader, cursor, opening, eager=not restored)
+            self._begin(cursor, opening)
+            # On resuming, Lightning calls `iter` first and `set_epoch` afterwards.
+            if not restored:
+                self._epoch.start()
+
+    def __next__(self) -> Any:
+        return self._turnstile.take(self)
 
     def stats(self) -> IteratorStats:
         """What this iterator has done so far: rows, time spent waiting, how busy the workers are."""
-        return self._crew.meter.read(self._crew.workers)
+        return self._meter.read(self._loader._worker_count)
 
     def close(self) -> None:
         """End the workers and yield nothing more. Batches already yielded stay valid."""
-        self._close()
+        self._closed = True
+        self._runner.close()
 
     def _shutdown_workers(self) -> None:
         self.close()  # PyTorch's name for it, which programs call for want of a public one
 
     def _is_usable(self) -> bool:
-        return not self._crew.closed and self._pid == os.getpid()
+        return not self._runner.closed and not self._runner.is_inherited
 
-    def _start(self, loader: Any) -> None:
-        crew, init_fn = self._crew, loader.worker_init_fn
+    def _start_workers(self) -> None:
+        loader, workers = self._loader, self._loader._worker_count
+        init_fn = loader.worker_init_fn
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
             init_fn = functools.partial(_sharding_worker_init_fn, init_fn, self._world_size, self._rank)
-            if not crew.workers:
+            if not workers:
                 torch.utils.data.graph_settings.apply_sharding(self._dataset, self._world_size, self._rank)
         work = Work(
             dataset=self._dataset,
@@ -82,16 +95,22 @@ class DataLoaderIterator(_BaseDataLoaderIter):
             batch_size=loader.batch_size,
             drop_last=self._drop_last,
             seed=self._base_seed,
-            settings=_settings_for(loader),
+            settings=self._settings,
         )
-        if self._streamed:
-            numbers = range(max(1, crew.workers))
-            self._lines = [crew.line(StreamFetcher(work, number, crew.workers), 1) for number in numbers]
-        else:
-            self._lines = [crew.line(IndexedFetcher(work), crew.workers)]
-        any_order = len(self._lines) > 1 and not loader.in_order
-        self._turn_takers = crew.threads(len(self._lines), take_turn) if any_order else None
-        self._pinned = pinning.pinner(crew, self._pin_memory_device) if self._pin_memory else None
+        streamed = isinstance(self._dataset, IterableDataset)
+        self._fetcher = StreamFetcher(work) if streamed else IndexedFetcher(work)
+        self._runner = runner = Runner(self._settings, self._fetcher.locate)
+        # Runs at garbage collection and at exit, of a multiprocessing child too, where atexit does not.
+        multiprocessing.util.Finalize(self, runner.close, exitpriority=20)
+        if self._closed:
+            runner.close()
+        if workers:
+            parts = [(name, getattr(work, name)) for name in ("dataset", "collate_fn", "worker_init_fn")]
+            runner.start_pool(
+                executors.launcher(loader.executor), self._fetcher, workers, parts, _UNPICKLABLE_ADVICE
+            )
+            self._meter.watch(runner.pool)
+        self._pinned = pinning.pinner(runner, self._pin_memory_device) if self._pin_memory else None
 
     def _reopen(self, loader: Any) -> generators.Snapshot:
         with generators.recording(generators.holders_of(loader.generator, self._index_sampler)) as opening:
@@ -100,79 +119,102 @@ class DataLoaderIterator(_BaseDataLoaderIter):
 
     def _next_epoch(self, loader: Any, cursor: Cursor) -> None:
         """Start over with the same workers."""
-        with self._closing_on_failure():
+        with self._turnstile.lock, self._closing_on_failure():
+            self._loader = _detached(loader)
             self._steps.close()
-            self._epoch.abandon()
-            self._begin(loader, cursor, self._reopen(loader), eager=True)
+            self._epoch.close()
+            self._begin(cursor, self._reopen(loader))
+            self._epoch.start()
 
-    def _begin(self, loader: Any, cursor: Cursor, opening: generators.Snapshot, eager: bool) -> None:
+    def _begin(self, cursor: Cursor, opening: generators.Snapshot) -> None:
+        loader, fetcher = self._loader, self._fetcher
         holders = generators.holders_of(loader.generator, self._index_sampler)
         resumes = bool(cursor.counts)
         if not resumes:
-            cursor.counts, cursor.witnesses = [0] * len(self._lines), [0] * len(self._lines)
+            streams = max(1, loader._worker_count) if isinstance(fetcher, StreamFetcher) else 1
+            cursor.counts, cursor.checksums = [0] * streams, [0] * streams
             cursor.opening, cursor.shared_seed = opening, self._shared_seed
         cursor.seed = self._base_seed
         self._epoch: StreamedEpoch | indexed.IndexedEpoch
-        if self._streamed:
+        if isinstance(fetcher, StreamFetcher):
             generators.restore(holders, cursor.drawing)
             cursor.drawing = generators.capture(holders)
-            self._epoch = StreamedEpoch(self._lines, cursor, self._turn_takers)
+            self._epoch = StreamedEpoch(self._runner, fetcher, cursor, loader._prefetch, loader.in_order)
         else:
             if resumes:
-                tasks = indexed.replayed(self._index_sampler, cursor, holders)
+                tasks = indexed.replayed(self._index_sampler, cursor, holders, self._settings)
             else:
                 tasks = indexed.sampled(self._sampler_iter, cursor, holders)
-            self._epoch = indexed.IndexedEpoch(self._lines[0], self._crew, loader, tasks, cursor.consumed)
+            self._epoch = indexed.IndexedEpoch(self._runner, fetcher, loader, tasks, cursor.consumed)
         self._cursor, self._num_yielded = cursor, cursor.consumed
         self._steps = self._pinned(self._epoch.steps()) if self._pinned else self._epoch.steps()
         self._peeked: Step | None = None
-        self._interrupted = False
-        # On resuming, Lightning calls `iter` first and `set_epoch` afterwards.
-        if eager:
-            self._epoch.prime()
+
+    def _position(self) -> _Position:
+        cursor = self._cursor
+        return cursor.counts, cursor.checksums, cursor.ahead, cursor.finished
+
+    def _advance(self) -> Any:
+        try:
+            return super().__next__()
+        except StopIteration:
+            return Ending(StopIteration())
+        except (ExecutorError, DatasetError) as error:
+            return Ending(StopIteration() if self._closed else self._fatal(error))
+
+    def _go_back(self, position: _Position) -> None:
+        """End the workers. The next step starts new ones at the cursor, as a resume does."""
+        cursor = self._cursor
+        cursor.counts, cursor.checksums, cursor.ahead, cursor.finished = position
+        self._peeked = None
+        self._runner.close()
 
     def _next_data(self) -> Any:
         began = time.perf_counter()
         step, self._peeked = self._peeked or self._next_step(), None
         if step is None:
-            self._crew.meter.step(began, None)
+            self._meter.step(began, None)
             if not self._persistent_workers:
                 self.close()
             raise StopIteration
         self._cursor.consume(step)
-        self._crew.meter.step(began, None if step.failure else step.rows)
-        if step.failure:
-            raise step.failure.exception()
-        return step.batch
+        self._meter.step(began, None if step.failure else step.rows)
+        return Ending(step.failure.exception()) if step.failure else step.batch
 
     def _next_step(self) -> Step | None:
-        if self._crew.closed:
+        if self._closed:
             return None
-        if self._interrupted or self._pid != os.getpid():
-            raise pipeline_error(
-                "This iterator was interrupted or belongs to another process. Start a new loop over the "
-                "loader, after loader.load_state_dict(loader.state_dict()) to go on with this epoch."
-            )
-        self._interrupted = True
-        with self._closing_on_failure():
-            step = next(self._steps, None)
-        self._interrupted = False
+        if not self._is_usable():
+            self._start_again()
+        step = next(self._steps, None)
         self._cursor.finished = step is None
         return step
 
+    def _start_again(self) -> None:
+        if isinstance(self._fetcher, StreamFetcher) and not (self._num_workers or self._cursor.consumed):
+            raise pipeline_error(
+                "This iterator was interrupted in its first batch, and cannot tell whether the dataset would "
+                "give those rows again. Start a new loop over the loader."
+            )
+        self._start_workers()
+        self._begin(self._cursor, {})
+
     def _is_at_end(self, loader: Any) -> bool:
         """Whether the last batch is consumed. A loop that counts its batches never asks for another."""
-        if self._interrupted or not self._is_usable():
+        # A signal handler may ask in the middle of a step, on this thread, and any other thread may too.
+        if not self._is_usable() or self._turnstile.is_busy:
             return False
-        consumed = self._cursor.consumed
-        if isinstance(self._epoch, indexed.IndexedEpoch):
-            return self._epoch.ends_after(consumed)
-        if (
-            self._peeked is None
-            and loader._IterableDataset_len_called is not None
-            and consumed == len(loader)
-        ):
-            self._peeked = self._next_step()
+        with self._turnstile.lock, self._closing_on_failure():
+            position, consumed = self._position(), self._cursor.consumed
+            try:
+                if isinstance(self._epoch, indexed.IndexedEpoch):
+                    return self._epoch.ends_after(consumed)
+                has_length = loader._IterableDataset_len_called is not None
+                if self._peeked is None and has_length and consumed == len(loader):
+                    self._peeked = self._next_step()
+            except BaseException:
+                self._go_back(position)
+                raise
         return self._cursor.finished
 
     @contextlib.contextmanager
@@ -180,8 +222,18 @@ class DataLoaderIterator(_BaseDataLoaderIter):
         try:
             yield
         except ExecutorError as error:
-            self.close()
-            raise pipeline_error(str(error)) from error
+            raise self._fatal(error) from error
+
+    def _fatal(self, error: ExecutorError | DatasetError) -> DatasetError:
+        self.close()
+        return as_dataset_error(error)
+
+
+def _detached(loader: Any) -> Any:
+    """A copy that does not refer back to its iterator, which would keep the workers until a collection."""
+    copy = object.__new__(type(loader))
+    vars(copy).update(vars(loader), _iterator=None)
+    return copy
 
 
 def _settings_for(loader: Any) -> settings.Settings:
@@ -189,11 +241,12 @@ def _settings_for(loader: Any) -> settings.Settings:
     if loader.multiprocessing_context is not None:
         forks = loader.multiprocessing_context.get_start_method() == "fork"
     else:
-        asked_to_spawn = multiprocessing.get_start_method(allow_none=True) == "spawn"
+        asked_to_spawn = multiprocessing.get_start_method(allow_none=True) in ("spawn", "forkserver")
         forks = current.multiprocessing_start_method == "fork" and not asked_to_spawn
     return dataclasses.replace(
         current,
         multiprocessing_start_method="fork" if forks else "spawn",
+        error_samples_mode=settings.ErrorSamplesMode.RETURN,
         task_timeout=loader.timeout or current.task_timeout,
         # Replacing a stream's worker means replaying the stream, up to the same limit.
         worker_memory_limit=None

@@ -8,14 +8,15 @@ from collections.abc import Callable
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from loader.torch.crew import Crew, Step, Steps
+from loader._runtime.runner import Runner
 from loader.torch.failures import Failure
-from workers.executor import Executor
+from loader.torch.steps import Step, Steps
+from workers.threads import Threads
 
 
-def pinner(crew: Crew, device: str | None) -> Callable[[Steps], Steps]:
+def pinner(runner: Runner, device: str | None) -> Callable[[Steps], Steps]:
     """Return what pins an epoch's batches. With workers, a thread pins one while the last is in use."""
-    if not crew.workers:
+    if runner.pool is None:
         return lambda steps: (_pinned(step, device) for step in steps)
     index = torch.accelerator.current_device_index()
 
@@ -25,7 +26,7 @@ def pinner(crew: Crew, device: str | None) -> Callable[[Steps], Steps]:
         torch.accelerator.set_device_index(index)
         return _pinned(step, device)
 
-    return functools.partial(_one_ahead, crew.threads(1, pin))
+    return functools.partial(_one_ahead, runner.threads(1, pin))
 
 
 def _pinned(step: Step, device: str | None) -> Step:
@@ -35,7 +36,7 @@ def _pinned(step: Step, device: str | None) -> Step:
         return step._replace(failure=Failure.of(error, "pin_memory"))
 
 
-def _one_ahead(thread: Executor, steps: Steps) -> Steps:
+def _one_ahead(thread: Threads, steps: Steps) -> Steps:
     tickets: list[int] = []
     try:
         for step in steps:

@@ -1,125 +1,111 @@
-"""The epochs of an iterable dataset, of which each worker runs its own copy.
-
-Each copy has an executor of one worker, which keeps its tasks in order. A new worker, after a crash or on
-resuming, gets to its place by making the earlier batches again and dropping them.
-"""
+"""The epochs of an iterable dataset, of which each worker runs its own copy."""
 
 from __future__ import annotations
 
-import contextlib
-from collections import deque
-from collections.abc import Generator, Sequence
+import itertools
 
-from loader.engine.incidents import logger
-from loader.torch.crew import Line, Step, Steps
+from loader._runtime.failures import logger, replay_differs
+from loader._runtime.runner import Runner
+from loader.checksums import chained
 from loader.torch.cursor import Cursor
-from loader.torch.failures import Failure
-from loader.torch.fetchers import StreamTask
-from workers.executor import Executor, Raised
+from loader.torch.fetchers import StreamFetcher, StreamTask
+from loader.torch.steps import Batches, Step, Steps
+from workers.window import feed_from
 
-_MOST_TRIES = 3
-
-_Turns = Generator[Step | None, None, None]
-"""A stream's batches, with None for each that was consumed before the state was saved."""
+_BATCHES_COMPARED = 3
 
 
 class _Stream:
-    def __init__(self, line: Line, number: int, cursor: Cursor) -> None:
-        self.line = line
-        self._number, self._passes, self._shared_seed = number, cursor.passes, cursor.shared_seed
-        self._resumed_at, self._witness = cursor.counts[number], cursor.witnesses[number]
-        self._dealt = self._yielded = 0
-        self._has_crashed = False
+    """One worker's batches, from where the cursor stands."""
 
-    def feed(self, count: int, wait: bool) -> list[StreamTask]:
-        first, wanted = self._dealt, max(self._yielded, self._resumed_at)
-        if self._has_crashed and first + count > wanted:
-            count = 1  # so that another crash takes no good batch with it
-        self._dealt += count
-        return [
-            StreamTask(self._passes, self._shared_seed, n, n >= wanted) for n in range(first, self._dealt)
-        ]
+    def __init__(
+        self, runner: Runner, fetcher: StreamFetcher, number: int, cursor: Cursor, prefetch: int
+    ) -> None:
+        self.number, self.taken = number, cursor.counts[number]
+        self.first_checksums: list[int] = []
+        self._settings, self._checksum = runner.settings, cursor.checksums[number]
+        worker_id = None if runner.pool is None else number
+        tasks = (
+            StreamTask(worker_id, cursor.passes, cursor.shared_seed, n) for n in itertools.count(self.taken)
+        )
+        self.batches = Batches(runner, fetcher, feed_from(tasks), prefetch, worker_id=worker_id)
 
-    def turns(self) -> _Turns:
-        tries = 0
-        while tries < _MOST_TRIES:
-            with contextlib.closing(self.line.run(self.feed)) as results:
-                for task, (batch, failure, note) in results:
-                    if note.lost:
-                        break
-                    self._compare(note.witness)
-                    if note.last:
-                        if failure is not None:
-                            yield self._last_step(failure)
-                        return
-                    if task.number == self._yielded:
-                        self._yielded, tries = self._yielded + 1, 0
-                        step = Step(self._number, task.number, note.witness, note.rows, batch, failure)
-                        yield step if task.wanted else None
-            self._dealt, self._has_crashed, tries = 0, True, tries + 1
-        yield self._last_step(self.line.given_up(tries))
-
-    def _last_step(self, failure: Failure) -> Step:
-        return Step(self._number, max(self._yielded, self._resumed_at), 0, 0, None, failure)
-
-    def _compare(self, witness: int) -> None:
-        if witness and self._witness and witness != self._witness:
-            logger.warning(
-                "The dataset of worker %d does not start with the same row as before, so replaying it may "
-                "repeat or miss rows.",
-                self._number,
-            )
-        self._witness = witness or self._witness
+    def next(self) -> tuple[Step | None, bool]:
+        """The next step, if there is one, and whether the stream goes on after it."""
+        fetched = self.batches.next()
+        assert fetched is not None
+        task, batch, failure, notes = fetched
+        before = notes.checksum_before
+        if before is not None and self._checksum and before != self._checksum:
+            whose = "The dataset" if task.stream is None else f"The dataset of worker {task.stream}"
+            cure = "Seed its shuffling, from `get_worker_info().seed` or the global generators."
+            replay_differs(self._settings, whose, cure)
+        self._checksum = 0 if before is None else chained(before, notes.checksum)
+        self.taken += 1
+        if len(self.first_checksums) < _BATCHES_COMPARED:
+            self.first_checksums.append(notes.checksum)
+        if notes.ends_stream and failure is None:
+            return None, False
+        return Step(
+            self.number, task.number, self._checksum, notes.rows, batch, failure
+        ), not notes.ends_stream
 
 
 class StreamedEpoch:
-    """Takes a batch from each stream in turn or, given a thread for each, from whichever has one."""
+    """Takes a batch from each stream in turn or, unless `in_order`, from whichever has one."""
 
-    def __init__(self, lines: Sequence[Line], cursor: Cursor, threads: Executor | None) -> None:
-        """`threads` run `take_turn`."""
-        self._streams = [_Stream(line, number, cursor) for number, line in enumerate(lines)]
-        self._turns = [stream.turns() for stream in self._streams]
-        self._threads = threads
-        self._waiting: dict[int, _Turns] = {}
+    def __init__(
+        self, runner: Runner, fetcher: StreamFetcher, cursor: Cursor, prefetch: int, in_order: bool
+    ) -> None:
+        self._streams = [_Stream(runner, fetcher, n, cursor, prefetch) for n in range(len(cursor.counts))]
+        self._any_order_from = None if in_order else runner.pool
+        self._compares_streams = len(self._streams) > 1 and not (cursor.epoch or cursor.consumed)
 
-    def prime(self) -> None:
+    def start(self) -> None:
         """Set the workers going."""
         for stream in self._streams:
-            stream.line.prime(stream.feed)
+            stream.batches.start()
 
     def steps(self) -> Steps:
         """Yield the epoch's batches."""
-        streams = deque(self._turns)
-        while streams or self._waiting:
-            turns, taken = self._next_turn(streams)
-            if taken:
-                streams.append(turns)
-                if taken[0] is not None:
-                    yield taken[0]
+        self.start()
+        live = list(self._streams)
+        while live:
+            stream = self._whose_turn(live)
+            step, goes_on = stream.next()
+            if not goes_on:
+                live.remove(stream)
+                stream.batches.close()
+            if self._compares_streams:
+                self._warn_of_copies()
+            if step is not None:
+                yield step
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         """Leave the workers free for another epoch."""
-        while self._threads is not None and self._waiting:
-            del self._waiting[self._threads.collect(list(self._waiting)).ticket]
-        for stream, turns in zip(self._streams, self._turns, strict=True):
-            turns.close()  # now, or the last thread to drop it would cancel the next epoch's tasks
-            stream.line.cancel()
+        for stream in self._streams:
+            stream.batches.close()
 
-    def _next_turn(self, streams: deque[_Turns]) -> tuple[_Turns, list[Step | None]]:
-        if self._threads is None:
-            return streams[0], take_turn(streams.popleft())
-        while streams:
-            turns = streams.popleft()
-            self._waiting[self._threads.submit([turns])] = turns
-        finished = self._threads.collect(list(self._waiting))
-        turns, taken = self._waiting.pop(finished.ticket), finished.results[0]
-        if isinstance(taken, Raised):
-            raise taken.error.restore() or RuntimeError(taken.error.text)
-        return turns, taken
+    def _whose_turn(self, live: list[_Stream]) -> _Stream:
+        if self._any_order_from is None:
+            return min(live, key=lambda stream: stream.taken)
+        by_ticket = {}
+        for stream in sorted(live, key=lambda stream: stream.taken):
+            window = stream.batches.window
+            ticket = None if window is None else window.awaited()
+            if ticket is None:
+                return stream
+            by_ticket[ticket] = stream
+        return by_ticket[self._any_order_from.wait(list(by_ticket))]
 
-
-def take_turn(turns: _Turns) -> list[Step | None]:
-    """A stream's next item in a list, which is empty at its end."""
-    for item in turns:
-        return [item]
-    return []
+    def _warn_of_copies(self) -> None:
+        first, second = (stream.first_checksums for stream in self._streams[:2])
+        if min(len(first), len(second)) == _BATCHES_COMPARED:
+            self._compares_streams = False
+            # Batches that are all alike may be so on purpose, or be of a kind that has no checksum.
+            if first == second and len(set(first) - {0}) > 1:
+                logger.warning(
+                    "Every worker's copy of the iterable dataset gives the same rows, so an epoch has each "
+                    "row %d times. In __iter__, keep one worker's share, by get_worker_info().",
+                    len(self._streams),
+                )

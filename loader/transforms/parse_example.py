@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from loader import checks
-from loader.dtypes import Array, ColumnSpec
+from loader.dtypes import Array, ColumnSpec, text_type
 from loader.errors import DataError
 from loader.formats import example_columns, protobuf
 from loader.formats.example_columns import Feature
@@ -60,7 +60,7 @@ class ParseExample(Operation):
             raise DataError(f"The input must be serialized Examples, got {type(value).__name__}.")
         if array.dtype == np.uint8 and array.ndim in (1, 2):
             return array.tobytes() if array.ndim == 1 else [row.tobytes() for row in array]
-        if array.dtype.kind not in "SVO" or array.ndim > 1:
+        if text_type(array) is not bytes or array.ndim > 1:
             raise DataError(
                 "The input must be one serialized Example or a batch of them, as bytes or uint8, "
                 f"got {ColumnSpec.of(array)}."

@@ -130,7 +130,7 @@ def test_a_state_goes_on_in_its_own_order_however_often_it_is_saved(name, versio
     make, stored = CHANGED[name][0], STORED[version][name]
     with resumed(make(), stored["state"]) as first:
         assert take(first, 1) == stored["rows"][:1]
-        assert first.state_dict()["version"] == version
+        assert first.state_dict()["whole_orders"] == (version == 1)
         with resumed(make(), first.state_dict()) as second:
             assert take(second, 3) == stored["rows"][1:]
 
@@ -138,7 +138,8 @@ def test_a_state_goes_on_in_its_own_order_however_often_it_is_saved(name, versio
 def test_a_state_of_version_1_is_resharded_in_its_own_order():
     stored = STORED[1]["resharded"]
     with resumed(shard(3, 2), STORED[1]["shard"]["state"]) as iterator:
-        assert iterator.state_dict() == stored["state"]
+        place = ("position", "first_shards", "dealt")
+        assert [iterator.state_dict()[name] for name in place] == [stored["state"][name] for name in place]
         assert rest(iterator) == stored["rows"]
 
 
@@ -148,14 +149,14 @@ def test_the_epoch_after_one_of_version_1_is_computed(workers):
     with resumed(dataset, STORED[1]["shard"]["state"]) as iterator:
         assert rest(iterator) == STORED[1]["shard"]["rows"]
         stored, found = iterator.state_dict(), take(iterator, 3)
-    assert (stored["version"], stored["epoch"]) == (2, 1)
+    assert (stored["whole_orders"], stored["epoch"]) == (False, 1)
     ds.config.set_seed(7)
     with from_step(shard(), len(shard())) as iterator:
         assert take(iterator, 3) == found
 
 
 def test_each_kind_of_state_has_its_own_newest_version():
-    example = state.sealed({"epoch": 0})
-    assert state.check_sealed(state.sealed({"epoch": 3}), example)["version"] == 1
+    example = state.sealed({"epoch": 0}, 1)
+    assert state.check_sealed(state.sealed({"epoch": 3}, 1), example)["version"] == 1
     with pytest.raises(ValueError, match=r"version 2, which is newer than this release reads \(1\)"):
         state.check_sealed(state.sealed({"epoch": 3}, 2), example)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -182,3 +183,15 @@ def test_a_slow_consumer_bounds_the_work_done_ahead(tmp_path):
             next(batches)
         eventually(lambda: len(os.listdir(tmp_path)) > 40, seconds=0.5)
         assert 20 < len(os.listdir(tmp_path)) <= 2 * (10 + 4 * 2 + 1)
+
+
+def test_keeping_a_small_column_keeps_only_that_column():
+    data = ds.GeneratorDataset(range(300), ["label"], num_parallel_workers=2)
+    data = data.map(lambda n: (np.ones((96, 96, 3), np.uint8), n), "label", ["image", "label"])
+    for rows in (data, data.filter(lambda *_: True)):
+        tracemalloc.start()
+        try:
+            labels = [label for _, label in rows.create_tuple_iterator(num_epochs=1, output_numpy=True)]
+            assert len(labels) == 300 and tracemalloc.get_traced_memory()[0] < 1 << 20
+        finally:
+            tracemalloc.stop()

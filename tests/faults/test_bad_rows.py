@@ -1,12 +1,14 @@
 """The SKIP and REPLACE error modes."""
 
 import ctypes
+import threading
 import time
 
 import numpy as np
 import pytest
 
 import loader as ds
+from loader.formats.text import TextRows
 from tests.processes import Rows, first_column, one_epoch
 
 SKIP, REPLACE = ds.ErrorSamplesMode.SKIP, ds.ErrorSamplesMode.REPLACE
@@ -89,3 +91,51 @@ def test_a_collator_still_raises():
     ds.config.set_error_samples_mode(SKIP)
     with pytest.raises(ds.DatasetError, match="ZeroDivisionError"):
         list(source().batch(2, per_batch_map=lambda rows, info: 1 / 0))
+
+
+@pytest.mark.parametrize("grouping", ["chunks", "batch_sampler", "thread"])
+def test_slow_rows_that_outlast_the_timeout_only_together_all_arrive(grouping):
+    ds.config.set_error_samples_mode(SKIP)
+    ds.config.set_task_timeout(0.6)
+    slow = failing_on(*range(570, 600), how=lambda: time.sleep(0.04) or -1)
+    if grouping == "batch_sampler":
+        data = ds.GeneratorDataset(Rows(600, slow), ["x"], batch_sampler=[range(600)], num_parallel_workers=2)
+    else:
+        data = source(slow, 1 if grouping == "thread" else 2, 600).batch(600)
+    assert first_column(data) == [[*range(570), *[-1] * 30]]
+
+
+@pytest.mark.parametrize("mode", [SKIP, ds.ErrorSamplesMode.RETURN])
+@pytest.mark.parametrize(
+    "how", [lambda: ctypes.string_at(1), lambda: time.sleep(1000)], ids=["crash", "hang"]
+)
+def test_a_crash_or_a_hang_in_a_bulk_read_finds_its_row(tmp_path, monkeypatch, mode, how):
+    (tmp_path / "lines.txt").write_text("".join(f"{n}\n" for n in range(300)))
+    read = TextRows.read
+    monkeypatch.setattr(TextRows, "read", lambda self, rows: how() if 205 in rows else read(self, rows))
+    ds.config.set_error_samples_mode(mode)
+    ds.config.set_task_timeout(0.5)
+    data = ds.TextFileDataset(tmp_path / "lines.txt", shuffle=False, num_parallel_workers=2).batch(100)
+    if mode is SKIP:
+        assert np.concatenate(first_column(data)).tolist() == [str(n) for n in range(300) if n != 205]
+    else:
+        with pytest.raises(ds.DatasetError, match="line 206") as caught:
+            first_column(data)
+        assert caught.value.index == 205
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"),
+    [
+        (lambda: (1, 2), "map returned 2 values"),
+        (lambda: ctypes.string_at(1), "SIGSEGV"),
+        (lambda: time.sleep(1000), "timed out"),
+        (lambda: {}[threading.Lock()], "KeyError: <unlocked"),
+    ],
+    ids=["count", "crash", "hang", "unpicklable"],
+)
+def test_the_log_gives_the_reason(caplog, how, reason):
+    ds.config.set_error_samples_mode(SKIP)
+    ds.config.set_task_timeout(0.5)
+    assert len(first_column(source().map(failing_on(3, how=how)))) == 9
+    assert "Left out a bad row" in caplog.messages[-1] and reason in caplog.messages[-1]

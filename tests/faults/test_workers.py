@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import loader as ds
-from tests.faults import soak
+from tests.faults import soak_kills
 from tests.processes import Rows, descendants, eventually, first_column, first_time, is_alive, one_epoch
 
 
@@ -51,7 +51,7 @@ def test_a_worker_killed_in_the_middle_of_a_write(tmp_path, monkeypatch, caplog,
     send = socket.socket.sendall
 
     def send_half_and_die(self, data, flags):
-        if ds.get_worker_info() and b"result" in data[:64] and first_time(tmp_path / "x"):
+        if ds.get_worker_info() and b"Results" in data[:64] and first_time(tmp_path / "x"):
             send(self, data[: len(data) // 2])
             die()
         send(self, data, flags)
@@ -201,5 +201,5 @@ def test_a_leaking_worker_is_recycled_between_tasks(caplog):
 
 
 def test_a_short_soak():
-    report = soak.run(kills=30, seed=0)
+    report = soak_kills.run(kills=30, seed=0)
     assert report.problems() == []

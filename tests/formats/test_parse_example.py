@@ -17,7 +17,7 @@ def parser(kind, shape):
     [
         (ints(7), "int64", [], np.int64(7)),
         (ints(1, 2, 3, 4), "int32", [-1, 2], np.int32([[1, 2], [3, 4]])),
-        (ints(257, -1), "uint8", [2], np.uint8([1, 255])),
+        (ints(1, 255), "uint8", [2], np.uint8([1, 255])),
         (ints(0, 256), "bool", None, [False, True]),
         (ints(), "int16", [-1, 3], np.zeros((0, 3), np.int16)),
         (field(3, b"\x08\x01\x08\xac\x02"), "int64", None, [1, 300]),
@@ -71,6 +71,7 @@ def test_a_batch_that_follows_parses_all_of_its_rows_at_once(monkeypatch):
     ("operation", "value", "words"),
     [
         (parser("float32", None), example(x=ints(1)), "can be read as an integer type or bool"),
+        (parser("uint8", None), example(x=ints(1, 257)), "'x' has the value 257, which uint8 cannot hold"),
         (parser("int32", None), example(x=strings(b"abcd")), "can be read as string or uint8"),
         (parser("string", []), example(x=strings(b"\xff")), "not UTF-8 text.*uint8"),
         (parser("int64", [-1, 2]), example(x=ints(1, 2, 3)), r"3 values.*\[-1, 2\]"),

@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loader import Shuffle
 from loader.plan.computed_orders import LARGEST_TABLE, ComputedDraws, ComputedPermutation
 from loader.plan.picks import Listed
+from loader.sources.record_files import FileSampler
 
 SIZES = [LARGEST_TABLE + 1, 10**9, 2**32, 10**15]
 
@@ -66,3 +70,19 @@ def test_a_long_subset_is_permuted_by_computing():
     indices, positions = np.arange(1, SIZES[0] + 1, dtype=np.int32), np.arange(100)
     picks = Listed(indices=indices, shuffle=True).pick(10**9, 1)(positions)
     assert np.array_equal(picks, ComputedPermutation(SIZES[0], 1)(positions) + 1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "runs"),
+    [
+        (Shuffle.INFILE, [(0, 50), (10**10, 10**10 + 70), (10**10 + 70, 10**10 + 100)]),
+        (Shuffle.PARTIAL, [(5 * 10**9, 5 * 10**9 + 10**6), (10**10, 10**10 + 100)]),
+    ],
+)
+def test_long_files_are_shuffled_within_their_runs(mode, runs):
+    files = SimpleNamespace(bounds=np.array([0, 50, 50, 10**10, 10**10 + 70]))  # and 30 rows of padding
+    order = FileSampler(files, mode, None, None)._picker(None).pick(10**10 + 100, 1)
+    positions = [np.arange(*run) for run in runs]
+    found = np.split(order(np.concatenate(positions)), np.cumsum([len(run) for run in positions[:-1]]))
+    for rows, run in zip(found, positions, strict=True):
+        assert np.array_equal(np.sort(rows), run) and not np.array_equal(rows, run)

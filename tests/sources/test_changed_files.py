@@ -89,6 +89,18 @@ def test_a_change_in_mid_epoch_is_an_error_after_old_rows_only(kind, old, new, c
     assert isinstance(caught.value.__cause__, FileChangedError)
 
 
+@pytest.mark.parametrize("mode", [ds.ErrorSamplesMode.SKIP, ds.ErrorSamplesMode.REPLACE])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_no_error_mode_takes_a_change_for_bad_rows(kind, old, new, mode, workers):
+    ds.config.set_error_samples_mode(mode)
+    rows = numbers(one_epoch(load(kind, old, workers).batch(10)))
+    seen = [next(rows)]
+    os.replace(new, old)
+    with pytest.raises(ds.DatasetError, match="has changed"):
+        seen.extend(rows)
+    assert seen == OLD[: len(seen)]
+
+
 def test_a_file_that_the_epoch_has_not_reached(kind, old, new, tmp_path):
     rows = numbers(one_epoch(load(kind, [write(kind, tmp_path / "first" / "file", OLD), old])))
     next(rows)

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 
 from tests.processes import eventually, segments_mapped
 from workers import segment
-from workers.executor import ExecutorError, Incident, Options, Raised
+from workers.executor import ExecutorError, Options, WorkerFailure
 from workers.pool import Pool
 from workers.window import Window, feed_from
 
@@ -24,8 +24,8 @@ class Calls:
     def start(self, worker_id, worker_count):
         pass
 
-    def run(self, task, marks):
-        marks[0] = 7
+    def run(self, task, status):
+        status.row = 7
         return task[0](*task[1:])
 
 
@@ -35,12 +35,12 @@ def echo(value, delay=0):
 
 
 def pool_of(size=2, **options):
-    return contextlib.closing(Pool(Calls(), Options(size, **options), lambda incident, task: None))
+    return contextlib.closing(Pool(Calls(), Options(size, **options), lambda failure, task: None))
 
 
 def results(pool, tasks, in_order=True):
-    window = Window(pool, lambda task: task, 16, 16)
-    return (result for _, result in window.run(feed_from(tasks), in_order))
+    with contextlib.closing(Window(pool, feed_from(tasks), 16, 16, in_order=in_order)) as window:
+        yield from (result for _, result in window)
 
 
 def test_workers_package_knows_nothing_of_the_loader():
@@ -127,9 +127,11 @@ def test_a_task_that_always_crashes_is_given_up_and_its_neighbours_are_not():
     tasks[150] = (os._exit, 3)
     with pool_of() as pool:
         found = list(results(pool, tasks))
-    incident = found.pop(150)
+    failure = found.pop(150)
     assert (
-        isinstance(incident, Incident) and "exited with code 3" in incident.message and incident.marks[0] == 7
+        isinstance(failure, WorkerFailure)
+        and "exited with code 3" in failure.message
+        and failure.status.row == 7
     )
     assert found == [n for n in range(200) if n != 150]
 
@@ -137,8 +139,22 @@ def test_a_task_that_always_crashes_is_given_up_and_its_neighbours_are_not():
 def test_an_exception_comes_back_with_its_frames():
     with pool_of() as pool:
         (raised,) = results(pool, [(echo, 1, "soon")])
-    assert isinstance(raised, Raised) and "in echo" in raised.error.text
+    assert isinstance(raised, WorkerFailure) and "in echo" in raised.error.text
     assert isinstance(raised.error.restore(), TypeError)
+
+
+def test_jobs_for_one_worker_run_there_and_in_order():
+    with pool_of(3) as pool:
+        windows = [Window(pool, feed_from([(pid_and_time,)] * 50), 4, 4, worker_id=n) for n in range(3)]
+        for window in windows:
+            window.fill()
+        seen = [[result for _, result in window] for window in windows]
+    assert all(each == sorted(each) and each[0][0] == each[-1][0] for each in seen)
+    assert len({each[0][0] for each in seen}) == 3
+
+
+def pid_and_time():
+    return os.getpid(), time.monotonic()
 
 
 def test_several_threads_share_one_pool():

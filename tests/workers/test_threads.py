@@ -15,7 +15,7 @@ def test_the_tasks_before_a_hung_one_are_delivered_and_it_is_not_run_again():
             release.wait()
         return task
 
-    def watch():
+    def watch(threads):
         if hung.is_set():
             raise TimeoutError
 

@@ -3,7 +3,7 @@
 ```
 owner's process                          each node
 ClusterPool -> Dispatcher --- jobs --->  Host (the actor) -> Pool -> worker
-     '-- Dock <======= Ray's object store =======' <== shared memory =='
+     '-- Receiver <=== Ray's object store =======' <== shared memory =='
 ```
 
 Ray is imported only when a `ClusterPool` is made.

@@ -14,11 +14,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from workers.cluster.cargo import Cargo, Dock
 from workers.cluster.connection import Connection
 from workers.cluster.host import Assignment, Host, News, Reply
-from workers.executor import ExecutorError, Finished, Incident, IncidentListener, Raised
-from workers.remote_error import RemoteError
+from workers.cluster.payload import Payload, Receiver
+from workers.executor import ExecutorError, FailureListener, JobResult, WorkerFailure
 
 # One that runs, one that waits behind it, and one whose results are on the network.
 _JOBS_PER_ACTOR = 3
@@ -39,7 +38,7 @@ _FIXED_ACTOR_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Terms:
+class ClusterOptions:
     """How a cluster is used. `review(result, node)` may replace a result, knowing where it was made."""
 
     actor_options: Mapping[str, Any]
@@ -48,16 +47,16 @@ class Terms:
 
 
 @dataclass(eq=False)
-class Job:
-    """Pickled tasks, and what has come of them so far."""
+class RemoteJob:
+    """Pickled tasks, and what has come of them so far. `worker_id` None means any worker."""
 
     ticket: int
     tasks: list[bytes]
+    worker_id: int | None
     results: deque[Any] = field(default_factory=deque)
     seconds: float = 0.0
     nbytes: int = 0
     losses: int = 0
-    cancelled: bool = False
 
     @property
     def suspect(self) -> bool:
@@ -71,12 +70,12 @@ class _Actor:
     handle: Any
     failed_starts: int
     node: str | None = None  # known once it has started
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[RemoteJob] = field(default_factory=list)
     numbers: Iterator[int] = field(default_factory=itertools.count)
     silence: float = 0.0
     restarts: int = 0
 
-    def has_room_for(self, job: Job) -> bool:
+    def has_room_for(self, job: RemoteJob) -> bool:
         alone = job.suspect or any(other.suspect for other in self.jobs)
         return self.node is not None and len(self.jobs) < (1 if alone else _JOBS_PER_ACTOR)
 
@@ -87,22 +86,24 @@ class Dispatcher:
     def __init__(
         self,
         assignment: Assignment,
-        terms: Terms,
-        listener: IncidentListener,
-        deliver: Callable[[Finished], None],
+        cluster: ClusterOptions,
+        listener: FailureListener,
+        deliver: Callable[[JobResult], None],
+        is_wanted: Callable[[int], bool],
     ) -> None:
         self._connection = Connection()
-        self._terms, self._listener, self._deliver = terms, listener, deliver
+        self._cluster, self._listener, self._deliver = cluster, listener, deliver
+        self._is_wanted = is_wanted
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._waiting: deque[Job] = deque()
+        self._waiting: deque[RemoteJob] = deque()
         self._actors: dict[int, _Actor] = {}
         self._stopping = False
         self._shortfall = self._absence = 0.0  # for how long some actors, and all, have been missing
-        self.dock = Dock(assignment.options.shared_memory)
+        self.receiver = Receiver(assignment.options.shared_memory)
         self.restarts = 0
         ray = self._connection.ray
         try:
-            self._options = {**_DEFAULT_ACTOR_OPTIONS, **terms.actor_options}
+            self._options = {**_DEFAULT_ACTOR_OPTIONS, **cluster.actor_options}
             self._host = ray.remote(Host).options(**self._options, **_FIXED_ACTOR_OPTIONS)
             self._assignment = ray.put(assignment)
             for worker_id in range(assignment.options.size):
@@ -110,7 +111,7 @@ class Dispatcher:
         except Exception as error:
             raise ExecutorError(f"Ray could not create the workers: {error}") from error
 
-    def add(self, job: Job) -> None:
+    def add(self, job: RemoteJob) -> None:
         """Queue a job."""
         self._events.put(partial(self._waiting.append, job))
 
@@ -140,7 +141,7 @@ class Dispatcher:
                     self._connection.ray.kill(self._actors.popitem()[1].handle)
             self._assignment = None
             self._events = queue.SimpleQueue()  # the old one's replies hold room in the object store
-            self.dock = Dock(recycles=False)
+            self.receiver = Receiver(recycles=False)
 
     def _start(self, worker_id: int, failed_starts: int = 0) -> None:
         actor = _Actor(worker_id, self._host.remote(self._assignment, worker_id), failed_starts)
@@ -162,35 +163,44 @@ class Dispatcher:
         reference.future().add_done_callback(lambda future: events.put(partial(settle, future)))
 
     def _deal(self) -> None:
-        while self._waiting and not self._stopping:
-            job = self._waiting[0]
-            if not job.cancelled:
-                free = [actor for actor in self._actors.values() if actor.has_room_for(job)]
-                if not free:
-                    return
-                actor = min(free, key=lambda actor: len(actor.jobs))
-                actor.jobs.append(job)
-                tasks = job.tasks[len(job.results) :][: 1 if job.suspect else None]
-                reply = actor.handle.run.remote(next(actor.numbers), tasks)
-                self._expect(actor, reply, partial(self._receive, job))
-            self._waiting.popleft()
+        held_up: set[int | None] = set()  # no job may overtake one that waits for the same worker
+        for job in list(self._waiting):
+            if self._stopping or None in held_up:
+                return
+            if not self._is_wanted(job.ticket):
+                self._waiting.remove(job)
+            elif job.worker_id not in held_up and not self._place(job):
+                held_up.add(job.worker_id)
 
-    def _receive(self, job: Job, actor: _Actor, reply: Reply | ExecutorError) -> None:
+    def _place(self, job: RemoteJob) -> bool:
+        actors = self._actors.values() if job.worker_id is None else [self._actors[job.worker_id]]
+        free = [actor for actor in actors if actor.has_room_for(job)]
+        if free:
+            actor = min(free, key=lambda actor: len(actor.jobs))
+            self._waiting.remove(job)
+            actor.jobs.append(job)
+            tasks = job.tasks[len(job.results) :][: 1 if job.suspect else None]
+            reply = actor.handle.run.remote(next(actor.numbers), tasks)
+            self._expect(actor, reply, partial(self._receive, job))
+        return bool(free)
+
+    def _receive(self, job: RemoteJob, actor: _Actor, reply: Reply | ExecutorError) -> None:
         if isinstance(reply, ExecutorError):
             raise reply
         assert actor.node is not None
         actor.jobs.remove(job)
         self.restarts += max(0, reply.restarts - actor.restarts)
         actor.restarts = max(actor.restarts, reply.restarts)
-        self._deal()  # before the copying, which takes a while
-        if job.cancelled:
+        if not job.suspect:
+            self._deal()  # before the copying, which takes a while
+        if not self._is_wanted(job.ticket):
             return
         job.seconds += reply.seconds
         goes_on = job.suspect
         for result in reply.results:
-            if isinstance(result, Cargo):
+            if isinstance(result, Payload):
                 job.nbytes += result.nbytes
-                job.results.append(self._unload(result, actor.node))
+                job.results.append(self._unpack(result, actor.node))
             else:
                 job.results.append(result)
                 goes_on = False
@@ -200,22 +210,22 @@ class Dispatcher:
         else:
             self._finish(job)
 
-    def _unload(self, cargo: Cargo, node: str) -> Any:
-        result = self.dock.unload(cargo)
-        return result if isinstance(result, Raised) else self._terms.review(result, node)
+    def _unpack(self, payload: Payload, node: str) -> Any:
+        result = self.receiver.unpack(payload)
+        return result if isinstance(result, WorkerFailure) else self._cluster.review(result, node)
 
-    def _finish(self, job: Job) -> None:
-        self._deliver(Finished(job.ticket, job.results, job.seconds, job.nbytes))
+    def _finish(self, job: RemoteJob) -> None:
+        self._deliver(JobResult(job.ticket, job.results, job.seconds, job.nbytes))
 
     def _hear(self, actor: _Actor, news: News) -> None:
         actor.node, actor.silence = news.node, 0.0
-        self._expect(actor, actor.handle.news.remote(self._terms.timeout / 4), self._hear)
-        if news.incident is not None:
-            self._listener(news.incident, news.task and pickle.loads(news.task))
+        self._expect(actor, actor.handle.news.remote(self._cluster.timeout / 4), self._hear)
+        if news.failure is not None:
+            self._listener(news.failure, news.task and pickle.loads(news.task))
 
     def _tick(self) -> None:
         # Time is counted in ticks, so that none passes while this process is suspended.
-        timeout = self._terms.timeout
+        timeout = self._cluster.timeout
         started = [actor for actor in self._actors.values() if actor.node is not None]
         for actor in started:
             actor.silence += _TICK_SECONDS
@@ -228,7 +238,7 @@ class Dispatcher:
             raise ExecutorError(f"Ray has had no worker running for {timeout:g} s. {self._needs()}")
         if before <= timeout / 4 < self._shortfall:
             message = f"Ray has started only {len(started)} of {len(self._actors)} workers. {self._needs()}"
-            self._listener(Incident(message.removesuffix(".")), None)
+            self._listener(WorkerFailure(message.removesuffix(".")), None)
 
     def _needs(self) -> str:
         resources = self._connection.ray.available_resources()
@@ -247,13 +257,15 @@ class Dispatcher:
             return
         lost = f"Worker {actor.worker_id} on the Ray node {actor.node} was lost"
         self.restarts += 1
-        self._listener(Incident(f"{lost}; it is being replaced and its tasks run again", str(error)), None)
+        self._listener(
+            WorkerFailure(f"{lost}; it is being replaced and its tasks run again", str(error)), None
+        )
         for job in reversed(actor.jobs):
             job.losses += 1
             if job.losses < _MOST_LOSSES:
                 self._waiting.appendleft(job)
             else:
-                during = f"running a task that lost its Ray actor on each of {_MOST_LOSSES} tries"
-                job.results.append(Raised(during, RemoteError(f"{lost}. {error}", None)))
+                message = f"A task lost its Ray actor on each of {_MOST_LOSSES} tries"
+                job.results.append(WorkerFailure(message, f"{lost}. {error}"))
                 self._finish(job)
         self._start(actor.worker_id)

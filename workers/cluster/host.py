@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workers import environment
-from workers.cluster.cargo import Cargo
-from workers.executor import ExecutorError, Handler, Incident, Marks, Options, Raised
+from workers.cluster.payload import Payload
+from workers.executor import ExecutorError, Handler, Options, TaskStatus, WorkerFailure
 from workers.pool import Pool
-from workers.remote_error import RemoteError
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Assignment:
 
 
 class Reply(NamedTuple):
-    """A job's results, each `Cargo` unless it is an `Incident` or `Raised`."""
+    """A job's results, each `Payload` unless it is a `WorkerFailure`."""
 
     results: list[Any]
     seconds: float
@@ -39,10 +38,10 @@ class Reply(NamedTuple):
 
 
 class News(NamedTuple):
-    """A sign of life from `node`, with an incident and its pickled task if there has been one."""
+    """A sign of life from `node`, with a failure and its pickled task if there has been one."""
 
     node: str
-    incident: Incident | None = None
+    failure: WorkerFailure | None = None
     task: bytes | None = None
 
 
@@ -79,23 +78,25 @@ class Host:
             finished = self._pool.collect([ticket])
         except ExecutorError as error:
             return ExecutorError(f"On the Ray node {self._node}: {error}")
-        results = [self._located(item) if isinstance(item, Incident) else item for item in finished.results]
+        results = [
+            self._located(item) if isinstance(item, WorkerFailure) else item for item in finished.results
+        ]
         return Reply(results, finished.seconds, self._pool.restarts)
 
     def news(self, seconds: float) -> News:
-        """Return the next incident that the work survived, or none after `seconds`."""
+        """Return the next failure that the work survived, or none after `seconds`."""
         try:
             return self._news.get(timeout=seconds)
         except queue.Empty:
             return News(self._node)
 
-    def _hear(self, incident: Incident, task: bytes | None) -> None:
-        self._news.put(News(self._node, self._located(incident), task))
+    def _hear(self, failure: WorkerFailure, task: bytes | None) -> None:
+        self._news.put(News(self._node, self._located(failure), task))
 
-    def _located(self, incident: Incident) -> Incident:
+    def _located(self, failure: WorkerFailure) -> WorkerFailure:
         # The local pool knows its only worker as number 0.
-        message = incident.message.replace("Worker 0", f"Worker {self._worker_id}", 1)
-        return dataclasses.replace(incident, message=f"On the Ray node {self._node}: {message}")
+        message = failure.message.replace("Worker 0", f"Worker {self._worker_id}", 1)
+        return dataclasses.replace(failure, message=f"On the Ray node {self._node}: {message}")
 
 
 @dataclass
@@ -120,9 +121,9 @@ class _Relay:
         environment.cap_framework_threads()  # unpickling may have imported them
         self._handler.start(self.worker_id, self.worker_count)
 
-    def run(self, task: bytes, marks: Marks) -> Cargo | Raised:
-        result = self._handler.run(pickle.loads(task), marks)
+    def run(self, task: bytes, status: TaskStatus) -> Payload | WorkerFailure:
+        result = self._handler.run(pickle.loads(task), status)
         try:
-            return Cargo.of(result)
+            return Payload.of(result)
         except Exception as error:
-            return Raised("pickling a result", RemoteError.capture(error))
+            return WorkerFailure.raised("pickling a result", error)

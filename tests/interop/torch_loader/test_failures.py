@@ -1,9 +1,11 @@
 import ctypes
+import itertools
 import json
 import pickle
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ from tests.interop.torch_loader.support import (
     side_by_side,
     with_draws,
 )
-from tests.processes import Rows, descendants, first_time
+from tests.processes import Rows, descendants, first_time, interrupted_at_call, run_script
 
 
 def failing(bad, fail, make=int):
@@ -158,7 +160,7 @@ def test_killed_workers_change_nothing(streamed, persistent, tmp_path, caplog):
     (expected, _), (batches, restarts) = run(False), run(True)
     assert_same(batches, expected)
     assert restarts == 4
-    assert "SIGKILL" in caplog.text and "source row 37" in caplog.text and "same row" not in caplog.text
+    assert "SIGKILL" in caplog.text and "source row 37" in caplog.text and "replay" not in caplog.text
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -173,14 +175,19 @@ def test_a_row_that_always_crashes_is_named_after_every_batch_before_it(streamed
     assert len(seen) == (bad // 2 + 1 if streamed else 40)
 
 
-def test_a_stream_that_does_not_repeat_is_reported(tmp_path, caplog):
+@pytest.mark.parametrize("checks", [True, False])
+def test_a_stream_that_does_not_repeat_after_a_crash(tmp_path, caplog, checks):
     def make(row):
         if row == 50 and first_time(tmp_path / "died"):
             die()
-        return time.time_ns()
+        return time.time_ns() if row > 5 else row
 
-    assert len(list(DataLoader(Shards([60], make), num_workers=1))) == 60
-    assert "does not start with the same row" in caplog.text
+    ds.config.set_check_replay(checks)
+    seen = outcomes(DataLoader(Shards([60], make), num_workers=1, prefetch_factor=2))
+    if checks:
+        assert len(seen) < 60 and "worker 0 gave other rows in a replay" in str(seen[-1])
+    else:
+        assert len(seen) == 60 and caplog.text.count("other rows in a replay") == 1
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -204,17 +211,82 @@ def test_workers_that_die_at_once_end_the_loop():
     assert set(descendants()) <= set(before)
 
 
-def test_an_interrupted_iterator_does_not_pass_for_a_finished_one(tmp_path):
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_interrupted_iterator_goes_on(tmp_path, streamed):
     def make(row):
         if row == 2 and first_time(tmp_path / "interrupted"):
             raise KeyboardInterrupt
         return row
 
-    loader = DataLoader(Rows(5, make), None)
-    iterator = iter(loader)
+    iterator, seen = iter(DataLoader(Shards([5], make) if streamed else Rows(5, make), None)), []
     with pytest.raises(KeyboardInterrupt):
-        list(iterator)
-    with pytest.raises(ds.DatasetError, match="interrupted"):
+        seen.extend(iterator)
+    assert seen + list(iterator) == [0, 1, 2, 3, 4]
+
+
+def test_an_interrupted_sampler_that_cannot_start_over_is_refused():
+    rows = Rows(5, failing(0, raising(KeyboardInterrupt())))
+    iterator = iter(DataLoader(rows, None, sampler=iter(range(5))))
+    with pytest.raises(KeyboardInterrupt):
         next(iterator)
-    loader.load_state_dict(loader.state_dict())
-    assert list(loader) == [2, 3, 4]
+    with pytest.raises(ds.DatasetError, match="sampler gave other rows"):
+        next(iterator)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_interrupt_at_each_call_of_a_step(streamed, workers):
+    def start():
+        rows = Shards([6, 4], with_draws) if streamed else Rows(8, with_draws)
+        iterator = iter(DataLoader(rows, 2, not streamed, num_workers=workers, generator=seeded()))
+        return iterator, [next(iterator)]
+
+    iterator, expected = start()
+    expected += iterator
+    for number in itertools.count(0, 13):
+        iterator, seen = start()
+        try:
+            interrupted_at_call(number, iterator.__next__)
+            break
+        except KeyboardInterrupt:
+            assert_same(seen + list(iterator), expected)
+    assert number
+
+
+@pytest.mark.parametrize("rows", [range(400), Shards([100, 100, 100, 100])])
+def test_threads_that_share_an_iterator_get_each_batch_once(rows):
+    iterator = iter(DataLoader(rows, None, num_workers=4))
+    with ThreadPoolExecutor(3) as threads:
+        assert sorted(row for part in threads.map(list, [iterator] * 3) for row in part) == list(range(400))
+
+
+def test_a_file_that_the_dataset_opened_has_an_offset_in_each_worker(tmp_path):
+    def read(index):
+        file.seek(index)
+        time.sleep(0.003)
+        return file.read(1)[0]
+
+    (tmp_path / "rows").write_bytes(bytes(range(40)))
+    with open(tmp_path / "rows", "rb", buffering=0) as file:
+        assert list(DataLoader(Rows(40, read), None, num_workers=2)) == list(range(40))
+
+
+@pytest.mark.parametrize(
+    ("make", "warnings"), [(lambda row: row % 100, 1), (int, 0), (lambda row: 0, 0), (with_draws, 0)]
+)
+def test_a_stream_that_every_worker_repeats_is_warned_of_once(caplog, make, warnings):
+    loader = DataLoader(Shards([8, 8], make), 2, num_workers=2)
+    assert len(list(loader) + list(loader)) == 16
+    assert ["get_worker_info" in message for message in caplog.messages] == [True] * warnings
+
+
+def test_forkserver_is_never_a_plain_fork(tmp_path):
+    script = """
+        import multiprocessing
+        from loader.torch import DataLoader
+        multiprocessing.set_start_method("forkserver")
+        sys.inherited = True
+        print(list(DataLoader(Rows(1, lambda i: hasattr(sys, "inherited")), None, num_workers=1)))
+    """
+    assert run_script(tmp_path, script) == "[False]"

@@ -165,8 +165,19 @@ def test_a_sampler_that_cannot_be_replayed_is_reported():
             return (random.SystemRandom().getrandbits(60) for _ in range(4))
 
     loader = DataLoader(Rows(4, int), sampler=Unseeded())
-    with pytest.warns(RuntimeWarning, match="may repeat or miss rows"):
-        assert len(list(resumed(loader, state_in_mid_epoch(loader)))) == 3
+    with pytest.raises(RuntimeError, match="sampler gave other rows in a replay"):
+        next(iter(resumed(loader, state_in_mid_epoch(loader))))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stream_that_cannot_be_replayed_is_refused(workers):
+    def make(row):
+        return {"image": torch.zeros(3, 64, 64), "key": str(random.SystemRandom().random() * (row % 100 > 3))}
+
+    loader = DataLoader(Shards([40, 40], make), 2, num_workers=workers)
+    assert len(list(itertools.islice(loader, 12))) == 12
+    with pytest.raises(RuntimeError, match="gave other rows in a replay"):
+        next(iter(resumed(loader, loader.state_dict())))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from workers.executor import Executor
 
@@ -42,32 +43,37 @@ class Meter:
 
     def __init__(self) -> None:
         self._steps = self._rows = 0
-        self._first = self._last = self._waited = 0.0
-        self._executors: list[Executor] = []
+        self._first = self._last = self.wait_seconds = 0.0
+        self._executors: list[Executor[Any]] = []
+
+    @property
+    def seconds(self) -> float:
+        """From the start of the first step to the end of the last."""
+        return self._last - self._first
 
     def step(self, began: float, rows: int | None) -> None:
         """Count a wait since `began`, a `perf_counter()` reading. `rows` is None if it yielded nothing."""
         self._last = time.perf_counter()
         self._first = self._first or began
-        self._waited += self._last - began
+        self.wait_seconds += self._last - began
         if rows is not None:
             self._steps += 1
             self._rows += rows
 
-    def watch(self, executor: Executor | None) -> None:
+    def watch(self, executor: Executor[Any] | None) -> None:
         """Include an executor's counters, also after it is closed."""
         if executor is not None and executor not in self._executors:
             self._executors.append(executor)
 
     def read(self, workers: int, skipped_rows: int = 0) -> IteratorStats:
         """The counters as they stand, for an iterator with so many `workers`."""
-        seconds = self._last - self._first
+        seconds = self.seconds
         busy = sum(executor.busy_seconds for executor in self._executors)
         return IteratorStats(
             steps=self._steps,
             rows=self._rows,
             seconds=seconds,
-            wait_seconds=self._waited,
+            wait_seconds=self.wait_seconds,
             workers=workers,
             worker_utilization=min(1.0, busy / (seconds * workers)) if seconds and workers else 0.0,
             shared_bytes=sum(executor.shared_bytes for executor in self._executors),

@@ -9,35 +9,34 @@ from numpy.typing import NDArray
 
 from workers import segment
 from workers.arena import Arena
-from workers.executor import Raised
+from workers.executor import WorkerFailure
 from workers.leases import Leases, aligned_copy
-from workers.packing import Packer, Parcel, unpack
-from workers.remote_error import RemoteError
+from workers.packing import Layout, Packer, unpack
 from workers.segment import Segment
 
 
-class Cargo(NamedTuple):
+class Payload(NamedTuple):
     """A packed value. Its large arrays are the originals, so a batch made in the arena stays there."""
 
-    parcel: Parcel
+    layout: Layout
     blob: NDArray[np.uint8]
     arrays: list[NDArray[Any]]
 
     @classmethod
-    def of(cls, value: Any) -> Cargo:
+    def of(cls, value: Any) -> Payload:
         """Pack `value`."""
-        shelf = _Shelf()
-        packer = Packer(shelf)
-        parcel = packer.pack(value)
-        return cls(parcel, np.frombuffer(packer.blob, np.uint8), shelf.arrays)
+        large = _ArrayList()
+        packer = Packer(large)
+        layout = packer.pack(value)
+        return cls(layout, np.frombuffer(packer.blob, np.uint8), large.arrays)
 
     @property
     def nbytes(self) -> int:
         """The size of the value."""
-        return sum(nbytes for _, nbytes in self.parcel)
+        return sum(nbytes for _, nbytes in self.layout)
 
 
-class _Shelf:
+class _ArrayList:
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []
 
@@ -46,8 +45,8 @@ class _Shelf:
         return len(self.arrays) - 1
 
 
-class Dock:
-    """Copies cargo out of the object store, which is read-only, into memory that is used again and again."""
+class Receiver:
+    """Copies results out of the read-only object store, into memory that is used again and again."""
 
     def __init__(self, recycles: bool) -> None:
         self._arena = Arena(self._map) if recycles and segment.supported() else None
@@ -59,13 +58,14 @@ class Dock:
         """The bytes that it keeps for this."""
         return sum(kept.capacity for kept in list(self._segments.values()))
 
-    def unload(self, cargo: Cargo) -> Any:
+    def unpack(self, payload: Payload) -> Any:
         """Return the value, on writable memory that stays intact for as long as any view of it lives."""
         try:
-            blob = aligned_copy(cargo.blob.data)
-            return unpack(cargo.parcel, blob, lambda number, _: self._copy(cargo.arrays[number]))
+            return unpack(
+                payload.layout, payload.blob.data, lambda number, _: self._copy(payload.arrays[number])
+            )
         except Exception as error:
-            return Raised("unpickling a result", RemoteError.capture(error))
+            return WorkerFailure.raised("unpickling a result", error)
 
     def _copy(self, array: NDArray[Any]) -> NDArray[np.uint8]:
         data = array.reshape(-1).view(np.uint8)

@@ -1,0 +1,1 @@
+"""What both front ends run their tasks on: workers, threads, failures, prefetching and statistics."""

@@ -1,0 +1,80 @@
+"""A loader's batches on their way from the workers to the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from loader._runtime.runner import Runner
+from loader.torch.failures import Failure
+from loader.torch.fetchers import BatchNotes, Fetcher
+from workers.window import Feed, Window
+
+T = TypeVar("T")
+
+
+class Step(NamedTuple):
+    """A batch or a failure, which is number `number` of stream `stream`. A map-style dataset is stream 0.
+
+    `checksum` is that of the stream up to here, or 0 if it is not known.
+    """
+
+    stream: int
+    number: int
+    checksum: int
+    rows: int
+    batch: Any
+    failure: Failure | None
+
+
+Steps = Generator[Step, None, None]
+
+
+class Batches(Generic[T]):
+    """Runs a fetcher's tasks: in the runner's pool, or without one in the calling thread."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        fetcher: Fetcher[T],
+        feed: Feed[T],
+        prefetch: int,
+        *,
+        worker_id: int | None = None,
+        in_order: bool = True,
+    ) -> None:
+        self._runner, self._fetcher, self._feed = runner, fetcher, feed
+        self.window: Window[T] | None = None
+        if runner.pool is not None:
+            self.window = Window(
+                runner.pool, feed, prefetch, prefetch, worker_id=worker_id, in_order=in_order
+            )
+
+    def next(self) -> tuple[T, Any, Failure | None, BatchNotes] | None:
+        """The next task, with its batch or its failure. None at the end."""
+        if self.window is None:
+            tasks = self._feed(1, True)
+            done = (tasks[0], self._fetcher.run_here(tasks[0])) if tasks else None
+        else:
+            done = next(self.window, None)
+        if done is None:
+            return None
+        task = done[0]
+        batches, error, notes = self._runner.result_of(*done)
+        if notes is None:
+            cause = None if error is None else error.__cause__
+            notes = BatchNotes(
+                error_type=type(cause) if isinstance(cause, Exception) else None, ends_stream=True
+            )
+        failure = None if error is None else Failure(error, notes.error_type)
+        return task, batches[0] if batches else None, failure, notes
+
+    def start(self) -> None:
+        """Set the workers going."""
+        if self.window is not None:
+            self.window.fill()
+
+    def close(self) -> None:
+        """Forget the tasks that are under way."""
+        if self.window is not None:
+            self.window.close()
