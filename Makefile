@@ -18,6 +18,7 @@ lint: .venvs/test/ready
 	$(TEST)/ruff check .
 	$(TEST)/ruff format --check .
 	$(TEST)/mypy
+	$(TEST)/lint-imports --no-cache
 
 pytest: .venvs/test/ready
 	$(TEST)/pytest -q -n $(JOBS) --ignore=tests/interop $(ARGS)

@@ -2,18 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from loader import config, mindrecord, testing, transforms, unbuilt, vision
+from loader import config, mindrecord, testing, transforms, vision
+from loader._core import unbuilt
+from loader._core.errors import DatasetError
+from loader._core.settings import ErrorSamplesMode
+from loader._core.worker_info import WorkerInfo, get_worker_info
+from loader._engine.recovery import SkippedRow
+from loader._plan.batching import BatchInfo
 from loader._runtime.stats import IteratorStats
 from loader.cache import CacheStat, DatasetCache
 from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset
 from loader.dataset import zip_datasets as zip
 from loader.device_queue import DeviceIterator
-from loader.engine.recovery import SkippedRow
-from loader.errors import DatasetError
 from loader.executors import RayOptions
 from loader.frameworks import Tensor
 from loader.iterators import DictIterator, TupleIterator
-from loader.plan.batching import BatchInfo
 from loader.profiling import Profile
 from loader.samplers import (
     BuiltinSampler,
@@ -29,7 +32,6 @@ from loader.samplers import (
     WeightedRandomSampler,
 )
 from loader.schema import Schema
-from loader.settings import ErrorSamplesMode
 from loader.sources.generator import GeneratorDataset
 from loader.sources.image_arrays import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
 from loader.sources.image_files import ImageFolderDataset, ManifestDataset
@@ -39,7 +41,6 @@ from loader.sources.random_rows import RandomDataset
 from loader.sources.text_files import CSVDataset, TextFileDataset
 from loader.sources.tfrecord import TFRecordDataset
 from loader.transforms.containers import Implementation
-from loader.worker_info import WorkerInfo, get_worker_info
 
 __all__ = [
     "BatchDataset",

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from loader import checks
-from loader.errors import SYNTAX_HEADLINE, pipeline_error
-from loader.plan.caching import Cached, first_random_operation
-from loader.plan.nodes import Node
+from loader._core import checks
+from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
+from loader._plan.caching import Cached, first_random_operation
+from loader._plan.nodes import Node
 from workers.store import Store
 
 __all__ = ["CacheStat", "DatasetCache"]
 
-_shelves = itertools.count()
+_namespaces = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -87,4 +87,4 @@ def cached(rows: Node | None, cache: DatasetCache | None) -> Callable[[tuple[Nod
             headline=SYNTAX_HEADLINE,
         )
     cache = DatasetCache() if cache is None else checks.instance("cache", cache, DatasetCache)
-    return partial(Cached, store=cache._store, shelf=(os.getpid(), next(_shelves)), stream_lengths={})
+    return partial(Cached, store=cache._store, namespace=(os.getpid(), next(_namespaces)), stream_lengths={})

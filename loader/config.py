@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loader import checks, randomness, settings, unbuilt
-from loader.checks import INT32_MAX
-from loader.settings import ErrorSamplesMode
+from loader._core import checks, randomness, settings, unbuilt
+from loader._core.checks import INT32_MAX
+from loader._core.settings import ErrorSamplesMode
 
 __all__ = [
     "ErrorSamplesMode",

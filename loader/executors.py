@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from loader import checks, extras
-from loader.engine.refs import BadRow
-from loader.errors import DatasetError, pipeline_error
+from loader._core import checks, extras
+from loader._core.errors import DatasetError, pipeline_error
+from loader._engine.refs import BadRow
 from workers.executor import Executor, FailureListener, Handler, Launcher, Options
 from workers.pool import Pool
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks, extras
-from loader.columns import is_masked_array, starts_with_number, to_array, to_column
-from loader.dtypes import Array, is_extension, is_number
+from loader._core import checks, extras
+from loader._core.columns import is_masked_array, starts_with_number, to_array, to_column
+from loader._core.dtypes import Array, is_extension, is_number
 
 __all__ = ["Tensor"]
 

@@ -10,15 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from loader import traps
+from loader._core.columns import Row, copy_nested
+from loader._engine import traps
+from loader._engine.progress import Progress
+from loader._engine.recovery import SkippedRow
+from loader._engine.run import Run
+from loader._plan.batching import is_batched
 from loader._runtime.stats import IteratorStats, Meter
 from loader._runtime.turnstile import Ending, Turnstile
-from loader.columns import Row, copy_nested
-from loader.engine.progress import Progress
-from loader.engine.recovery import SkippedRow
-from loader.engine.run import Run
 from loader.frameworks import Wrap, converted
-from loader.plan.batching import is_batched
 
 __all__ = ["DictIterator", "TupleIterator"]
 

@@ -8,13 +8,12 @@ import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from loader import checks
-from loader.errors import DataError
-from loader.formats import mindrecord_reader, staging
-from loader.formats.mindrecord_reader import HEADER_SIZES, MOST_SHARDS, PAGE_SIZES, Layout
-from loader.formats.mindrecord_rows import RowCodec
-from loader.formats.mindrecord_writer import SetWriter, default_index_fields, index_problem, with_indexes
-from loader.sources import files
+from loader._core import checks, files
+from loader._core.errors import DataError
+from loader._formats import mindrecord_reader, staging
+from loader._formats.mindrecord_reader import HEADER_SIZES, MOST_SHARDS, PAGE_SIZES, Layout
+from loader._formats.mindrecord_rows import RowCodec
+from loader._formats.mindrecord_writer import SetWriter, default_index_fields, index_problem, with_indexes
 from loader.sources.mindrecord import MindFiles
 
 __all__ = ["FileReader", "FileWriter"]

@@ -10,15 +10,15 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from loader import checks, settings
-from loader.engine.probes import rehearsal
-from loader.engine.run import Leg, Run
-from loader.engine.timing import TaskTimes
-from loader.errors import pipeline_error
-from loader.plan.batching import is_batched
-from loader.plan.caching import Cached, first_random_operation
-from loader.plan.nodes import Map, Node, Read
-from loader.plan.planner import TRAINER, Place, Plan
+from loader._core import checks, settings
+from loader._core.errors import pipeline_error
+from loader._engine.probes import dry_run
+from loader._engine.run import EpochSlice, Run
+from loader._engine.timing import TaskTimes
+from loader._plan.batching import is_batched
+from loader._plan.caching import Cached, first_random_operation
+from loader._plan.nodes import Map, Node, Read
+from loader._plan.planner import TRAINER, Place, Plan
 
 __all__ = ["Profile", "SlowRow", "StageTime"]
 
@@ -78,8 +78,8 @@ def profile(root: Node, seconds: float, trace: str | os.PathLike[str] | None) ->
     steps = 0
     run = Run(plan, on_times=tally.add)
     began = time.monotonic()
-    with rehearsal(run) as current:
-        for _ in run.rows(Leg(plan.root, current)):
+    with dry_run(run) as current:
+        for _ in run.rows(EpochSlice(plan.root, current)):
             steps += 1
             if time.monotonic() - began > seconds:
                 break

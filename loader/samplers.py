@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.checks import INT64_MAX
-from loader.dtypes import Array
-from loader.errors import DataError, library_error, pipeline_error
-from loader.plan import picks
-from loader.plan.nodes import Node, Read, Sample
-from loader.plan.source import IndexedSource
-from loader.plan.user_sampler import PassCount, UserSampler
-from loader.replay import replayable
+from loader._core import checks
+from loader._core.checks import INT64_MAX
+from loader._core.dtypes import Array
+from loader._core.errors import DataError, library_error, pipeline_error
+from loader._core.replay import replayable
+from loader._plan import index_samplers
+from loader._plan.nodes import Node, Read, Sample
+from loader._plan.source import IndexedSource
+from loader._plan.user_sampler import PassCount, UserSampler
 
 __all__ = [
     "BuiltinSampler",
@@ -76,7 +76,7 @@ class BuiltinSampler(ABC):
         return min((count for count in (self.num_samples, below) if count is not None), default=None)
 
     @abstractmethod
-    def _picker(self, rows: Node) -> picks.Picker | UserSampler:
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler | UserSampler:
         """A snapshot of this sampler, for picking from `rows`."""
 
     @property
@@ -89,9 +89,9 @@ def sampled(rows: Node, sampler: BuiltinSampler | None) -> Node:
     if sampler is None:
         return rows
     rows = sampled(rows, sampler.child_sampler)
-    picker = sampler._picker(rows)
-    picks_all = isinstance(picker, picks.Span) and not picker.start and picker.limit is None
-    return rows if picks_all else Sample((rows,), picker)
+    rule = sampler._index_sampler(rows)
+    picks_all = isinstance(rule, index_samplers.Span) and not rule.start and rule.limit is None
+    return rows if picks_all else Sample((rows,), rule)
 
 
 class Sampler(BuiltinSampler):
@@ -114,11 +114,9 @@ class Sampler(BuiltinSampler):
             return super().get_num_samples()
         snapshot = self._snapshot()
         count = snapshot.count(self.dataset_size)
-        return (
-            sum(1 for _ in snapshot.one_pass(self.dataset_size, rehearsal=True)) if count is None else count
-        )
+        return sum(1 for _ in snapshot.one_pass(self.dataset_size, dry_run=True)) if count is None else count
 
-    def _picker(self, rows: Node) -> picks.Picker | UserSampler:
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler | UserSampler:
         return self._snapshot()
 
     def _snapshot(self) -> UserSampler:
@@ -138,9 +136,9 @@ class IterSampler(Sampler):
     def __iter__(self) -> Iterator[int]:
         return iter(self.sampler)
 
-    def _picker(self, rows: Node) -> picks.Picker | UserSampler:
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler | UserSampler:
         if type(self.sampler) in (list, tuple, range, np.ndarray):
-            return picks.Listed(indices=_index_array("sampler", self.sampler), limit=self._limit)
+            return index_samplers.Listed(indices=_index_array("sampler", self.sampler), limit=self._limit)
         return self._snapshot()
 
     def _snapshot(self) -> UserSampler:
@@ -154,8 +152,8 @@ class SequentialSampler(BuiltinSampler):
         super().__init__(num_samples)
         self.start_index = checks.optional_integer("start_index", start_index, -INT64_MAX)
 
-    def _picker(self, rows: Node) -> picks.Picker:
-        return picks.Span(start=self.start_index or 0, limit=self._limit)
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
+        return index_samplers.Span(start=self.start_index or 0, limit=self._limit)
 
 
 class RandomSampler(BuiltinSampler):
@@ -170,8 +168,8 @@ class RandomSampler(BuiltinSampler):
             raise checks.wrong_type("shuffle", shuffle, "a Shuffle mode other than FALSE")
         self.shuffle = shuffle
 
-    def _picker(self, rows: Node) -> picks.Picker:
-        return picks.Shuffled(replacement=self.replacement, limit=self._limit)
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
+        return index_samplers.Shuffled(replacement=self.replacement, limit=self._limit)
 
 
 class DistributedSampler(BuiltinSampler):
@@ -194,8 +192,8 @@ class DistributedSampler(BuiltinSampler):
         self.shuffle = shuffles(shuffle)
         self.offset = checks.integer("offset", offset, -INT64_MAX)
 
-    def _picker(self, rows: Node) -> picks.Picker:
-        return picks.Shard(
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
+        return index_samplers.Shard(
             num_shards=self.num_shards,
             shard_id=self.shard_id,
             shuffle=self.shuffle,
@@ -217,8 +215,8 @@ class SubsetSampler(BuiltinSampler):
         """The number of indices, or a smaller `num_samples` in the chain."""
         return min(len(self.indices), super().get_num_samples() or len(self.indices))
 
-    def _picker(self, rows: Node) -> picks.Picker:
-        return picks.Listed(
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
+        return index_samplers.Listed(
             indices=np.array(self.indices, np.int64), shuffle=self._shuffle, limit=self._limit
         )
 
@@ -239,9 +237,9 @@ class WeightedRandomSampler(BuiltinSampler):
         self.weights = _number_array("weights", weights, "iuf").astype(np.float64)
         self.replacement = checks.boolean("replacement", replacement)
 
-    def _picker(self, rows: Node) -> picks.Picker:
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
         weights = np.array(self.weights, np.float64)
-        return picks.Weighted(weights=weights, replacement=self.replacement, limit=self._limit)
+        return index_samplers.Weighted(weights=weights, replacement=self.replacement, limit=self._limit)
 
 
 class PKSampler(BuiltinSampler):
@@ -262,14 +260,14 @@ class PKSampler(BuiltinSampler):
         self.shuffle = checks.boolean("shuffle", shuffle)
         self.class_column = checks.instance("class_column", class_column, str)
 
-    def _picker(self, rows: Node) -> picks.Picker:
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
         if not (isinstance(rows, Read) and isinstance(rows.source, IndexedSource)):
             raise pipeline_error("PKSampler must pick first, straight from a dataset that knows its labels.")
         try:
             classes = rows.source.classes(self.class_column)
         except DataError as error:
             raise library_error(error, rows.label) from error
-        return picks.PerClass(
+        return index_samplers.PerClass(
             classes=classes, per_class=self.num_val, shuffle=self.shuffle, limit=self._limit
         )
 

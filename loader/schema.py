@@ -8,10 +8,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from loader import checks
-from loader.dtypes import ColumnSpec, to_dtype
-from loader.errors import SYNTAX_HEADLINE, DatasetError, pipeline_error
-from loader.sources.paths import existing_file
+from loader._core import checks
+from loader._core.dtypes import ColumnSpec, to_dtype
+from loader._core.errors import SYNTAX_HEADLINE, DatasetError, pipeline_error
+from loader._core.paths import existing_file
 
 __all__ = ["Schema"]
 

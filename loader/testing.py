@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
+from loader._core import checks
+from loader._core.dtypes import is_float
+from loader._plan.nodes import ENDLESS
 from loader.dataset import Dataset
-from loader.dtypes import is_float
 from loader.iterators import DictIterator
-from loader.plan.nodes import ENDLESS
 
 __all__ = ["check_resume"]
 
-Step = dict[str, Any] | None
+Yielded = dict[str, Any] | None
 """A row, or None for the end of an epoch."""
 
 
@@ -50,7 +50,7 @@ def check_resume(
         return dataset.create_dict_iterator(num_epochs, output_numpy=True, do_copy=True)
 
     states: list[str] = []
-    steps: list[Step] = []
+    steps: list[Yielded] = []
     with start() as unbroken:
         epochs_done = 0
         while epochs_done < num_epochs and len(steps) != max_steps:
@@ -73,7 +73,7 @@ def check_resume(
     return len(states)
 
 
-def _difference(expected: Step, found: Step) -> str | None:
+def _difference(expected: Yielded, found: Yielded) -> str | None:
     if expected is None or found is None:
         if expected is found:
             return None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from loader.checksums import chained, checksum_of
+from loader._core.checksums import chained, checksum_of
 
 
 @dataclasses.dataclass

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from loader import columns
+from loader._core import columns
 
 SCRIPT = """
 import sys
@@ -17,7 +17,7 @@ def debugger(frame, event, argument):
     return debugger
 
 sys.settrace(debugger if "import" in sys.argv else None)
-from loader.columns import own
+from loader._core.columns import own
 sys.settrace(debugger if "run" in sys.argv else None)
 
 for holders in range(1, 5):
@@ -35,7 +35,7 @@ def test_a_shared_array_is_copied_under_a_debugger(traced):
 
 def is_copied(row):
     address = row[0].ctypes.data
-    return columns.own(row, 0).ctypes.data != address
+    return columns.ensure_owned(row, 0).ctypes.data != address
 
 
 @pytest.mark.skipif(sys.gettrace() is not None, reason="a tracer may hold references")

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import loader as ds
-from loader.extras import require
+from loader._core.extras import require
+from loader._core.operation import Operation
 from loader.iterators import BaseIterator
-from loader.operation import Operation
 from loader.sources.base import SourceDataset
 
 RECORD = Path(__file__).with_name("public_api.txt")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader.plan.picks import PerClass
+from loader._plan.index_samplers import PerClass
 from tests.small import count, epochs, pipeline_error, read, rest, stream, ten, user_error, values
 
 
@@ -94,8 +94,8 @@ def test_weights_set_the_chances(replacement):
 
 def test_per_class_picks_are_grouped_and_reach_every_row():
     classes = np.array([1, 0, 1, 1, 2, 1, 0])
-    picker = PerClass(classes=classes, per_class=2)
-    passes = [picker.pick(7, key)(np.arange(picker.count(7))) for key in range(20)]
+    sampler = PerClass(classes=classes, per_class=2)
+    passes = [sampler.pick(7, key)(np.arange(sampler.count(7))) for key in range(20)]
     assert {tuple(classes[picks]) for picks in passes} == {(0, 0, 1, 1, 2, 2)}
     assert set(np.concatenate(passes)) == set(range(7))
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loader.dtypes import ColumnSpec
-from loader.errors import DatasetError
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DatasetError
 from loader.schema import Schema, schema_columns
 
 INT8 = np.dtype("int8")

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import loader as ds
-from loader import traps
+from loader._engine import traps
 
 
 def sharded(**options):

@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import loader as ds
-from loader.columns import to_column
-from loader.engine.stacking import padded, stacked
+from loader._core.columns import to_column
+from loader._engine.stacking import padded, stacked
 from loader.mindrecord import FileReader, FileWriter
 from tests.small import pipeline_error, read, rows, table, user_error, values
 

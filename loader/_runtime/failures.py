@@ -7,10 +7,10 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from loader._core.errors import DatasetError, locate, pipeline_error, stuck_error
+from loader._core.operation import name_of
+from loader._core.settings import Settings
 from loader._runtime.tasks import Location
-from loader.errors import DatasetError, locate, pipeline_error, stuck_error
-from loader.plan.nodes import name_of
-from loader.settings import Settings
 from workers import handover
 from workers.executor import ExecutorError, WorkerFailure
 

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
+from loader._core.columnar import weigh
+from loader._core.settings import Settings
 from loader._runtime import failures
 from loader._runtime.prefetch import Prefetcher
 from loader._runtime.tasks import Locate, TaskResult, options_for
 from loader._runtime.watchdog import Watchdog
-from loader.settings import Settings
 from workers.executor import Executor, ExecutorError, Handler, Launcher, WorkerFailure
 from workers.threads import Threads, join_briefly
 
@@ -70,7 +71,7 @@ class Runner:
 
     def threads(self, count: int, run: Callable[[Any], object]) -> Threads:
         """Start threads that call `run` on each task."""
-        return self._adopted(Threads(count, run, _weigh, self.watchdog.check))
+        return self._adopted(Threads(count, run, weigh, self.watchdog.check))
 
     def prefetcher(self, items: Generator[T, None, None], depth: int) -> Prefetcher[T]:
         """Have a thread run `items` ahead."""
@@ -117,9 +118,3 @@ class Runner:
             threaded.stop()
             raise ExecutorError("The iterator is closed.")
         return threaded
-
-
-def _weigh(value: object) -> int:
-    if isinstance(value, list | tuple):
-        return sum(map(_weigh, value))
-    return int(getattr(value, "nbytes", 0))

@@ -8,8 +8,6 @@ from typing import Any
 
 from workers.executor import Executor
 
-__all__ = ["IteratorStats"]
-
 
 @dataclass(frozen=True)
 class IteratorStats:

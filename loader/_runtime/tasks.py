@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from loader import forked_jax, settings, worker_info
-from loader.errors import DatasetError, Origin
-from loader.settings import ErrorSamplesMode, Settings
+from loader._core import forked_jax, settings, worker_info
+from loader._core.errors import DatasetError, Origin
+from loader._core.settings import ErrorSamplesMode, Settings
 from workers.executor import Options, TaskStatus
 
 V = TypeVar("V")

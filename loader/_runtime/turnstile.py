@@ -17,7 +17,7 @@ class Ending(NamedTuple):
     error: BaseException
 
 
-class Steps(Protocol[P]):
+class Stepper(Protocol[P]):
     """What an iterator takes its steps from."""
 
     def _position(self) -> P:
@@ -41,7 +41,7 @@ class Turnstile:
         self._strays: deque[Any] = deque()
         _all.add(self)
 
-    def take(self, steps: Steps[P]) -> Any:
+    def take(self, steps: Stepper[P]) -> Any:
         """Return the next step. Callers must return it with no further call, where a Ctrl-C could come."""
         turn = None
         try:
@@ -76,7 +76,7 @@ class Turnstile:
         finally:
             del step  # or the traceback would keep this frame, and so the workers, until a collection
 
-    def _undo(self, steps: Steps[P]) -> None:
+    def _undo(self, steps: Stepper[P]) -> None:
         if self._to_undo is not None:
             steps._go_back(self._to_undo)
             self._to_undo = None

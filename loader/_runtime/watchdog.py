@@ -8,9 +8,9 @@ import time
 import traceback
 from collections.abc import Sequence
 
+from loader._core.settings import Settings
 from loader._runtime import failures
 from loader._runtime.tasks import Locate, options_for
-from loader.settings import Settings
 from workers import fork_gate
 from workers.executor import TaskStatus, WorkerFailure
 

@@ -5,22 +5,23 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from loader import checks
+from loader._core import checks
+from loader._core.columns import Row
+from loader._core.errors import library_error
+from loader._engine.progress import Position, Progress
+from loader._engine.state import Cursor
 from loader._runtime.turnstile import Ending
-from loader.columns import Row
 from loader.device_queue.senders import Waits, sender_for
-from loader.engine.progress import Position
-from loader.engine.state import Cursor
-from loader.errors import library_error
 from loader.frameworks import converted
 from loader.iterators import BaseIterator
 
-if TYPE_CHECKING:
-    from loader.pipeline import Pipeline
-
 _MOST_PREFETCHED = 1024
+
+
+class _Dataset(Protocol):
+    def _progress(self, columns: None, num_epochs: int, executor: object) -> Progress: ...
 
 
 @dataclass(slots=True)
@@ -42,7 +43,7 @@ class DeviceIterator(BaseIterator):
 
     def __init__(
         self,
-        dataset: Pipeline,
+        dataset: _Dataset,
         device: Any,
         prefetch: int = 2,
         *,

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from loader import checks, extras
+from loader._core import checks, extras
 from loader.device_queue.cuda import CudaSender
 from loader.frameworks import as_jax, as_torch
 

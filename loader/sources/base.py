@@ -6,13 +6,13 @@ import dataclasses
 from functools import partial
 from typing import Any
 
-from loader import arguments, checks, settings
+from loader._core import checks, settings
+from loader._core.errors import pipeline_error
+from loader._engine import probes
+from loader._plan import arguments, index_samplers, nodes
+from loader._plan.source import IndexedSource, Source
 from loader.cache import DatasetCache, cached
 from loader.dataset import SampledDataset
-from loader.engine import probes
-from loader.errors import pipeline_error
-from loader.plan import nodes, picks
-from loader.plan.source import IndexedSource, Source
 from loader.samplers import (
     BuiltinSampler,
     DistributedSampler,
@@ -110,9 +110,9 @@ class SourceDataset(SampledDataset):
 
 def _unshuffled(node: nodes.Node) -> nodes.Node:
     match node:
-        case nodes.Sample(picker=picks.Shuffled() | picks.Weighted() as picker):
-            return nodes.Sample(node.inputs, picks.Span(limit=picker.limit))
-        case nodes.Sample(picker=picks.Shard() | picks.Listed() as picker):
-            return nodes.Sample(node.inputs, dataclasses.replace(picker, shuffle=False))
+        case nodes.Sample(sampler=index_samplers.Shuffled() | index_samplers.Weighted() as sampler):
+            return nodes.Sample(node.inputs, index_samplers.Span(limit=sampler.limit))
+        case nodes.Sample(sampler=index_samplers.Shard() | index_samplers.Listed() as sampler):
+            return nodes.Sample(node.inputs, dataclasses.replace(sampler, shuffle=False))
         case _:
             return node

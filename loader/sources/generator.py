@@ -7,15 +7,15 @@ import os
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
-from loader import checks
-from loader.columns import copy_nested
-from loader.dtypes import to_dtype
-from loader.plan.batching import Batch, Collator
-from loader.plan.nodes import Node
-from loader.plan.source import Source
-from loader.plan.user_sampler import PassCount, UserSampler
-from loader.plan.user_source import Types, UserRows, UserStream
-from loader.replay import replayable
+from loader._core import checks
+from loader._core.columns import copy_nested
+from loader._core.dtypes import to_dtype
+from loader._core.replay import replayable
+from loader._plan.batching import Batch, Collator
+from loader._plan.nodes import Node
+from loader._plan.source import Source
+from loader._plan.user_sampler import PassCount, UserSampler
+from loader._plan.user_source import Types, UserRows, UserStream
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
 from loader.schema import Schema, schema_columns
 from loader.sources.base import SourceDataset, check_shards, choose_sampler
@@ -30,6 +30,7 @@ class GeneratorDataset(SourceDataset):
     Args:
         source: An object with `__getitem__` and `__len__`, an iterable, or a function that returns one.
             Only the first kind can shuffle, shard, take a sampler and run in workers.
+            With `__getitems__(indices)`, which returns a list of rows, a batch is read in one call.
             A pandas Series or DataFrame is read by position.
         column_names: One name for each value of a row. May be left out if there is a `schema`.
         column_types: The type that each column must have. Nothing is cast.

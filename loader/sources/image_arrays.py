@@ -6,23 +6,20 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import Array
-from loader.errors import DataError
-from loader.formats.cifar import read_cifar
-from loader.formats.idx import read_idx
+from loader._core import checks
+from loader._core.dtypes import Array
+from loader._core.errors import DataError
+from loader._core.files import FileName
+from loader._core.paths import existing_folder, faults_reported
+from loader._formats.cifar import read_cifar
+from loader._formats.idx import read_idx
+from loader.cache import DatasetCache
 from loader.samplers import BuiltinSampler
 from loader.sources.base import SourceDataset, choose_sampler
-from loader.sources.files import FileName
 from loader.sources.in_memory import MemorySource
-from loader.sources.paths import existing_folder, faults_reported
-
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
 
 _USAGES = ("train", "test", "all")
 

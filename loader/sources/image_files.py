@@ -5,28 +5,26 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.columns import Row
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import SYNTAX_HEADLINE, pipeline_error
-from loader.formats.class_folders import list_class_folders, split_folders
-from loader.formats.labelled_files import LabelledFiles
-from loader.formats.manifest import USAGES, read_manifest
-from loader.operation import Specs
-from loader.plan.nodes import Map, Node
-from loader.plan.source import IndexedSource
+from loader._core import checks
+from loader._core.columns import Row
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
+from loader._core.files import FileName
+from loader._core.operation import Specs
+from loader._core.paths import existing_file, existing_folder, faults_reported
+from loader._formats.class_folders import list_class_folders, split_folders
+from loader._formats.labelled_files import LabelledFiles
+from loader._formats.manifest import USAGES, read_manifest
+from loader._plan.nodes import Map, Node
+from loader._plan.source import IndexedSource
+from loader.cache import DatasetCache
 from loader.samplers import BuiltinSampler
 from loader.sources.base import SourceDataset, choose_sampler
-from loader.sources.files import FileName
-from loader.sources.paths import existing_file, existing_folder, faults_reported
 from loader.vision import Decode
-
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
 
 logger = logging.getLogger("loader")
 

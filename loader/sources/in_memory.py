@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.columns import Row, to_array, to_column
-from loader.dtypes import Array, ColumnSpec, is_number
-from loader.errors import SYNTAX_HEADLINE, DataError, pipeline_error
-from loader.operation import Specs
-from loader.plan.source import IndexedSource
+from loader._core import checks
+from loader._core.columnar import Column, Texts
+from loader._core.columns import Row, to_array, to_column
+from loader._core.dtypes import Array, ColumnSpec, is_number
+from loader._core.errors import SYNTAX_HEADLINE, DataError, pipeline_error
+from loader._core.operation import Specs
+from loader._plan.source import IndexedSource
 from loader.samplers import BuiltinSampler, PKSampler
 from loader.sources.base import SourceDataset, choose_sampler
 
@@ -44,9 +45,11 @@ class MemorySource(IndexedSource):
             for values, dense in zip(self._values, self._dense, strict=True)
         ]
 
-    def gather(self, indices: Sequence[int]) -> Row | None:
+    def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column] | None:
+        if not as_batch:
+            return None  # a single row is a view, which needs no copy
         positions = np.asarray(indices)
-        batch = []
+        batch: list[Column] = []
         for values, stacked in zip(self._values, self._stacked, strict=True):
             if stacked is not None:
                 # `take` is the faster, but would first copy the whole of an array that has gaps.
@@ -56,9 +59,9 @@ class MemorySource(IndexedSource):
                 )
                 continue
             items = [values[index] for index in indices]
-            if not all(isinstance(item, str) for item in items):
+            if not all(type(item) in (str, np.str_) for item in items):
                 return None
-            batch.append(to_column(items))
+            batch.append(Texts(items))
         return batch
 
 

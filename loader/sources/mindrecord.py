@@ -5,25 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.columns import Row, to_column
-from loader.dtypes import Array, ColumnSpec, to_dtype
-from loader.errors import DataError
-from loader.formats.mindrecord_reader import INDEX_SUFFIX, Shard, open_set, select_fields
-from loader.formats.mindrecord_rows import Field
-from loader.operation import Specs
+from loader._core import checks
+from loader._core.columnar import Column
+from loader._core.columns import Row, to_column
+from loader._core.dtypes import Array, ColumnSpec, to_dtype
+from loader._core.errors import DataError
+from loader._core.files import FileNames, file_name, find_files
+from loader._core.operation import Specs
+from loader._core.strings import pack_objects
+from loader._formats.mindrecord_reader import INDEX_SUFFIX, Shard, open_set, select_fields
+from loader._formats.mindrecord_rows import Field
+from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.sources.base import SourceDataset, check_shards, choose_sampler
-from loader.sources.files import FileNames, file_name, find_files
 from loader.sources.record_files import FileRows, FileSampler, shuffle_mode
-from loader.strings import pack_objects
-
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
 
 __all__ = ["MindDataset"]
 
@@ -147,8 +146,8 @@ class _MindRows(FileRows):
         file, number = self.find(index)
         return self._read_from(file, [number])[0]
 
-    def read_many(self, indices: Sequence[int]) -> list[Row]:
-        return self.by_file(indices, self._read_from)
+    def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column]:
+        return list(map(list, zip(*self.by_file(indices, self._read_from), strict=True)))
 
     def describe(self, index: int) -> str:
         file, number = self.find(index)

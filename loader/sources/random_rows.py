@@ -6,22 +6,19 @@ import math
 import os
 import secrets
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loader import checks, settings
-from loader.columns import Row
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import SYNTAX_HEADLINE, pipeline_error
-from loader.operation import Specs
-from loader.plan.source import IndexedSource
-from loader.randomness import generator_for
+from loader._core import checks, settings
+from loader._core.columns import Row
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
+from loader._core.operation import Specs
+from loader._core.randomness import generator_for
+from loader._plan.source import IndexedSource
+from loader.cache import DatasetCache
 from loader.schema import Schema, schema_columns
 from loader.sources.base import SourceDataset, choose_sampler
-
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
 
 _MOST_ROWS = 1024
 _MOST_COLUMNS = 4

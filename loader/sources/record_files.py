@@ -12,14 +12,14 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import Array
-from loader.plan import picks
-from loader.plan.computed_orders import is_computed
-from loader.plan.lazy_tables import from_parts, recently_used
-from loader.plan.nodes import Node
-from loader.plan.source import IndexedSource
-from loader.randomness import generator_for
+from loader._core import checks
+from loader._core.dtypes import Array
+from loader._core.randomness import generator_for
+from loader._plan import index_samplers
+from loader._plan.computed_orders import is_computed
+from loader._plan.lazy_tables import from_parts, recently_used
+from loader._plan.nodes import Node
+from loader._plan.source import IndexedSource
 from loader.samplers import BuiltinSampler, Shuffle
 
 _PARTIAL_ROWS = 1_000_000
@@ -88,12 +88,12 @@ class FileSampler(BuiltinSampler):
         super().__init__(num_samples)
         self._source, self._mode, self._shards, self._deal = source, mode, shards, deal
 
-    def _picker(self, rows: Node) -> picks.Picker:
-        order: picks.Picker
+    def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
+        order: index_samplers.IndexSampler
         if self._mode is Shuffle.FALSE:
-            order = picks.Span()
+            order = index_samplers.Span()
         elif self._mode is Shuffle.GLOBAL:
-            order = picks.Shuffled()
+            order = index_samplers.Shuffled()
         else:
             order = _ShuffledByFile(source=self._source, mode=self._mode)
         if self._shards is None:
@@ -110,16 +110,16 @@ class FileSampler(BuiltinSampler):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _ShuffledByFile(picks.Shuffled):
+class _ShuffledByFile(index_samplers.Shuffled):
     source: FileRows
     mode: Shuffle
 
-    def pick(self, n: int, key: object) -> picks.Picks:
-        rng = generator_for(key)
+    def pick(self, n: int, seed: object) -> index_samplers.IndexMap:
+        rng = generator_for(seed)
         # Rows of padding come after the last file's, and count as a file.
         starts = np.arange(0, n, _PARTIAL_ROWS) if self.mode is Shuffle.PARTIAL else self.source.bounds
-        if self.mode is not Shuffle.FILES and is_computed(n, key):
-            return _permuted_within(starts, n, key)
+        if self.mode is not Shuffle.FILES and is_computed(n, seed):
+            return _permuted_within(starts, n, seed)
         if self.mode is not Shuffle.FILES:
             order = np.arange(n)
             for part in np.split(order, starts):
@@ -131,14 +131,15 @@ class _ShuffledByFile(picks.Shuffled):
         shifts = starts[files] - (ends - sizes)
         return lambda positions: positions + shifts[ends.searchsorted(positions, "right")]
 
-    def __str__(self) -> str:
+    @property
+    def signature(self) -> str:
         return f"shuffle mode {self.mode.name}"
 
 
-def _permuted_within(starts: Array, n: int, key: object) -> picks.Picks:
+def _permuted_within(starts: Array, n: int, seed: object) -> index_samplers.IndexMap:
     """Permute each run of rows from one of `starts` to the next, once it is reached."""
     sizes = np.diff(starts, append=n)
-    order_of_run = recently_used(lambda run: picks.permutation(int(sizes[run]), (key, run)))
+    order_of_run = recently_used(lambda run: index_samplers.permutation(int(sizes[run]), (seed, run)))
 
     def order(positions: Array) -> Array:
         runs = starts.searchsorted(positions, "right") - 1
@@ -149,15 +150,15 @@ def _permuted_within(starts: Array, n: int, key: object) -> picks.Picks:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Share(picks.Shard):
-    order: picks.Picker
+class _Share(index_samplers.Shard):
+    order: index_samplers.IndexSampler
     deal: Deal
 
     def _available(self, n: int) -> int:
         return n if self.deal == "files" else super()._available(n)
 
-    def pick(self, n: int, key: object) -> picks.Picks:
-        order = self.order.pick(n, key) if self.shuffle else np.asarray
+    def pick(self, n: int, seed: object) -> index_samplers.IndexMap:
+        order = self.order.pick(n, seed) if self.shuffle else np.asarray
         if self.deal == "files":
             return order
         if self.deal == "runs":
@@ -166,7 +167,8 @@ class _Share(picks.Shard):
             first, step = self.shard_id, self.num_shards
         return lambda positions: order((first + positions * step) % n)
 
-    def __str__(self) -> str:
+    @property
+    def signature(self) -> str:
         # Only strides can be dealt anew to another number of shards, so the others state theirs.
         share = "shard" if self.deal == "strides" else f"{self.deal} dealt {self.num_shards} ways, shard"
-        return f"{self.order}, {share}"
+        return f"{self.order.signature}, {share}"

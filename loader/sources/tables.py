@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from loader.dtypes import Array
+from loader._core.dtypes import Array
 
 
 class FrameRows:

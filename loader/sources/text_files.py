@@ -6,35 +6,30 @@ import io
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.columns import Row, to_column
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError
-from loader.formats.csv_numbers import NumberColumn
-from loader.formats.csv_syntax import Dialect
-from loader.formats.delimited import CsvScanner
-from loader.formats.text import Span, TextFile, TextRows
-from loader.operation import Specs
+from loader._core import checks
+from loader._core.columnar import Column, Texts, values_of
+from loader._core.columns import Row
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DataError
+from loader._core.files import FileNames, find_files
+from loader._core.operation import Specs
+from loader._core.paths import faults_reported
+from loader._formats.csv_numbers import NumberColumn
+from loader._formats.csv_syntax import Dialect
+from loader._formats.delimited import CsvScanner
+from loader._formats.text import Span, TextFile, TextRows
+from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.sources.base import SourceDataset, check_shards
-from loader.sources.files import FileNames, find_files
-from loader.sources.paths import faults_reported
 from loader.sources.record_files import FileRows, FileSampler, shuffle_mode
-from loader.strings import pack_strings
-
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
 
 logger = logging.getLogger("loader")
 
 _TEXT = ColumnSpec((), np.dtype(str))
-
-Column = Sequence[str] | Array
-"""One field of several rows."""
 
 
 class _TextRowsSource(FileRows):
@@ -51,15 +46,10 @@ class _TextRowsSource(FileRows):
 
     def read(self, index: int) -> Row:
         file, number = self.find(index)
-        return [next(_scalars(column)) for column in self._columns(self._read_texts(file, [number]))]
+        return [values_of(column)[0] for column in self._columns(self._read_texts(file, [number]))]
 
-    def read_many(self, indices: Sequence[int]) -> list[Row]:
-        columns = self._columns(self.by_file(indices, self._read_texts))
-        return list(map(list, zip(*map(_scalars, columns), strict=True)))
-
-    def gather(self, indices: Sequence[int]) -> Row:
-        columns = self._columns(self.by_file(indices, self._read_texts))
-        return [column if isinstance(column, np.ndarray) else pack_strings(column) for column in columns]
+    def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column]:
+        return self._columns(self.by_file(indices, self._read_texts))
 
     def describe(self, index: int) -> str:
         file, number = self.find(index)
@@ -86,7 +76,7 @@ class TextSource(_TextRowsSource):
         return (_TEXT,)
 
     def _columns(self, texts: list[str]) -> list[Column]:
-        return [[text.rstrip("\r\n") for text in texts]]
+        return [Texts([text.rstrip("\r\n") for text in texts])]
 
 
 class CsvSource(_TextRowsSource):
@@ -111,7 +101,7 @@ class CsvSource(_TextRowsSource):
         # Unnamed, empty columns on the right fall away here.
         by_column = zip(*self._dialect.parse(texts), strict=False)
         return [
-            number.parse(name, fields) if number else fields
+            number.parse(name, fields) if number else Texts(fields)
             for name, number, fields in zip(self.columns, self._numbers, by_column, strict=False)
         ]
 
@@ -208,11 +198,6 @@ class CSVDataset(SourceDataset):
             source = CsvSource(self.dataset_files, _check_encoding(encoding), scanner, numbers)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
-
-
-def _scalars(column: Column) -> Iterator[Array]:
-    # `np.array` is quicker for numbers, but would drop a str's trailing NUL.
-    return map(np.array, column) if isinstance(column, np.ndarray) else map(to_column, column)
 
 
 def _check_encoding(encoding: str) -> str:

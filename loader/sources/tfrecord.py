@@ -8,28 +8,26 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from loader import arguments, checks, settings
-from loader.columns import Row
-from loader.errors import DataError
-from loader.formats import example_columns, tfrecord
-from loader.formats.example_columns import Feature
-from loader.formats.file_version import FileVersion
-from loader.operation import Specs
-from loader.plan import nodes
+from loader._core import checks, settings
+from loader._core.columnar import Column
+from loader._core.columns import Row
+from loader._core.errors import DataError
+from loader._core.files import FileNames, find_files
+from loader._core.operation import Specs
+from loader._core.paths import faults_reported
+from loader._formats import example_columns, tfrecord
+from loader._formats.example_columns import Feature
+from loader._formats.file_version import FileVersion
+from loader._plan import arguments, nodes
+from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.schema import Schema
 from loader.sources.base import SourceDataset, check_shards
-from loader.sources.files import FileNames, find_files
-from loader.sources.paths import faults_reported
 from loader.sources.record_files import Deal, FileRows, FileSampler, shuffle_mode
 from loader.sources.tfrecord_shards import warn_of_unequal_shards
 from loader.sources.tfrecord_stream import ParseLocated, RecordStream, parse_located
 from loader.transforms.parse_example import ParseExample
-
-if TYPE_CHECKING:
-    from loader.cache import DatasetCache
 
 __all__ = ["TFRecordDataset"]
 
@@ -195,15 +193,10 @@ class _IndexedRecords(FileRows):
         (record,) = self._records(file, [number])
         return parse_located(record, self._files.features, self._paths[file], number)
 
-    def gather(self, indices: Sequence[int]) -> Row | None:
+    def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column] | None:
         if not self._are_small(indices):
             return None
-        return example_columns.parse_stacked(self.by_file(indices, self._records), self._files.features)
-
-    def read_many(self, indices: Sequence[int]) -> list[Row] | None:
-        if not self._are_small(indices):
-            return None
-        return example_columns.parse_rows(self.by_file(indices, self._records), self._files.features)
+        return example_columns.parse_together(self.by_file(indices, self._records), self._files.features)
 
     def describe(self, index: int) -> str:
         file, number = self.find(index)

@@ -12,9 +12,9 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 
-from loader.errors import DataError
-from loader.formats import tfrecord
-from loader.formats.file_version import FileVersion
+from loader._core.errors import DataError
+from loader._formats import tfrecord
+from loader._formats.file_version import FileVersion
 
 logger = logging.getLogger("loader")
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from loader.columns import Row
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError
-from loader.formats import example_columns, tfrecord
-from loader.formats.example_columns import Feature
-from loader.formats.file_version import FileVersion
-from loader.operation import Operation, Specs
-from loader.plan.source import StreamSource
+from loader._core.columns import Row
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError
+from loader._core.operation import Operation, Specs
+from loader._formats import example_columns, tfrecord
+from loader._formats.example_columns import Feature
+from loader._formats.file_version import FileVersion
+from loader._plan.source import StreamSource
 from loader.samplers import Shuffle
 
 _BUFFER_RECORDS = 65_536
@@ -151,7 +151,7 @@ class ParseLocated(Operation):
         self._features = features
 
     @property
-    def name(self) -> str:
+    def signature(self) -> str:
         return "ParseExample"
 
     def apply(self, *columns: Located) -> tuple[Array, ...]:

@@ -1,6 +1,6 @@
 """PyTorch's `DataLoader` on this library's workers: `from loader.torch import DataLoader`."""
 
-from loader import extras
+from loader._core import extras
 
 extras.require("torch", "torch")
 

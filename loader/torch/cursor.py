@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils.data.dataloader import _get_distributed_settings
 
-from loader.engine import state
+from loader._engine import state
+from loader.torch import internals
 from loader.torch.generators import EPOCH, Snapshot
 from loader.torch.steps import Step
 
@@ -70,7 +70,7 @@ def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
             "epoch": cursor.epoch,
             "batches": cursor.consumed,
             "loader": _describe(loader),
-            "rank": _get_distributed_settings()[1],
+            "rank": internals.world_size_and_rank()[1],
             "passes": cursor.passes,
             "counts": list(cursor.counts),
             "witnesses": list(cursor.checksums),
@@ -120,7 +120,7 @@ def _describe(loader: Any) -> str:
     facts = {
         "batch_size": getattr(loader.batch_sampler, "batch_size", None),
         "drop_last": loader.drop_last,
-        "world_size": _get_distributed_settings()[0],
+        "world_size": internals.world_size_and_rank()[0],
     }
     if isinstance(loader.dataset, torch.utils.data.IterableDataset):
         facts["streams"] = max(1, loader._worker_count)

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from loader import checks, executors, settings
+from loader import executors
+from loader._core import checks, settings
 from loader.torch import cursor as cursors
-from loader.torch import generators
+from loader.torch import generators, internals
 from loader.torch.cursor import Cursor
 from loader.torch.iterator import DataLoaderIterator
 
@@ -145,7 +146,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self.executor = executor
 
     def _holders(self) -> dict[str, Any]:
-        return generators.holders_of(self.generator, self._index_sampler)
+        return generators.holders_of(self.generator, internals.index_sampler(self))
 
     def _next_epoch(self) -> int:
         """A loop that took no batch was no epoch."""

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from loader.errors import DatasetError, user_error
+from loader._core.errors import DatasetError, user_error
 
 
 class Failure(NamedTuple):

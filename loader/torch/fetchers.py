@@ -13,15 +13,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from torch.utils.data._utils import worker as torch_worker
 
+from loader._core.checksums import chained, checksum_of
+from loader._core.errors import Origin, user_error
+from loader._core.operation import name_of
+from loader._core.randomness import globals_preserved, seed_globals
+from loader._core.settings import Settings
 from loader._runtime.tasks import Location, TaskResult, start_worker
-from loader.checksums import chained, checksum_of
-from loader.errors import Origin, user_error
-from loader.plan.nodes import name_of
-from loader.randomness import globals_preserved, seed_globals
-from loader.settings import Settings
-from loader.torch import generators, tensors
+from loader.torch import generators, internals, tensors
 from workers.executor import TaskStatus
 
 READING_ROW, READING_BATCH, COLLATING = range(3)
@@ -80,7 +79,7 @@ class Fetcher(ABC, Generic[T]):
             tensors.install()
             start_worker(work.settings, worker_id, worker_count)
             _seed_as_pytorch(work.seed, worker_id)
-            torch_worker._worker_info = torch_worker.WorkerInfo(
+            internals.set_worker_info(
                 id=worker_id, num_workers=worker_count, seed=work.seed + worker_id, dataset=work.dataset
             )
             if work.worker_init_fn is not None:
@@ -269,13 +268,13 @@ def _only_next(rows: Iterator[Any]) -> Iterator[Any]:
 def _seed_as_pytorch(seed: int, worker_id: int) -> None:
     random.seed(seed + worker_id)
     torch.default_generator.manual_seed(seed + worker_id)
-    np.random.seed(torch_worker._generate_state(seed, worker_id))
+    np.random.seed(internals.numpy_seed(seed, worker_id))
 
 
-def _as_origin(key: Any) -> Any:
-    """Plain ints where they fit. A sampler may also give keys of any other kind."""
-    if isinstance(key, torch.Tensor | np.ndarray):
-        return key.tolist()
+def _as_origin(index: Any) -> Any:
+    """Plain ints where they fit. A sampler may also give indices of any other kind."""
+    if isinstance(index, torch.Tensor | np.ndarray):
+        return index.tolist()
     with contextlib.suppress(TypeError):
-        return list(map(_as_origin, key)) if isinstance(key, list) else operator.index(key)
-    return key
+        return list(map(_as_origin, index)) if isinstance(index, list) else operator.index(index)
+    return index

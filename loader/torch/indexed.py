@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from loader._core.checksums import chained
+from loader._core.errors import DatasetError
+from loader._core.randomness import globals_preserved
+from loader._core.settings import Settings
 from loader._runtime.failures import replay_differs
 from loader._runtime.runner import Runner
-from loader.checksums import chained
-from loader.errors import DatasetError
-from loader.randomness import globals_preserved
-from loader.settings import Settings
-from loader.torch import generators
+from loader.torch import generators, internals
 from loader.torch.cursor import Cursor
 from loader.torch.failures import Failure
 from loader.torch.fetchers import IndexedFetcher, IndexedTask
@@ -78,7 +78,7 @@ class IndexedEpoch:
         # So with a generator that lasts, the end is reached no sooner than PyTorch would reach it.
         sampler = loader.sampler
         lasting = type(sampler) is torch.utils.data.RandomSampler and sampler.generator is not None
-        self._held_back = len(loader._index_sampler) - 1 if lasting else sys.maxsize
+        self._held_back = len(internals.index_sampler(loader)) - 1 if lasting else sys.maxsize
         self._batches = Batches(runner, fetcher, self._feed, loader._prefetch, in_order=loader.in_order)
 
     def start(self) -> None:
@@ -141,10 +141,10 @@ def _tasks(sampler: Iterator[Any], cursor: Cursor) -> Iterator[IndexedTask]:
         yield IndexedTask(cursor.passes, number, fingerprint, checksum, indices)
 
 
-def _fingerprint(key: Any) -> int:
+def _fingerprint(index: Any) -> int:
     """A number for the first index of a batch that is the same in every process, or 0."""
-    while isinstance(key, list | tuple | range) and key:
-        key = key[0]
-    if isinstance(key, torch.Tensor | np.ndarray):
-        key = str(key.reshape(-1)[:1].tolist())
-    return zlib.crc32(str(key).encode(errors="replace")) if isinstance(key, int | np.integer | str) else 0
+    while isinstance(index, list | tuple | range) and index:
+        index = index[0]
+    if isinstance(index, torch.Tensor | np.ndarray):
+        index = str(index.reshape(-1)[:1].tolist())
+    return zlib.crc32(str(index).encode(errors="replace")) if isinstance(index, int | np.integer | str) else 0

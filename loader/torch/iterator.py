@@ -13,15 +13,15 @@ from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe
-from torch.utils.data.dataloader import _BaseDataLoaderIter, _sharding_worker_init_fn
 
-from loader import executors, settings
+from loader import executors
+from loader._core import settings
+from loader._core.errors import DatasetError, pipeline_error
 from loader._runtime.failures import as_dataset_error
 from loader._runtime.runner import Runner
 from loader._runtime.stats import IteratorStats, Meter
 from loader._runtime.turnstile import Ending, Turnstile
-from loader.errors import DatasetError, pipeline_error
-from loader.torch import generators, indexed, pinning
+from loader.torch import generators, indexed, internals, pinning
 from loader.torch.cursor import Cursor
 from loader.torch.fetchers import IndexedFetcher, StreamFetcher, Work
 from loader.torch.steps import Step
@@ -33,16 +33,17 @@ _UNPICKLABLE_ADVICE = "Open such handles on first use or in worker_init_fn."
 _Position = tuple[list[int], list[int], dict[int, int], bool]
 
 
-class DataLoaderIterator(_BaseDataLoaderIter):
+class DataLoaderIterator(internals.BaseIterator):
     """One epoch or, with `persistent_workers`, one after another. After an error it can go on."""
 
     _shared_seed: int | None
 
     def __init__(self, loader: Any, cursor: Cursor, restored: bool) -> None:
         """`cursor` is where to start, and is kept up to date. It is `restored` if it comes from a state."""
-        holders = generators.holders_of(loader.generator, loader._index_sampler)
+        holders = generators.holders_of(loader.generator, internals.index_sampler(loader))
         with generators.recording(holders) as opening:
             super().__init__(loader)
+        internals.check_iterator(self)
         if cursor.seed is not None:
             # The run that is being continued drew its seed earlier, and not here.
             self._base_seed = cursor.seed
@@ -84,7 +85,9 @@ class DataLoaderIterator(_BaseDataLoaderIter):
         loader, workers = self._loader, self._loader._worker_count
         init_fn = loader.worker_init_fn
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
-            init_fn = functools.partial(_sharding_worker_init_fn, init_fn, self._world_size, self._rank)
+            init_fn = functools.partial(
+                internals.sharding_worker_init_fn, init_fn, self._world_size, self._rank
+            )
             if not workers:
                 torch.utils.data.graph_settings.apply_sharding(self._dataset, self._world_size, self._rank)
         work = Work(
@@ -110,7 +113,8 @@ class DataLoaderIterator(_BaseDataLoaderIter):
                 executors.launcher(loader.executor), self._fetcher, workers, parts, _UNPICKLABLE_ADVICE
             )
             self._meter.watch(runner.pool)
-        self._pinned = pinning.pinner(runner, self._pin_memory_device) if self._pin_memory else None
+        device = getattr(self, "_pin_memory_device", None)
+        self._pinned = pinning.pinner(runner, device) if self._pin_memory else None
 
     def _reopen(self, loader: Any) -> generators.Snapshot:
         with generators.recording(generators.holders_of(loader.generator, self._index_sampler)) as opening:
@@ -209,7 +213,7 @@ class DataLoaderIterator(_BaseDataLoaderIter):
             try:
                 if isinstance(self._epoch, indexed.IndexedEpoch):
                     return self._epoch.ends_after(consumed)
-                has_length = loader._IterableDataset_len_called is not None
+                has_length = internals.has_been_asked_its_length(loader)
                 if self._peeked is None and has_length and consumed == len(loader):
                     self._peeked = self._next_step()
             except BaseException:

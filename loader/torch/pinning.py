@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from loader._runtime.runner import Runner
 from loader.torch.failures import Failure
+from loader.torch.internals import pin_memory
 from loader.torch.steps import Step, Steps
 from workers.threads import Threads
 

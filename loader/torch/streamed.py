@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 
+from loader._core.checksums import chained
 from loader._runtime.failures import logger, replay_differs
 from loader._runtime.runner import Runner
-from loader.checksums import chained
 from loader.torch.cursor import Cursor
 from loader.torch.fetchers import StreamFetcher, StreamTask
 from loader.torch.steps import Batches, Step, Steps

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils import collate
 
-from loader.dtypes import Array
+from loader._core.dtypes import Array
+from loader.torch import internals
 from workers import packing
 from workers.arena import empty_result
 
@@ -25,11 +25,11 @@ _pooled: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 def install() -> None:
     """Set this worker up. Collate functions of the user's that call `default_collate` gain from it too."""
-    functions = collate.default_collate_fn_map
+    functions = internals.collate_functions
     for kind, theirs, ours in (
-        (torch.Tensor, collate.collate_tensor_fn, _stack_tensors),
-        (np.ndarray, collate.collate_numpy_array_fn, _stack_arrays),
-        (int, collate.collate_int_fn, _stack_ints),
+        (torch.Tensor, internals.collate_tensors, _stack_tensors),
+        (np.ndarray, internals.collate_arrays, _stack_arrays),
+        (int, internals.collate_ints, _stack_ints),
     ):
         if functions.get(kind) is theirs:
             functions[kind] = ours
@@ -53,7 +53,7 @@ def _remembered(array: Array) -> torch.Tensor:
 def _stack_tensors(rows: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
     first = rows[0]
     if type(first) is not torch.Tensor or not _is_plain(first):
-        return collate.collate_tensor_fn(rows, collate_fn_map=collate_fn_map)
+        return internals.collate_tensors(rows, collate_fn_map=collate_fn_map)
     batch = empty_result((len(rows), *first.shape), np.dtype(_CARRIERS[first.itemsize]))
     return torch.stack(rows, out=_remembered(batch).view(first.dtype))
 
@@ -67,14 +67,14 @@ def _stack_arrays(rows: Sequence[Array], *, collate_fn_map: Any = None) -> torch
                 batch = empty_result((len(rows), *first.shape), first.dtype)
                 np.concatenate(rows, out=batch.reshape(-1, *first.shape[1:]), casting="no")
                 return _remembered(batch)
-    return collate.collate_numpy_array_fn(rows, collate_fn_map=collate_fn_map)
+    return internals.collate_arrays(rows, collate_fn_map=collate_fn_map)
 
 
 def _stack_ints(rows: Sequence[int], *, collate_fn_map: Any = None) -> torch.Tensor:
     """`torch.tensor` takes several times as long as NumPy over a list."""
     if set(map(type, rows)) == {int} and (batch := np.array(rows)).dtype == np.int64:
         return torch.from_numpy(batch)
-    return collate.collate_int_fn(rows, collate_fn_map=collate_fn_map)
+    return internals.collate_ints(rows, collate_fn_map=collate_fn_map)
 
 
 def _reduce(tensor: torch.Tensor) -> Any:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from loader._core.unbuilt import not_built
 from loader.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, not_random
 from loader.transforms.labels import OneHot, Unique
 from loader.transforms.parse_example import ParseExample
 from loader.transforms.shapes import Concatenate, Duplicate, PadEnd, Slice
 from loader.transforms.values import Fill, Mask, Relational, TypeCast
-from loader.unbuilt import not_built
 
 __all__ = [
     "Compose",

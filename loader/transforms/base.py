@@ -5,10 +5,10 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import Any
 
-from loader.columns import to_column
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError
-from loader.operation import Operation, Specs, settle
+from loader._core.columns import to_column
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError
+from loader._core.operation import Operation, Specs, materialize
 
 
 class ArrayOperation(Operation):
@@ -19,7 +19,7 @@ class ArrayOperation(Operation):
         return super().__call__(*map(self.accept, values))
 
     def accept(self, value: Any) -> Any:
-        column = settle(to_column(value))
+        column = materialize(to_column(value))
         if isinstance(column, dict):
             raise TypeError(f"{self.name} takes arrays, but got a dict.")
         return column

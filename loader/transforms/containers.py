@@ -6,15 +6,14 @@ import enum
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeVar
 
-from loader import checks
-from loader.dtypes import ColumnSpec
-from loader.operation import Operation, Specs, infer_steps
+from loader._core import checks
+from loader._core.dtypes import ColumnSpec
+from loader._core.operation import Operation, Specs, Transform, infer_steps
 
-Step = Callable[..., Any]
-F = TypeVar("F", bound=Step)
+F = TypeVar("F", bound=Transform)
 
 # Inference visits every subset of a RandomOrder's members.
 _MOST_ORDERED_MEMBERS = 10
@@ -39,7 +38,7 @@ class Implementation(enum.IntEnum):
 class Container(Operation):
     """An operation made of a list of others. Values reach them as they are."""
 
-    def __init__(self, transforms: list[Step]) -> None:
+    def __init__(self, transforms: list[Transform]) -> None:
         if not checks.instance("transforms", transforms, list):
             raise ValueError("transforms must not be an empty list.")
         for position, step in enumerate(transforms):
@@ -49,7 +48,7 @@ class Container(Operation):
         self.transforms = list(transforms)
 
     @property
-    def members(self) -> Sequence[Step]:
+    def members(self) -> Sequence[Transform]:
         return self.transforms
 
     def accept(self, value: Any) -> Any:
@@ -73,7 +72,7 @@ class Compose(Container):
         transforms: A list of operations and functions, not empty.
     """
 
-    def __init__(self, transforms: list[Step]) -> None:
+    def __init__(self, transforms: list[Transform]) -> None:
         super().__init__(transforms)
         self.random = any(isinstance(step, Operation) and step.random for step in self.transforms)
 
@@ -89,7 +88,7 @@ class Compose(Container):
     def infer(self, *specs: ColumnSpec) -> Specs | None:
         return infer_steps(self.transforms, specs)
 
-    def flatten(self) -> Sequence[Step]:
+    def flatten(self) -> Sequence[Transform]:
         return [
             part
             for step in self.transforms
@@ -107,7 +106,7 @@ class RandomApply(Container):
 
     random = True
 
-    def __init__(self, transforms: list[Step], prob: float = 0.5) -> None:
+    def __init__(self, transforms: list[Transform], prob: float = 0.5) -> None:
         super().__init__(transforms)
         self.prob = checks.number("prob", prob, 0, 1)
 
@@ -170,7 +169,7 @@ def not_random(function: F) -> F:
     return function
 
 
-def _chain(steps: Iterable[Step], values: tuple[Any, ...]) -> Any:
+def _chain(steps: Iterable[Transform], values: tuple[Any, ...]) -> Any:
     for step in steps:
         result = step(*values)
         values = result if isinstance(result, tuple) else (result,)
@@ -193,7 +192,7 @@ def _is_pillow_image(values: tuple[Any, ...]) -> bool:
     return pillow is not None and len(values) == 1 and isinstance(values[0], pillow.Image)
 
 
-def _is_pillow_step(step: Step) -> bool:
+def _is_pillow_step(step: Transform) -> bool:
     """Whether MindSpore would mark `step` as `Implementation.PY`."""
     if getattr(step, "implementation", None) is Implementation.PY:
         return True

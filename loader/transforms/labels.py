@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.casts import family, typed_by
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError
-from loader.operation import Specs
+from loader._core import checks
+from loader._core.casts import family, typed_by
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError
+from loader._core.operation import Specs
 from loader.transforms.base import OneColumnOperation
 
 _FLOAT64 = np.dtype(np.float64)

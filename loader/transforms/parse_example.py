@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import Array, ColumnSpec, text_type
-from loader.errors import DataError
-from loader.formats import example_columns, protobuf
-from loader.formats.example_columns import Feature
-from loader.operation import Operation, Specs
+from loader._core import checks
+from loader._core.dtypes import Array, ColumnSpec, text_type
+from loader._core.errors import DataError
+from loader._core.operation import Operation, Specs
+from loader._formats import example_columns, protobuf
+from loader._formats.example_columns import Feature
 from loader.schema import Schema, schema_columns
 
 

@@ -7,13 +7,21 @@ from types import EllipsisType
 
 import numpy as np
 
-from loader import checks
-from loader.casts import Constant, blank_for, check_constant, conformed, constant_for, model_of, typed_by
-from loader.columns import is_empty_list, to_column
-from loader.dtypes import Array, ColumnSpec, text_type
-from loader.errors import SYNTAX_HEADLINE, DataError, pipeline_error
-from loader.operation import Specs
-from loader.strings import joint_dtype, pack_objects
+from loader._core import checks
+from loader._core.casts import (
+    Constant,
+    blank_for,
+    check_constant,
+    conformed,
+    constant_for,
+    model_of,
+    typed_by,
+)
+from loader._core.columns import is_empty_list, to_column
+from loader._core.dtypes import Array, ColumnSpec, text_type
+from loader._core.errors import SYNTAX_HEADLINE, DataError, pipeline_error
+from loader._core.operation import Specs
+from loader._core.strings import joint_dtype, pack_objects
 from loader.transforms.base import ArrayOperation, OneColumnOperation
 
 

@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
-from loader import checks
-from loader.casts import Constant, check_constant, constant_for, family, typed_by
-from loader.columns import is_empty_list
-from loader.dtypes import Array, ColumnSpec, is_number, text_type, to_dtype, widened
-from loader.errors import SYNTAX_HEADLINE, DataError, pipeline_error
-from loader.operation import Specs
+from loader._core import checks
+from loader._core.casts import Constant, check_constant, constant_for, family, typed_by
+from loader._core.columns import is_empty_list
+from loader._core.dtypes import Array, ColumnSpec, is_number, text_type, to_dtype, widened
+from loader._core.errors import SYNTAX_HEADLINE, DataError, pipeline_error
+from loader._core.operation import Specs
 from loader.transforms.base import OneColumnOperation
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from loader.dtypes import Array
-from loader.extras import LazyModule
-from loader.formats.image_pillow import pillow
+from loader._core.dtypes import Array
+from loader._core.extras import LazyModule
+from loader._formats.image_pillow import pillow
 from loader.vision.images import (
     FLOAT32,
     UINT8,

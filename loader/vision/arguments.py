@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
+from loader._core import checks
 from loader.vision.enums import Inter
 
 LARGEST = 2**24

@@ -9,11 +9,11 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from loader.columns import to_column
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError
-from loader.extras import require
-from loader.operation import Operation, OperationError, Specs, infer_steps, settle
+from loader._core.columns import to_column
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError
+from loader._core.extras import require
+from loader._core.operation import Operation, OperationError, Specs, infer_steps, materialize
 from loader.vision.images import Image, extent, is_pil
 
 Choice = TypeVar("Choice")
@@ -63,7 +63,7 @@ class VisionOperation(Operation):
 
     def accept_numbers(self, value: Any) -> Array:
         """Convert one input to an array of real numbers, of any shape."""
-        array: Array = settle(to_column(value))
+        array: Array = materialize(to_column(value))
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             got = array.dtype if isinstance(array, np.ndarray) else "a dict"
             raise DataError(
@@ -127,7 +127,7 @@ class FusedOperation(Operation):
         return self.steps
 
     def accept(self, value: Any) -> Any:
-        return settle(value)
+        return materialize(value)
 
     def apply(self, *columns: Any) -> Any:
         result = self.shortcut(columns[0]) if len(columns) == 1 else None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from loader import checks, vision
-from loader.operation import Operation
+from loader import vision
+from loader._core import checks
+from loader._core.operation import Operation
 from loader.vision.images import Image, cv2
 from loader.vision.unbuilt import refuse
 

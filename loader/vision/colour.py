@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import Array, ColumnSpec
-from loader.formats.image_pillow import pillow
+from loader._core import checks
+from loader._core.dtypes import Array, ColumnSpec
+from loader._formats.image_pillow import pillow
 from loader.vision import adjustments, arguments
 from loader.vision.arguments import LARGEST, Range
 from loader.vision.base import ImageOperation

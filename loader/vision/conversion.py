@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from loader import checks
-from loader.columns import to_column
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError
-from loader.operation import settle
+from loader._core import checks
+from loader._core.columns import to_column
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError
+from loader._core.operation import materialize
 from loader.transforms.values import TypeCast
 from loader.vision import arguments
 from loader.vision.base import ImageOperation
@@ -57,7 +57,7 @@ class ToNumpy(ImageOperation):
         pass
 
     def accept(self, value: object) -> Array:
-        return np.array(value) if is_pil(value) else settle(to_column(value))
+        return np.array(value) if is_pil(value) else materialize(to_column(value))
 
     def transform(self, image: Array) -> Array:
         return image

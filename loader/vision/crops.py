@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError, ShapeError
-from loader.formats.image_limits import check_pixels
+from loader._core import checks
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError, ShapeError
+from loader._formats.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Colour, Size
 from loader.vision.base import ImageOperation, JointOperation

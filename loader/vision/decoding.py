@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import ColumnSpec
-from loader.errors import DataError
-from loader.formats.image import as_bytes, decode_image, decode_with_metadata
-from loader.formats.image_jpeg import Jpeg, read_jpeg
-from loader.formats.image_orientation import is_turned, upright
-from loader.formats.image_pillow import Picture, pillow, read_metadata
-from loader.operation import Operation
+from loader._core import checks
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DataError
+from loader._core.operation import Operation
+from loader._formats.image import as_bytes, decode_image, decode_with_metadata
+from loader._formats.image_jpeg import Jpeg, read_jpeg
+from loader._formats.image_orientation import is_turned, upright
+from loader._formats.image_pillow import Picture, pillow, read_metadata
 from loader.vision import arguments
 from loader.vision.base import FusedOperation, ImageOperation, blaming
 from loader.vision.crops import Box, Cropping

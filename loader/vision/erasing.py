@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import Array
-from loader.errors import DataError
+from loader._core import checks
+from loader._core.dtypes import Array
+from loader._core.errors import DataError
 from loader.vision import arguments
 from loader.vision.arguments import LARGEST
 from loader.vision.base import ImageOperation

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError, ShapeError
-from loader.extras import LazyModule
-from loader.formats.image_pillow import pillow
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError, ShapeError
+from loader._core.extras import LazyModule
+from loader._formats.image_pillow import pillow
 from loader.vision.arguments import Colour, Size
 
 Image = Any

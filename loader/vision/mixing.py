@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import Array, ColumnSpec
-from loader.errors import DataError
-from loader.operation import Specs
+from loader._core import checks
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import DataError
+from loader._core.operation import Specs
 from loader.vision import arguments
 from loader.vision.base import VisionOperation
 from loader.vision.crops import up_to

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from loader import checks
-from loader.dtypes import Array
+from loader._core import checks
+from loader._core.dtypes import Array
 from loader.vision import adjustments, arguments, warps
 from loader.vision.arguments import LARGEST, Colour
 from loader.vision.base import ImageOperation

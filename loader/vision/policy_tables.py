@@ -2,10 +2,10 @@
 
 from loader.vision.enums import AutoAugmentPolicy
 
-Step = tuple[str, float, int]
+PolicyEntry = tuple[str, float, int]
 """A change, its probability, and its magnitude from 0 to 9."""
 
-POLICIES: dict[AutoAugmentPolicy, list[tuple[Step, Step]]] = {
+POLICIES: dict[AutoAugmentPolicy, list[tuple[PolicyEntry, PolicyEntry]]] = {
     AutoAugmentPolicy.IMAGENET: [
         (("Posterize", 0.4, 8), ("Rotate", 0.6, 9)),
         (("Solarize", 0.6, 5), ("AutoContrast", 0.6, 0)),

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loader import checks
-from loader.dtypes import ColumnSpec
-from loader.formats.image_limits import check_pixels
+from loader._core import checks
+from loader._core.dtypes import ColumnSpec
+from loader._formats.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Size
 from loader.vision.base import ImageOperation

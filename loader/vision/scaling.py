@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
-from loader.columns import Deferred
-from loader.dtypes import Array, ColumnSpec, to_dtype
-from loader.errors import DataError
-from loader.operation import Operation
+from loader._core import checks
+from loader._core.columns import Deferred
+from loader._core.dtypes import Array, ColumnSpec, to_dtype
+from loader._core.errors import DataError
+from loader._core.operation import Operation
 from loader.vision import arguments
 from loader.vision.base import FusedOperation, ImageOperation
 from loader.vision.images import FLOAT32, UINT8, cv2, is_pil

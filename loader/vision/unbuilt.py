@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from loader.unbuilt import not_built
+from loader._core.unbuilt import not_built
 
 _GROUPS = {
     "AdjustBrightness AdjustContrast AdjustHue AdjustSaturation": "Use RandomColorAdjust with ranges (f, f).",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loader import checks
+from loader._core import checks
 from loader.vision.enums import AutoAugmentPolicy, Border, ConvertMode, ImageBatchFormat, Inter
 from loader.vision.images import Image, channels, extent, is_pil
 from loader.vision.unbuilt import refuse

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader.engine import state
+from loader._engine import state
 from tests.engine.long_pipelines import CHANGED, LONG, UNCHANGED, shard
 from tests.small import count, rest
 

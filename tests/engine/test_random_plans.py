@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader.engine.tight_loop import TightLoop
+from loader._engine.tight_loop import TightLoop
 from loader.testing import check_resume
 from tests import plans, serial
 from tests.plans import SEED, Builder, Grower, anywhere

@@ -5,7 +5,9 @@ import struct
 import numpy as np
 from hypothesis import strategies as st
 
-from loader.formats import tfrecord
+from loader._core.columnar import values_of
+from loader._formats import tfrecord
+from loader._formats.example_columns import parse_together
 
 
 def example_class():
@@ -134,3 +136,9 @@ def odd_examples(draw):
         return field(1, b"".join(draw(st.permutations(parts))))
 
     return draw(_UNKNOWN) + b"".join(some(lambda: message(1, some(map_entry, 1)), 1))
+
+
+def parse_rows(records, features):
+    """Each record's columns by the bulk parser, or None if that declines."""
+    columns = parse_together(records, features)
+    return columns and list(map(list, zip(*map(values_of, columns), strict=True)))

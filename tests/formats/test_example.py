@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loader.errors import DataError
-from loader.formats import example as codec
-from loader.formats import protobuf
-from loader.formats.example_columns import Feature, features_of, parse_record, parse_rows, parse_together
+from loader._core.errors import DataError
+from loader._formats import example as codec
+from loader._formats import protobuf
+from loader._formats.example_columns import Feature, features_of, parse_record, parse_together
 from tests.formats.examples import (
     INT64S,
     NAMES,
@@ -18,6 +18,7 @@ from tests.formats.examples import (
     floats,
     ints,
     odd_examples,
+    parse_rows,
     same,
     strings,
     varint,
@@ -81,7 +82,7 @@ def test_the_batch_parser_follows_features_in_any_order_among_others(kinds, data
         bodies = [record[next(protobuf.fields(record, 0, len(record)))[1] :] for record in entries]
         records += [field(1, b"".join(data.draw(st.permutations(bodies))))] * 3
     wanted = features_of(records[0], list(kinds))
-    for record, row in zip(records, parse_rows(records, wanted), strict=True):
+    for record, row in zip(records(records, wanted), strict=True):
         assert all(map(same, row, parse_record(record, wanted)))
 
 
@@ -114,7 +115,7 @@ def test_absent_and_kindless_features_are_empty_in_a_batch_and_alone(kinds, data
                 for kind, values in zip(kinds.values(), lists, strict=True)
             ]
         )
-    for record, row, right in zip(records * 2, parse_rows(records * 2, wanted), expected * 2, strict=True):
+    for record, row, right in zip(records * 2(records * 2, wanted), expected * 2, strict=True):
         assert all(map(same, row, right)) and all(map(same, parse_record(record, wanted), right))
 
 

@@ -60,7 +60,7 @@ def test_before_and_after_batch_give_the_same(columns_list):
 
 
 def test_a_batch_that_follows_parses_all_of_its_rows_at_once(monkeypatch):
-    monkeypatch.setattr("loader.formats.example_columns.parse_record", None)
+    monkeypatch.setattr("loader._formats.example_columns.parse_record", None)
     operation = parser("int32", [])
     source = ds.GeneratorDataset([(example(x=ints(i)),) for i in range(16)], "record", shuffle=False)
     dataset = source.map(operation, "record", operation.columns).batch(8)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from loader.formats import staging
-from loader.formats.staging import Staging
+from loader._formats import staging
+from loader._formats.staging import Staging
 
 NAMES = ["set0", "set1", "set2"]
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loader.errors import DataError
-from loader.formats import tfrecord
-from loader.formats.file_version import FileVersion
+from loader._core.errors import DataError
+from loader._formats import tfrecord
+from loader._formats.file_version import FileVersion
 from tests.formats.examples import write_records
 
 COMPRESSORS = {"": bytes, "GZIP": gzip.compress, "ZLIB": zlib.compress}

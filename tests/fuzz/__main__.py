@@ -9,7 +9,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["loader.formats"]):
+with atheris.instrument_imports(include=["loader._formats"]):
     from tests.fuzz.targets import TARGETS
 
 BUILD = Path(__file__).parents[2] / "build" / "fuzz"

@@ -11,13 +11,13 @@ import zlib
 
 import numpy as np
 
-from loader.errors import DataError
-from loader.formats import tfrecord
-from loader.formats.example_columns import Feature, features_of, parse_record, parse_rows
-from loader.formats.file_version import FileVersion
-from loader.formats.mindrecord_reader import open_set, select_fields
-from loader.formats.mindrecord_rows import RowCodec
-from tests.formats.examples import example, field, floats, ints, same, strings
+from loader._core.errors import DataError
+from loader._formats import tfrecord
+from loader._formats.example_columns import Feature, features_of, parse_record
+from loader._formats.file_version import FileVersion
+from loader._formats.mindrecord_reader import open_set, select_fields
+from loader._formats.mindrecord_rows import RowCodec
+from tests.formats.examples import example, field, floats, ints, parse_rows, same, strings
 from tests.formats.stored import FIXTURES
 
 EXAMPLE = example(a=ints(1, 300, -2, 2**40), b=floats(0.5, 2), c=strings(b"xy", b"z"))

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader import Shuffle
-from loader.plan.computed_orders import LARGEST_TABLE, ComputedDraws, ComputedPermutation
-from loader.plan.picks import Listed
+from loader._plan.computed_orders import LARGEST_TABLE, ComputedDraws, ComputedPermutation
+from loader._plan.index_samplers import Listed
 from loader.sources.record_files import FileSampler
 
 SIZES = [LARGEST_TABLE + 1, 10**9, 2**32, 10**15]
@@ -81,7 +81,7 @@ def test_a_long_subset_is_permuted_by_computing():
 )
 def test_long_files_are_shuffled_within_their_runs(mode, runs):
     files = SimpleNamespace(bounds=np.array([0, 50, 50, 10**10, 10**10 + 70]))  # and 30 rows of padding
-    order = FileSampler(files, mode, None, None)._picker(None).pick(10**10 + 100, 1)
+    order = FileSampler(files, mode, None, None)._index_sampler(None).pick(10**10 + 100, 1)
     positions = [np.arange(*run) for run in runs]
     found = np.split(order(np.concatenate(positions)), np.cumsum([len(run) for run in positions[:-1]]))
     for rows, run in zip(found, positions, strict=True):

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loader.engine import shuffle_buffer
-from loader.plan import weighted_draws
-from loader.plan.computed_orders import TableKey
-from loader.plan.lazy_tables import recently_used
-from loader.randomness import generator_for
+from loader._core.randomness import generator_for
+from loader._engine import shuffle_buffer
+from loader._plan import weighted_draws
+from loader._plan.computed_orders import TableSeed
+from loader._plan.lazy_tables import recently_used
 
 WEIGHTS = st.lists(st.sampled_from([0, 0, 1, 1e-9, 1e9]) | st.floats(0.1, 10), min_size=1, max_size=200)
 
@@ -61,7 +61,10 @@ def test_later_chunks_of_slots_have_their_own_generators_except_in_a_table():
     chunks = [generator_for(key, "slots", chunk).integers(7, size=5) for chunk in range(6, 40)]
     slots = np.concatenate([generator_for(key, "slots").integers(7, size=30), *chunks])
     with small_chunks(chained=6):
-        computed, table = shuffle_buffer.buffered(200, 7, key), shuffle_buffer.buffered(200, 7, TableKey(key))
+        computed, table = (
+            shuffle_buffer.buffered(200, 7, key),
+            shuffle_buffer.buffered(200, 7, TableSeed(key)),
+        )
         assert_same_in_any_order(computed, through_a_buffer(200, 7, key, slots))
         assert_same_in_any_order(table, through_a_buffer(200, 7, key))
 

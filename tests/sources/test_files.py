@@ -1,6 +1,6 @@
 import pytest
 
-from loader.sources.files import find_files
+from loader._core.files import find_files
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from loader import config, vision
+from loader._core.errors import DataError, DatasetError
+from loader._formats.manifest import read_manifest
 from loader.cache import DatasetCache
-from loader.errors import DataError, DatasetError
-from loader.formats.manifest import read_manifest
 from loader.samplers import PKSampler
 from loader.sources.image_files import ImageFolderDataset, ManifestDataset
 from tests.sources.image_samples import WALLPAPERS, manifest_line, named_files, write

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from loader.errors import DatasetError
+from loader._core.errors import DatasetError
 from loader.samplers import DistributedSampler
 from loader.sources.in_memory import MemorySource, NumpySlicesDataset, PaddedDataset
 from tests.processes import first_column

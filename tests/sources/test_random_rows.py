@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from loader import config
-from loader.errors import DatasetError
+from loader._core.errors import DatasetError
 from loader.schema import Schema
 from loader.sources.random_rows import RandomDataset
 from tests.processes import first_column

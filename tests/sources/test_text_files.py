@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import loader as ds
 from loader import config
-from loader.errors import DatasetError
-from loader.formats import csv_syntax, text
-from loader.formats.csv_numbers import NumberColumn
+from loader._core.errors import DatasetError
+from loader._formats import csv_syntax, text
+from loader._formats.csv_numbers import NumberColumn
 from loader.samplers import Shuffle
 from loader.sources.text_files import CSVDataset, TextFileDataset
 from tests.processes import first_column

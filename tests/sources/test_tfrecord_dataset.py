@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader.errors import PIPELINE_HEADLINE
+from loader._core.errors import PIPELINE_HEADLINE
 from loader.sources import tfrecord_shards, tfrecord_stream
 from tests.formats import stored
 from tests.formats.examples import example, floats, ints, same, strings, write_records

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from loader.errors import DatasetError
+from loader._core.errors import DatasetError
 from loader.transforms import (
     Concatenate,
     Duplicate,

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from loader import vision
-from loader.errors import DatasetError
-from loader.operation import runs_user_code
-from loader.randomness import Draws, seed_direct_calls
+from loader._core.errors import DatasetError
+from loader._core.operation import runs_user_code
+from loader._core.randomness import Draws, seed_direct_calls
 from loader.transforms import (
     Compose,
     Concatenate,

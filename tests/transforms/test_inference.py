@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from loader import transforms as T
-from loader.dtypes import ColumnSpec
-from loader.errors import DatasetError
-from loader.randomness import Draws
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DatasetError
+from loader._core.randomness import Draws
 from loader.transforms.py_transforms import OneHotOp
 
 SETTINGS = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -1,6 +1,6 @@
 import pytest
 
-from loader.formats import image_jpeg, image_region
+from loader._formats import image_jpeg, image_region
 
 
 @pytest.fixture(params=["regions", "upper rows"])

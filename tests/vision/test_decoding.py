@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from loader import vision
-from loader.errors import DataError, DatasetError
-from loader.formats.image import as_bytes, decode_image
-from loader.formats.image_jpeg import read_jpeg
-from loader.randomness import seed_direct_calls
+from loader._core.errors import DataError, DatasetError
+from loader._core.randomness import seed_direct_calls
+from loader._formats.image import as_bytes, decode_image
+from loader._formats.image_jpeg import read_jpeg
 from tests.vision.support import WALLPAPERS, difference, encode, files_as_people_keep_them, photograph
 
 FILES = files_as_people_keep_them()

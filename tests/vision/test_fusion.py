@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from loader.columns import Deferred
-from loader.dtypes import ColumnSpec
-from loader.errors import DatasetError
-from loader.operation import infer_steps
-from loader.randomness import Draws
+from loader._core.columns import Deferred
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DatasetError
+from loader._core.operation import infer_steps
+from loader._core.randomness import Draws
 from tests.vision.support import build, difference, encode, files_as_people_keep_them, photograph
 
 FILES = files_as_people_keep_them()

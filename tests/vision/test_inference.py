@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from loader import vision
-from loader.dtypes import ColumnSpec
-from loader.errors import DataError, DatasetError
-from loader.randomness import current_generator, seed_direct_calls
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DataError, DatasetError
+from loader._core.randomness import current_generator, seed_direct_calls
 from tests.vision.bad_arguments import BAD_ARGUMENTS
 from tests.vision.support import build, encode, photograph
 

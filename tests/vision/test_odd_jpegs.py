@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from loader import vision
-from loader.errors import DataError, DatasetError
-from loader.formats.image import decode_image
+from loader._core.errors import DataError, DatasetError
+from loader._formats.image import decode_image
 from tests.vision.support import encode, photograph
 
 PHOTO = Image.fromarray(photograph())

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from loader import vision
-from loader.errors import DatasetError
-from loader.randomness import seed_direct_calls
+from loader._core.errors import DatasetError
+from loader._core.randomness import seed_direct_calls
 from loader.vision import Border, ImageBatchFormat, Inter
 from tests.vision.support import build, difference, encode, photograph
 

@@ -19,6 +19,17 @@ _NO_CLUSTER = (
 _connected_pid: int | None = None
 
 
+def _shutdown_lock_of(ray: Any) -> Any:
+    """The lock that `ray.shutdown()` holds. It is the one private name of Ray's that is used."""
+    try:
+        return ray._private.worker._connect_or_shutdown_lock
+    except AttributeError as error:
+        raise ExecutorError(
+            f"The Ray executor needs ray._private.worker._connect_or_shutdown_lock, which Ray "
+            f"{ray.__version__} does not have. Upgrade batchloader, or install Ray 2.61."
+        ) from error
+
+
 class Connection:
     """This process's connection to Ray, which is shared with the user and so is never closed here."""
 
@@ -27,6 +38,7 @@ class Connection:
 
         global _connected_pid
         self.ray: Any = ray
+        self._shutdown_lock = _shutdown_lock_of(ray)
         if not ray.is_initialized():
             self._join()
         elif _connected_pid not in (None, os.getpid()):
@@ -37,7 +49,7 @@ class Connection:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Keep `ray.shutdown()` waiting. A call during it is fatal, and one after it starts a cluster."""
-        with self.ray._private.worker._connect_or_shutdown_lock:
+        with self._shutdown_lock:
             if not self.ray.is_initialized() or self._current_session() != self._session:
                 raise ExecutorError("ray.shutdown() was called while the workers were in use.")
             yield

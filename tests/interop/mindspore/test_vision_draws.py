@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.stats import ks_2samp
 
 from loader import vision
-from loader.randomness import seed_direct_calls
+from loader._core.randomness import seed_direct_calls
 from tests.vision.support import build, encode, photograph
 
 SMALL = photograph()[::3, ::3] // 4 * 3 + 20

@@ -1,0 +1,184 @@
+"""One column of many rows, in a form that is sliced, joined and pickled without a step for each row."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from loader._core.columns import to_column
+from loader._core.dtypes import Array
+
+# Larger rows travel in shared memory by themselves, where joining them would only add a copy.
+_LARGEST_JOINED_ROW = 1 << 15
+_dtype_of, _shape_of = operator.attrgetter("dtype"), operator.attrgetter("shape")
+
+
+class Ragged:
+    """Vectors of numbers of one type. Row `i` is `flat[offsets[i]:offsets[i + 1]]`."""
+
+    __slots__ = ("flat", "offsets")
+
+    def __init__(self, flat: Array, offsets: Array) -> None:
+        self.flat, self.offsets = flat, offsets
+
+    @classmethod
+    def of_lengths(cls, flat: Array, lengths: Array) -> Ragged:
+        """The rows that have these lengths, from the start of `flat`."""
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        lengths.cumsum(out=offsets[1:])
+        return cls(flat, offsets)
+
+    @classmethod
+    def of(cls, column: Array | Ragged) -> Ragged:
+        """The rows of a matrix, or a `Ragged` itself."""
+        if isinstance(column, Ragged):
+            return column
+        return cls(column.reshape(-1), np.arange(len(column) + 1) * column.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice) -> Ragged:
+        start, stop, _ = rows.indices(len(self))
+        return Ragged(self.flat, self.offsets[start : stop + 1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ragged, (self.values, self.offsets - self.offsets[0])
+
+    @property
+    def lengths(self) -> Array:
+        """The length of each row."""
+        lengths: Array = self.offsets[1:] - self.offsets[:-1]
+        return lengths
+
+    @property
+    def values(self) -> Array:
+        """The rows' numbers, end to end."""
+        return self.flat[self.offsets[0] : self.offsets[-1]]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows' numbers."""
+        return self.values.nbytes
+
+    def take(self, rows: Array) -> Ragged:
+        """A copy of these rows."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        taken = Ragged.of_lengths(self.flat, lengths)
+        taken.flat = self.flat[(starts - taken.offsets[:-1]).repeat(lengths) + np.arange(taken.offsets[-1])]
+        return taken
+
+
+class Texts(list[str]):
+    """One str for each row."""
+
+
+Column = Array | Ragged | Texts | list[Any]
+"""An array of numbers counts its rows in its first dimension. A plain list holds each row's value."""
+
+
+def joined(values: Sequence[Any]) -> Column:
+    """Join rows' values, each an array or a dict, into the most compact column that gives them back."""
+    if not values or set(map(type, values)) != {np.ndarray}:
+        return list(values)
+    first, dtypes = values[0], list(map(_dtype_of, values))
+    dtype = first.dtype
+    if dtype.kind == "U":
+        return _as_texts(values, dtypes)
+    # By identity, since the type of an empty list equals float64.
+    if dtype.kind not in "biufc" or dtype.metadata or len(set(map(id, dtypes))) > 1:
+        return list(values)
+    shapes = set(map(_shape_of, values))
+    if len(shapes) == 1 and 0 < first.nbytes < _LARGEST_JOINED_ROW:
+        return np.concatenate(values).reshape(-1, *first.shape) if first.ndim else np.array(values)
+    if set(map(len, shapes)) == {1} and 0 < max(shapes)[0] * dtype.itemsize < _LARGEST_JOINED_ROW:
+        return Ragged.of_lengths(np.concatenate(values), np.fromiter(map(len, values), np.int64, len(values)))
+    return list(values)
+
+
+def _as_texts(values: Sequence[Array], dtypes: Sequence[np.dtype[Any]]) -> Column:
+    if set(map(_shape_of, values)) == {()} and all(dtype.kind == "U" for dtype in set(dtypes)):
+        texts = Texts(map(np.ndarray.item, values))
+        if [4 * (len(text) or 1) for text in texts] == [dtype.itemsize for dtype in dtypes]:
+            return texts
+    return list(values)
+
+
+def converted(values: Sequence[Any]) -> Column:
+    """The column of what user code gave for some rows. Raises as `to_column` does."""
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return Texts(values)
+    if len(kinds) == 1 and issubclass(kind := kinds.pop(), int | float | np.number | np.bool_):
+        numbers = np.array(values)
+        if kind in (float, bool) or numbers.dtype == (np.int64 if kind is int else kind):
+            return numbers
+    elif set(map(type, values)) == {np.ndarray} and all(
+        dtype.isbuiltin == 1 and dtype.kind in "biufc" for dtype in set(map(_dtype_of, values))
+    ):
+        return joined(values)
+    return joined(list(map(to_column, values)))
+
+
+def values_of(column: Column) -> list[Any]:
+    """Each row's value. Those of an array or a `Ragged` are views."""
+    if isinstance(column, np.ndarray):
+        return list(column) if column.ndim > 1 else list(map(np.array, column))
+    if isinstance(column, Ragged):
+        return [column.flat[start:end] for start, end in itertools.pairwise(column.offsets.tolist())]
+    return list(map(to_column, column)) if isinstance(column, Texts) else column
+
+
+def sliced(column: Column, rows: slice) -> Column:
+    """A run of rows, without a copy of their values."""
+    return Texts(column[rows]) if isinstance(column, Texts) else column[rows]
+
+
+def taken(column: Column, rows: Array) -> Column:
+    """These rows. Arrays and `Ragged` are copied."""
+    if isinstance(column, list):
+        return type(column)(map(column.__getitem__, rows.tolist()))
+    return column.take(rows) if isinstance(column, Ragged) else column.take(rows, 0)
+
+
+def concatenated(parts: Sequence[Column]) -> Column:
+    """The rows of several columns, one after another."""
+    numbers = [part for part in parts if not isinstance(part, list)]
+    if len(numbers) == len(parts) and len({_numbers_of(part).dtype for part in numbers}) == 1:
+        shapes = {part.shape[1:] if isinstance(part, np.ndarray) else (-1,) for part in numbers}
+        if len(shapes) == 1 and shapes != {(-1,)}:
+            return np.concatenate(list(map(_numbers_of, numbers)))
+        if set(map(len, shapes)) == {1}:
+            vectors = list(map(Ragged.of, numbers))
+            flat = np.concatenate([part.values for part in vectors])
+            return Ragged.of_lengths(flat, np.concatenate([part.lengths for part in vectors]))
+    if all(isinstance(part, Texts) for part in parts):
+        return Texts(itertools.chain.from_iterable(part for part in parts if isinstance(part, Texts)))
+    return list(itertools.chain.from_iterable(map(values_of, parts)))
+
+
+def _numbers_of(column: Array | Ragged) -> Array:
+    return column.flat if isinstance(column, Ragged) else column
+
+
+def weigh(value: object) -> int:
+    """About how many bytes the arrays and the text in any containers take."""
+    if (nbytes := getattr(value, "nbytes", None)) is not None:
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:
+            return weigh(value.ravel().tolist())
+        return int(nbytes)
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, Texts):
+        return sum(map(len, value))
+    members: Iterable[object] = value.values() if isinstance(value, dict) else ()
+    if isinstance(value, list | tuple):
+        if value and type(value[0]) in (int, float) and type(value) is list:
+            return 8 * len(value)
+        members = value
+    return sum(map(weigh, members))

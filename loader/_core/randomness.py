@@ -1,0 +1,102 @@
+"""Where random numbers come from: a task's seed decides every draw made while it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import numpy.random  # NumPy would load it on first use, which is in every worker
+
+
+def _digest(*seed: object) -> bytes:
+    return hashlib.blake2b(repr(seed).encode(), digest_size=40).digest()
+
+
+def generator_for(*seed: object) -> np.random.Generator:
+    """Return the generator that belongs to `seed`, which is made of ints, strings and tuples."""
+    return np.random.default_rng(int.from_bytes(_digest(*seed)[:16]))
+
+
+def seed_globals(*seed: object) -> None:
+    """Seed `random`, `numpy.random` and, if it is loaded, torch, each with its own part of `seed`'s hash."""
+    digest = _digest(*seed)
+    random.seed(int.from_bytes(digest[:16]))
+    # An int seed has only 32 bits, which would repeat within a hundred thousand tasks.
+    np.random.seed(np.frombuffer(digest, np.uint32, 4, 16))
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(int.from_bytes(digest[32:]))
+
+
+@contextlib.contextmanager
+def globals_preserved() -> Iterator[None]:
+    """Put the global generators back as they were when the block ends."""
+    torch = sys.modules.get("torch")
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_state = torch and torch.default_generator.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if torch:
+            torch.default_generator.set_state(torch_state)
+
+
+class Draws:
+    """The generators of one task, one per stream. Use it as a context around the task."""
+
+    __slots__ = ("_current_stage", "_generators", "_outer", "seed")
+
+    def __init__(self, seed: object, current_stage: Callable[[], int]) -> None:
+        self.seed = seed
+        self._current_stage = current_stage
+        self._generators: dict[int, np.random.Generator] = {}
+
+    def __enter__(self) -> None:
+        self._outer = _active.draws
+        _active.draws = self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.draws = self._outer
+
+    def generator(self, stream: int | None) -> np.random.Generator:
+        """Return a stream's generator. Operations that the planner cannot see share their stage's."""
+        if stream is None:
+            stream = -1 - self._current_stage()
+        if stream not in self._generators:
+            self._generators[stream] = generator_for(self.seed, stream)
+        return self._generators[stream]
+
+
+class _Active(threading.local):
+    draws: Draws | None = None
+
+
+_active = _Active()
+_outside_tasks: np.random.Generator | None = None
+
+
+def current_generator(stream: int | None = None) -> np.random.Generator:
+    """Return the running task's generator or, outside a pipeline, the one that `set_seed` seeds."""
+    global _outside_tasks
+    if _active.draws is not None:
+        return _active.draws.generator(stream)
+    if _outside_tasks is None:
+        _outside_tasks = np.random.default_rng()
+    return _outside_tasks
+
+
+def seed_direct_calls(seed: int | None) -> None:
+    """Seed the draws of operations that are called outside a pipeline. None means fresh entropy."""
+    global _outside_tasks
+    _outside_tasks = None if seed is None else generator_for(seed, "direct")
+
+
+# Otherwise every worker of another library's loader would repeat its parent's draws.
+os.register_at_fork(after_in_child=lambda: seed_direct_calls(None))

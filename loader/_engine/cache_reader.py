@@ -1,0 +1,91 @@
+"""Serves rows from a cache, and fills it with those that have to be made."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+from collections.abc import Iterator
+
+from loader._core.columns import Deferred, Row
+from loader._core.errors import pipeline_error
+from loader._core.operation import materialize
+from loader._engine.operator_readers import RowWiseReader
+from loader._engine.readers import Context, Reader, Rows
+from loader._engine.refs import LoadedRow, Refs, RowRef, checksum_of_ref, identity_of, origin_of
+from loader._plan.caching import Cached
+from workers.store import Unread
+
+
+class CacheNamespace:
+    """A cache node's part of its store."""
+
+    def __init__(self, node: Cached) -> None:
+        self.store, self._name = node.store, node.namespace
+        self._stream_lengths = node.stream_lengths
+
+    def name_of(self, ref: RowRef) -> object:
+        """The store's key for a row."""
+        return self._name, identity_of(ref)
+
+    def stand_in(self, ref: RowRef) -> RowRef | None:
+        """If a row is cached, a ref for it on which no earlier fused stage will do any work."""
+        if self.name_of(ref) not in self.store:
+            return None
+        return LoadedRow(origin_of(ref), None, checksum_of_ref(ref), identity_of(ref))
+
+    def instead_of_stream(self, refs: Iterator[LoadedRow]) -> Iterator[LoadedRow]:
+        """Yield a stream's refs, without running it if a whole pass of it is cached."""
+        length = self._stream_lengths.get(self._name)
+        if length is not None and all(self.name_of(index) in self.store for index in range(length)):
+            yield from (LoadedRow(index, None, index) for index in range(length))
+            return
+        length = 0
+        for ref in refs:
+            yield ref._replace(checksum=length)  # the same as when the stream is not run
+            length += 1
+        self._stream_lengths[self._name] = length
+
+
+class CacheReader(RowWiseReader):
+    """A row that a filter dropped is cached too, as None."""
+
+    def __init__(self, node: Cached, stage: int, source: Reader) -> None:
+        super().__init__(node, stage, source)
+        self._namespace = CacheNamespace(node)
+
+    def read(self, ref: RowRef, context: Context) -> Row | None:
+        try:
+            cached = self._namespace.store[self._namespace.name_of(ref)]
+        except KeyError:
+            pass
+        else:
+            context.note_row(origin_of(ref))
+            return cached and [Deferred(*item) if type(item) is Unread else item for item in cached]
+        return self.apply(ref, self.input.read(ref, context), context)
+
+    def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows:
+        refs, namespace = list(refs), self._namespace
+        first_places: dict[object, int] = {}
+        for place, ref in enumerate(refs):
+            if (name := namespace.name_of(ref)) not in namespace.store:
+                first_places.setdefault(name, place)
+        missing = set(first_places.values())
+        made = self.input.rows([refs[place] for place in sorted(missing)], context) if missing else iter(())
+
+        def row_at(place: int, ref: RowRef) -> Row | None:
+            return self.apply(ref, next(made), context) if place in missing else self.read(ref, context)
+
+        return map(row_at, itertools.count(), refs)
+
+    def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
+        row = row and list(map(materialize, row))
+        try:
+            self._namespace.store.add(self._namespace.name_of(ref), row)
+        except (pickle.PicklingError, TypeError) as error:
+            context.status.stage = self.stage  # or an error mode would take it for the input's bad row
+            message = f"The row cannot be cached, since it cannot be pickled: {error}."
+            raise pipeline_error(message, self.label, origin_of(ref)) from error
+        return row
+
+    def describe_row(self, ref: RowRef) -> str:
+        return "" if isinstance(ref, LoadedRow) else self.input.describe_row(ref)

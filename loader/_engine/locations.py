@@ -1,0 +1,56 @@
+"""Names the stage and the rows that a plan's task had got to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from loader._engine.program import Task
+from loader._engine.refs import BadRow, BatchRef, origin_of
+from loader._plan import nodes
+from loader._plan.batching import Batch, Measure, is_batched
+from loader._plan.planner import Plan
+from loader._plan.source import IndexedSource
+from loader._runtime.tasks import Location
+from workers.executor import TaskStatus
+
+
+def locate(plan: Plan, task: Task | None, status: TaskStatus | None) -> Location:
+    """Without a status, as for a result that cannot be pickled, that is the last stage and all rows."""
+    if status is None:
+        return Location() if task is None else _whole_task(plan, task)
+    if status.stage < 0:
+        return Location()
+    node = plan.nodes[status.stage]
+    if is_batched(node) or isinstance(node, nodes.Sample):
+        ref = task.refs[status.item] if task is not None and status.item < len(task.refs) else None
+        return Location(node.label, None if ref is None or isinstance(ref, BadRow) else origin_of(ref))
+    sources = [member.source for member in node.walk() if isinstance(member, nodes.Read)]
+    if len(sources) == 1 and isinstance(sources[0], IndexedSource):
+        return Location(node.label, status.row, sources[0].describe(status.row))
+    return Location(node.label, status.row)
+
+
+def _whole_task(plan: Plan, task: Task) -> Location:
+    subplan = list(plan.subplans.values())[task.subplan]
+    stages = [
+        node for node, fused in subplan.fused_stage_of.items() if fused == task.fused and node in plan.places
+    ]
+    good = [ref for ref in task.refs if not isinstance(ref, BadRow)]
+    return Location(stages[-1].label, origin_of(good[0] if len(good) == 1 else BatchRef(0, 0, good)))
+
+
+def users_objects(plan: Plan) -> Iterator[tuple[str, object]]:
+    """What the workers need of the user's, each with its stage's label."""
+    for node, place in plan.places.items():
+        if not place.in_workers:
+            continue
+        match node:
+            case nodes.Read(source=source):
+                yield node.label, getattr(source, "data", source)
+            case nodes.Map():
+                yield from ((node.label, step) for step in node.steps)
+            case nodes.Filter(predicate=function) | Measure(function=function):
+                yield node.label, function
+            case Batch(collator=collator) if collator:
+                yield node.label, collator.function
+    yield "worker_init_fn", plan.settings.worker_init_fn

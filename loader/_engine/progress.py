@@ -1,0 +1,237 @@
+"""Steps through the epochs of a plan, and keeps the cursor that says how far the consumer got."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from loader._core.columns import Row
+from loader._core.errors import DatasetError, pipeline_error
+from loader._core.settings import Settings
+from loader._engine import probes, state
+from loader._engine.recovery import SkippedRow
+from loader._engine.run import Delivered, EpochRows, EpochSlice, Run
+from loader._engine.state import Cursor
+from loader._plan import resharding
+from loader._plan.nodes import Node, Project
+from loader._plan.planner import Plan, shards_of
+from loader._plan.signatures import fingerprint
+from loader._runtime.failures import as_dataset_error
+from loader._runtime.prefetch import Prefetcher
+from workers.executor import ExecutorError, Launcher
+
+# An endless sampler has no pass to finish, so catching one up gives up after this many times the rows.
+_LONGEST_PASS = 64
+
+
+class Position(NamedTuple):
+    """A snapshot of what has been consumed, to which a `Progress` can go back from one step further on."""
+
+    cursor: Cursor
+    rows: int
+    checksum: int
+    has_failed: bool
+
+
+class _OpenEpoch(NamedTuple):
+    cursor: Cursor
+    start: int
+    rows: EpochRows
+
+
+class Progress:
+    """The engine behind an iterator. The run starts at the first row, and can be restarted at the cursor.
+
+    `on_load` is told, whenever a state is loaded, the first epoch that this iterator will not deliver.
+    `on_first_epoch` is told the plan, the seed if there is one, and the epoch, once that is through.
+    """
+
+    def __init__(
+        self,
+        root: Node,
+        columns: tuple[str, ...] | None,
+        settings: Settings,
+        cursor: Cursor,
+        num_epochs: int | None,
+        launch: Launcher,
+        on_load: Callable[[int], None] | None = None,
+        on_first_epoch: Callable[[Plan, int | None, int], None] | None = None,
+    ) -> None:
+        self._pipeline = root
+        self.root = root if columns is None else Project((root,), columns)
+        self._settings = settings
+        self._launch, self._on_load, self._on_first_epoch = launch, on_load, on_first_epoch
+        self._first = dataclasses.replace(cursor)
+        self._cursor = cursor
+        self._num_epochs = self._last_epoch_count = num_epochs
+        self.skipped: list[SkippedRow] = []
+        self.run: Run | None = None
+        self._open: _OpenEpoch | None = None
+        self._used_up: Cursor | None = None  # that of the last epoch that was found to be at its end
+        self._closed = self._has_failed = False
+
+    @property
+    def epochs_done(self) -> int:
+        """The epochs that count against `num_epochs`."""
+        return self._cursor.epochs_done
+
+    def has_epochs_left(self) -> bool:
+        """Whether `num_epochs` allows another row."""
+        return self._last_epoch_count is None or self._cursor.epochs_done < self._last_epoch_count
+
+    def next_row(self) -> Row | DatasetError | None:
+        """Consume the next row. None is the end of an epoch. After an exception, call `go_back`."""
+        cursor = self._cursor
+        if self._closed or self._has_failed:
+            return None
+        if not self.has_epochs_left():
+            return pipeline_error(
+                f"The iterator was created with num_epochs={self._num_epochs}, and has none left. "
+                "Create it with a larger num_epochs, or with -1 for any number."
+            )
+        try:
+            delivered = None if cursor is self._used_up else self._row_at(cursor)
+        except (ExecutorError, DatasetError) as error:
+            self._stop_run()
+            if self._closed:
+                return None  # by another thread
+            self._has_failed = True
+            return as_dataset_error(error)
+        if delivered is None:
+            self._end_epoch()
+            return None
+        cursor.position, cursor.replay_checksum = cursor.position + 1, delivered.checksum
+        return delivered.row
+
+    def position(self) -> Position:
+        """What `go_back` takes."""
+        cursor = self._cursor
+        return Position(cursor, cursor.position, cursor.replay_checksum, self._has_failed)
+
+    def go_back(self, position: Position) -> None:
+        """Undo a `next_row`, however far it got. Unless a thread holds the rows, the run starts anew."""
+        cursor = position.cursor
+        self._cursor, self._has_failed = cursor, position.has_failed
+        cursor.position, cursor.replay_checksum = position.rows, position.checksum
+        rows = self._open and self._open.rows
+        if not isinstance(rows, Prefetcher) or rows.has_raised or self.run is None or self.run.runner.closed:
+            self._stop_run()
+
+    def close(self) -> None:
+        """End the run for good."""
+        self._closed = True
+        self._stop_run()
+
+    def rewind(self) -> None:
+        """Go back to where the iterator began."""
+        self._move_to(dataclasses.replace(self._first))
+
+    def mark(self) -> Cursor:
+        """A copy of the cursor as it stands."""
+        has_begun = self._open is not None and self._open.cursor is self._cursor
+        if not has_begun and not self._cursor.position:
+            return dataclasses.replace(self._cursor, sampler_passes=self._sampler_passes())
+        return dataclasses.replace(self._cursor)
+
+    def save(self, mark: Cursor | None = None) -> dict[str, Any]:
+        """The cursor, or an earlier `mark`, in its stored form."""
+        pipeline = fingerprint(self._pipeline, self._settings)
+        return state.dump(mark or self.mark(), pipeline, self._shard_counts())
+
+    def load(self, stored: object) -> None:
+        """Move to a stored cursor."""
+        cursor, old_shards = state.parse(stored, fingerprint(self._pipeline, self._settings))
+        if old_shards != self._shard_counts() and (cursor.position or cursor.first_shards):
+            self._check_can_reshard(old_shards, cursor.first_shards)
+            cursor.dealt += cursor.position * resharding.rows_per_step(self.root) * old_shards[0]
+            cursor.first_shards = cursor.first_shards or old_shards[0]
+            cursor.position = 0
+        _catch_up(self.root, cursor.sampler_passes)
+        self._move_to(cursor)
+        if self._on_load is not None:
+            self._on_load(cursor.epoch if self._closed else cursor.epoch + 1)
+
+    def _move_to(self, cursor: Cursor) -> None:
+        self._stop_run()
+        self._cursor, self._closed, self._has_failed = cursor, False, False
+        self._on_first_epoch = None
+        # An iterator with fewer epochs than the saved one had done still finishes the saved epoch.
+        self._last_epoch_count = self._num_epochs and max(self._num_epochs, cursor.epochs_done + 1)
+        if cursor.epochs_done == self._num_epochs and not cursor.position:
+            self._closed = True
+
+    def _row_at(self, cursor: Cursor) -> Delivered | None:
+        run, epoch = self.run, self._open
+        if run is None or run.runner.is_inherited:
+            self._open = epoch = None
+            self.run = run = Run(Plan(self.root, self._settings), self.skipped)
+            if self._closed:  # by another thread, too early to see this run
+                run.close()
+            run.start(self._launch)
+        if epoch is None or epoch.cursor is not cursor:
+            if not cursor.position:
+                cursor.sampler_passes = self._sampler_passes()
+            slices = self._slices(run.plan.root, dataclasses.replace(cursor))
+            self._open = epoch = _OpenEpoch(cursor, cursor.position, run.open(next(slices), slices))
+        return epoch.rows.item(cursor.position - epoch.start)
+
+    def _end_epoch(self) -> None:
+        if self._closed:
+            return
+        cursor, run = self._cursor, self.run
+        self._used_up = cursor
+        on_first_epoch, self._on_first_epoch = self._on_first_epoch, None
+        if on_first_epoch is not None and run is not None:
+            on_first_epoch(run.plan, cursor.seed if cursor.seeded else None, cursor.epoch)
+        self._cursor = Cursor(cursor.seed, cursor.seeded, cursor.epoch + 1, cursor.epochs_done + 1)
+        if not self.has_epochs_left():
+            self._stop_run()
+
+    def _slices(self, root: Node, cursor: Cursor) -> Iterator[EpochSlice]:
+        rest = root
+        if cursor.first_shards:
+            rest = resharding.redealt(root, cursor.first_shards, cursor.dealt, *shards_of(root)[0])
+        current = cursor.context_for(root, cursor.epoch, cursor.dealt)
+        yield EpochSlice(rest, current, cursor.position, cursor.replay_checksum)
+        later = None if self._last_epoch_count is None else self._last_epoch_count - cursor.epochs_done - 1
+        for epoch in itertools.islice(itertools.count(cursor.epoch + 1), later):
+            yield EpochSlice(root, cursor.context_for(root, epoch))
+
+    def _stop_run(self) -> None:
+        if (run := self.run) is not None:
+            run.close()
+        self.run = self._open = None
+
+    def _sampler_passes(self) -> list[int]:
+        return [sampler.count_so_far.passes for sampler, _ in state.user_samplers(self.root)]
+
+    def _shard_counts(self) -> list[int]:
+        return sorted({count for count, _ in shards_of(self.root)})
+
+    def _check_can_reshard(self, old_shards: list[int], first_shards: int) -> None:
+        if not len(old_shards) == len(set(shards_of(self.root))) == 1:
+            obstacle = "its sources are sharded in different ways"
+        elif not Plan(self.root, self._settings).root.indexed:
+            obstacle = (
+                "it is not indexed: it has a generator, a filter, buckets, a callable batch size, "
+                "a user sampler or an error mode"
+            )
+        elif not resharding.can_redeal(self.root, first_shards or old_shards[0]):
+            obstacle = "its offset makes the shards uneven"
+        else:
+            return
+        raise ValueError(
+            f"The state has num_shards {old_shards} and this pipeline has {self._shard_counts()}. "
+            f"The pipeline cannot change its number of shards in mid-epoch, because {obstacle}."
+        )
+
+
+def _catch_up(root: Node, sampler_passes: list[int]) -> None:
+    """Iterate each sampler of the user's until it has made as many passes as the stored one had."""
+    for (sampler, rows), passes in zip(state.user_samplers(root), sampler_passes, strict=False):
+        for _ in range(passes - sampler.count_so_far.passes):
+            n = probes.count_rows(rows) if rows.length is None else rows.length
+            collections.deque(itertools.islice(sampler.one_pass(n), _LONGEST_PASS * (n + 1)), maxlen=0)

@@ -1,0 +1,191 @@
+"""Row references: what a task is made of. One says which source rows go into one row of a node.
+
+An int is a row of an indexed source. A node that is not named here has its input's references, which is why
+take, skip and shuffle never load a row.
+"""
+
+from __future__ import annotations
+
+import array
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loader._core import columnar
+from loader._core.checksums import chained
+from loader._core.columnar import Column
+from loader._core.columns import Row
+from loader._core.dtypes import Array
+from loader._core.errors import DatasetError, Origin
+
+
+class LoadedRow(NamedTuple):
+    """A row that exists already: a stream's, or one that an earlier stage has made.
+
+    Attributes:
+        row: None if a filter dropped it, or if a cache has it.
+        checksum: That of the reference that it replaced, or of a stream's row.
+        identity: Under a cache, that of the reference that it replaced.
+    """
+
+    origin: Origin
+    row: Row | None
+    checksum: int
+    identity: object = None
+
+
+class Block:
+    """A run of rows that exist already, stored by column. Iterating it gives a `LoadedRow` for each.
+
+    Attributes:
+        origins: Each row's origin.
+        marks: Each row's checksum and identity, unless its origin is both.
+    """
+
+    __slots__ = ("columns", "marks", "origins")
+
+    def __init__(
+        self,
+        columns: list[Column],
+        origins: Array | list[Origin],
+        marks: list[tuple[int, object]] | None = None,
+    ) -> None:
+        self.columns, self.origins, self.marks = columns, origins, marks
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], refs: Sequence[RowRef], with_identities: bool) -> Block:
+        """The block of `rows`, which were made from `refs`."""
+        columns = list(map(columnar.joined, zip(*rows, strict=True)))
+        if set(map(type, refs)) <= {int}:
+            return cls(columns, np.array(refs, np.int64))
+        origins = list(map(origin_of, refs))
+        marks = [(checksum_of_ref(ref), identity_of(ref) if with_identities else None) for ref in refs]
+        return cls(columns, np.array(origins) if set(map(type, origins)) == {int} else origins, marks)
+
+    @classmethod
+    def joining(cls, blocks: Sequence[Block]) -> Block:
+        """The rows of several blocks, one after another."""
+        columns = list(map(columnar.concatenated, zip(*(block.columns for block in blocks), strict=True)))
+        arrays = [block.origins for block in blocks if isinstance(block.origins, np.ndarray)]
+        origins: Array | list[Origin]
+        if len(arrays) == len(blocks):
+            origins = np.concatenate(arrays)
+        else:
+            origins = [origin for block in blocks for origin in block.origin_list()]
+        if all(block.marks is None for block in blocks):
+            return cls(columns, origins)
+        return cls(columns, origins, [mark for block in blocks for mark in block.mark_list()])
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def __getitem__(self, rows: slice) -> Block:
+        columns = [columnar.sliced(column, rows) for column in self.columns]
+        return Block(columns, self.origins[rows], self.marks and self.marks[rows])
+
+    def __iter__(self) -> Iterator[LoadedRow]:
+        rows = zip(self.origin_list(), self.rows(), self.mark_list(), strict=True)
+        return (LoadedRow(origin, row, *mark) for origin, row, mark in rows)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Block, (self.columns, self.origins, self.marks)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows' values."""
+        return sum(map(columnar.weigh, self.columns))
+
+    def rows(self) -> Iterator[Row]:
+        """Yield each row, whose values are borrowed."""
+        return map(list, zip(*map(columnar.values_of, self.columns), strict=True))
+
+    def take(self, rows: Array) -> Block:
+        """These rows, which keep no others alive."""
+        origins, marks = self.origins, self.marks
+        return Block(
+            [columnar.taken(column, rows) for column in self.columns],
+            origins[rows] if isinstance(origins, np.ndarray) else [origins[row] for row in rows.tolist()],
+            marks and [marks[row] for row in rows.tolist()],
+        )
+
+    def origin_list(self) -> list[Origin]:
+        """Each row's origin."""
+        return self.origins.tolist() if isinstance(self.origins, np.ndarray) else self.origins
+
+    def mark_list(self) -> list[tuple[int, object]]:
+        """Each row's checksum and identity."""
+        return self.marks or [(origin, None) for origin in np.asarray(self.origins).tolist()]
+
+
+class BatchRef(NamedTuple):
+    """The rows of batch `number` of an epoch."""
+
+    epoch: int
+    number: int
+    rows: Refs
+
+
+class ZipRef(NamedTuple):
+    """A row of each input of a zip."""
+
+    rows: tuple[RowRef, ...]
+
+
+class ConcatRef(NamedTuple):
+    """A row of one part of a concat."""
+
+    part: int
+    row: RowRef
+
+
+class BadRow(NamedTuple):
+    """A row that failed, under an error mode that goes on."""
+
+    error: DatasetError
+
+
+RowRef = int | LoadedRow | BatchRef | ZipRef | ConcatRef
+Refs = list[RowRef] | Block
+"""A run of rows."""
+
+
+def origin_of(ref: RowRef) -> Origin:
+    """The source rows behind a reference. For a zip, those of its first input."""
+    if isinstance(ref, int):
+        return ref
+    if isinstance(ref, LoadedRow):
+        return ref.origin
+    if isinstance(ref, BatchRef):
+        origins = ref.rows.origin_list() if isinstance(ref.rows, Block) else map(origin_of, ref.rows)
+        return [row for rows in origins for row in (rows if isinstance(rows, list) else [rows or 0])]
+    return origin_of(ref.rows[0] if isinstance(ref, ZipRef) else ref.row)
+
+
+def length_of(ref: RowRef) -> int:
+    """The length that a `Measure` node has appended to a loaded row."""
+    assert isinstance(ref, LoadedRow) and ref.row is not None
+    return int(ref.row[-1])
+
+
+def identity_of(ref: RowRef) -> object:
+    """What is the same in a row's references of every epoch and stage, and differs between rows."""
+    if isinstance(ref, int):
+        return ref
+    if isinstance(ref, LoadedRow):
+        return ref.origin if ref.identity is None else ref.identity
+    if isinstance(ref, ConcatRef):
+        return ref.part, identity_of(ref.row)
+    return tuple(map(identity_of, ref.rows))
+
+
+def checksum_of_ref(ref: RowRef) -> int:
+    """A number that a replay must arrive at again. States hold it, so the recipe must never change."""
+    if isinstance(ref, int):
+        return ref
+    if isinstance(ref, LoadedRow):
+        return ref.checksum
+    if isinstance(ref, ConcatRef):
+        return chained(ref.part, checksum_of_ref(ref.row))
+    return zlib.crc32(array.array("q", map(checksum_of_ref, ref.rows)))

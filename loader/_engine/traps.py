@@ -1,0 +1,68 @@
+"""Warnings for programs that run, but most likely do not do what their author meant."""
+
+from __future__ import annotations
+
+from loader._plan import index_samplers, nodes
+from loader._plan.planner import TRAINER, Plan
+from loader._runtime.failures import logger
+from loader._runtime.stats import Meter
+
+_LEAST_WAIT_SECONDS = 5.0
+_LEAST_WAIT_SHARE = 0.5
+
+
+class RepeatedShuffle:
+    """Notices a sharded dataset that gets a new iterator for each epoch, and so the same order each time."""
+
+    def __init__(self) -> None:
+        self._finished: set[tuple[int | None, int]] = set()
+        self._has_warned = False
+
+    def note_epoch(self, plan: Plan, seed: int | None, epoch: int) -> None:
+        """Hear that an iterator has been through the whole of the first epoch that it began by itself."""
+        if (
+            (seed, epoch) in self._finished
+            and not self._has_warned
+            and any(map(_is_shuffled_shard, plan.nodes))
+        ):
+            self._has_warned = True
+            logger.warning(
+                "This sharded dataset gave the same rows in the same order twice, because each new iterator "
+                "starts at epoch %d. Call dataset.set_epoch(epoch) before making one, or loop over one "
+                "iterator or over the dataset itself. If the order does not matter, use shuffle=False.",
+                epoch,
+            )
+        self._finished.add((seed, epoch))
+
+
+def _is_shuffled_shard(node: nodes.Node) -> bool:
+    return (
+        isinstance(node, nodes.Sample)
+        and isinstance(node.sampler, index_samplers.Shard)
+        and node.sampler.shuffle
+    )
+
+
+def could_use_workers(plan: Plan) -> bool:
+    """Whether all stages run on one thread of the trainer, by default, on a machine with cores to spare."""
+    stages = [node for node in plan.places if isinstance(node, nodes.Stage)]
+    return (
+        plan.settings.num_parallel_workers > 1
+        and not plan.settings.debug_mode
+        and all(place == TRAINER for place in plan.places.values())
+        and all(stage.request.processes is not False for stage in stages)
+        and any(stage.user_code or isinstance(stage, nodes.Map) for stage in stages)
+    )
+
+
+def warn_of_waiting(meter: Meter) -> bool:
+    """Warn if the trainer has spent most of its time waiting for one thread. True if it did."""
+    if meter.wait_seconds < max(_LEAST_WAIT_SECONDS, _LEAST_WAIT_SHARE * meter.seconds):
+        return False
+    logger.warning(
+        "The loop has waited for data for %.0f of %.0f s, and every stage runs on one thread. Pass "
+        "num_parallel_workers to the source or to the slow map. dataset.profile() shows which that is.",
+        meter.wait_seconds,
+        meter.seconds,
+    )
+    return True

@@ -1,0 +1,248 @@
+"""The TFRecord container: a run of [length, its checksum, payload, its checksum], perhaps compressed."""
+
+from __future__ import annotations
+
+import array
+import functools
+import io
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from loader._core.dtypes import Array
+from loader._core.errors import DataError
+from loader._core.extras import LazyModule
+from loader._formats.file_version import FileChangedError, FileVersion
+from loader._formats.protobuf import overlapping
+
+COMPRESSION_TYPES = ("", "GZIP", "ZLIB")
+LARGEST_RECORD_BYTES = 2**30
+
+_crc32c = LazyModule("google_crc32c", "records")
+_WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+_HEADER_BYTES, _FOOTER_BYTES = 12, 4
+_FRAME_BYTES = _HEADER_BYTES + _FOOTER_BYTES
+_WRONG_CHECKSUM = "The checksum of its data is wrong: the file is damaged."
+_BLOCK_BYTES = 256 * 1024
+# Past this size it is cheaper to seek to each header than to read what lies between them.
+_LARGE_RECORD_BYTES = 16 * 1024
+
+
+class Index(NamedTuple):
+    """Where the records of an uncompressed file lie. `offsets` has each one's start, and then the size."""
+
+    version: FileVersion
+    offsets: Array
+
+    @property
+    def num_records(self) -> int:
+        """The number of records."""
+        return len(self.offsets) - 1
+
+
+def locate(path: str, number: int) -> str:
+    """Name a record. Numbers count from 0."""
+    return f"record {number} of {path}"
+
+
+def record_error(path: str, number: int, problem: object) -> DataError:
+    """Build the error for a record at fault."""
+    return DataError(f"Cannot read {locate(path, number)}. {problem}")
+
+
+def frame(payload: bytes) -> bytes:
+    """Return a record as it stands in a file."""
+    _check_length(len(payload))
+    length = len(payload).to_bytes(8, "little")
+    return b"".join((length, _checksum(length), payload, _checksum(payload)))
+
+
+def index_file(path: str) -> Index:
+    """Find the records of an uncompressed file."""
+    offsets, version = array.array("q", [0]), FileVersion(path)
+    version.sample_ends()
+    with open(path, "rb", buffering=0) as file:
+        size = version.size
+        position = length = 0
+        try:
+            while position < size:
+                wanted = _HEADER_BYTES if length > _LARGE_RECORD_BYTES else _BLOCK_BYTES
+                block, base = os.pread(file.fileno(), wanted, position), position
+                last_header = max(len(block) - _HEADER_BYTES, 0)
+                while (start := position - base) <= last_header:
+                    length = _payload_length(block[start : start + _HEADER_BYTES])
+                    position += length + _FRAME_BYTES
+                    if position > size:
+                        raise _cut_off(length + _FRAME_BYTES, size - base - start)
+                    offsets.append(position)
+        except DataError as error:
+            number = len(offsets) - 1
+            raise record_error(path, number, _wrong_format(path, "", number) or error) from None
+        finally:
+            version.check()
+    return Index(version, np.frombuffer(offsets, np.int64))
+
+
+def read_records(index: Index, numbers: Sequence[int], verify: bool) -> list[bytes]:
+    """Return the payloads of some records."""
+    version, offsets = index
+    wanted = np.array(numbers)
+    starts, ends = offsets[wanted], offsets[wanted + 1]
+    sizes = ends - starts
+    if not np.count_nonzero(starts[1:] != ends[:-1]) and ends[-1] - starts[0] <= LARGEST_RECORD_BYTES:
+        (frames,) = version.read([ends[-1] - starts[0]], [starts[0]])
+    else:
+        frames = b"".join(version.read(sizes.tolist(), starts.tolist()))
+    footers = sizes.cumsum() - _FOOTER_BYTES
+    if len(frames) < footers[-1] + _FOOTER_BYTES:
+        # A network file system may go on reporting the old size for a while.
+        raise FileChangedError(f"{version.path} has changed while in use: it has become shorter.")
+    payload_starts = footers - sizes + _FRAME_BYTES
+    payloads = [frames[a:b] for a, b in zip(payload_starts.tolist(), footers.tolist(), strict=True)]
+    if verify:
+        crcs = np.fromiter(map(_crc32c.value, payloads), np.int64, len(payloads))
+        wrong = _masked(crcs) != overlapping(frames, "<u4")[footers]
+        if wrong.any():
+            raise record_error(version.path, numbers[wrong.argmax()], _WRONG_CHECKSUM)
+    return payloads
+
+
+def stream_records(version: FileVersion, compression: str, verify: bool) -> Iterator[bytes]:
+    """Yield the payloads of a file, in order."""
+    path, number = version.path, 0
+    version.check()
+    with open(path, "rb", buffering=0) as stored:
+        checked = _CheckedFile(stored, version)
+        file = io.BufferedReader(_Inflater(checked, compression) if compression else checked, _BLOCK_BYTES)
+        try:
+            while header := file.read(_HEADER_BYTES):
+                length = _payload_length(header)
+                payload, footer = _read_up_to(file, length), file.read(_FOOTER_BYTES)
+                if len(footer) < _FOOTER_BYTES:
+                    raise _cut_off(length + _FOOTER_BYTES, len(payload) + len(footer))
+                if verify and _checksum(payload) != footer:
+                    raise DataError(_WRONG_CHECKSUM)
+                yield payload
+                number += 1
+        except FileChangedError:
+            raise
+        except DataError as error:
+            raise record_error(path, number, _wrong_format(path, compression, number) or error) from None
+        except zlib.error as error:
+            problem = f"The {compression} data is damaged or cut off: {error}."
+            raise record_error(path, number, _wrong_format(path, compression, number) or problem) from None
+
+
+def _masked(crc: Any) -> Any:
+    """Scramble a CRC, or an int64 array of them, as the format stores it."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _checksum(data: bytes) -> bytes:
+    return int.to_bytes(_masked(_crc32c.value(data)), 4, "little")
+
+
+# Lengths repeat, so most headers need checking only once.
+@functools.lru_cache(maxsize=8192)
+def _payload_length(header: bytes) -> int:
+    if len(header) < _HEADER_BYTES:
+        raise _cut_off(_HEADER_BYTES, len(header))
+    if not _is_header(header):
+        raise DataError(
+            "The checksum of its length is wrong: the file is damaged, or is not a TFRecord file."
+        )
+    return _check_length(int.from_bytes(header[:8], "little"))
+
+
+def _is_header(header: bytes) -> bool:
+    return _checksum(header[:8]) == header[8:]
+
+
+def _check_length(length: int) -> int:
+    if length > LARGEST_RECORD_BYTES:
+        raise DataError(f"Its length is {length} bytes, and the limit is {LARGEST_RECORD_BYTES}.")
+    return length
+
+
+def _cut_off(needed: int, left: int) -> DataError:
+    return DataError(f"It is cut off: it needs {needed} more bytes, but the file has only {left}.")
+
+
+def _read_up_to(file: BinaryIO, size: int) -> bytes:
+    """Like `read`, which would reserve all that a false length asks for."""
+    if size <= _BLOCK_BYTES:
+        return file.read(size)
+    blocks = []
+    while block := file.read(min(size, _BLOCK_BYTES)):
+        blocks.append(block)
+        size -= len(block)
+    return b"".join(blocks)
+
+
+def _wrong_format(path: str, compression: str, number: int) -> str | None:
+    """Explain a failure at the first record, if the file is compressed in another way than was said."""
+    if number > 0:
+        return None
+    with open(path, "rb") as file:
+        start = file.read(_HEADER_BYTES)
+    if _is_header(start):
+        actual = ""
+    elif start.startswith(b"\x1f\x8b\x08"):
+        actual = "GZIP"
+    elif start[:2] in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"):
+        actual = "ZLIB"
+    else:
+        return None
+    if actual == compression:
+        return None
+    if not actual:
+        return "The file is not compressed. Leave compression_type out."
+    return f"The file looks compressed with {actual}. Pass compression_type='{actual}'."
+
+
+class _CheckedFile(io.RawIOBase):
+    """Reads a file, and checks after each block that it has not changed."""
+
+    def __init__(self, file: io.FileIO, version: FileVersion) -> None:
+        self._file, self._version = file, version
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        try:
+            return self._file.readinto(buffer)
+        finally:
+            self._version.check()
+
+
+class _Inflater(io.RawIOBase):
+    """Reads compressed streams that stand end to end. The standard library has no file class for ZLIB."""
+
+    def __init__(self, file: io.RawIOBase, compression: str) -> None:
+        self._file = file
+        self._window_bits = _WINDOW_BITS[compression]
+        self._stream: Any = None
+        self._input = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            self._input = self._input or self._file.read(_BLOCK_BYTES // 4)
+            at_end = not self._input
+            if self._stream is None or self._stream.eof:
+                if at_end:
+                    return 0
+                self._stream = zlib.decompressobj(self._window_bits)
+            output = self._stream.decompress(self._input, len(buffer))
+            self._input = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            if output:
+                buffer[: len(output)] = output
+                return len(output)
+            if at_end and not self._stream.eof:
+                raise zlib.error("the file ends early")

@@ -1,0 +1,115 @@
+"""The cache node, and where in a plan it does its work."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from loader._core.operation import Operation
+from loader._plan.batching import Batch
+from loader._plan.nodes import (
+    Barrier,
+    Concat,
+    Filter,
+    FixedOrder,
+    Map,
+    Node,
+    Project,
+    Read,
+    RowWise,
+    Stage,
+    Zip,
+)
+from workers.store import Store
+
+Branch = tuple[int, ...]
+"""Which input was taken at each zip and concat on the way down from the user's `cache()`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cached(RowWise):
+    """Its input's rows, each made only once. `namespace` sets its keys apart from others in the store."""
+
+    store: Store
+    namespace: tuple[int | str, ...]
+    stream_lengths: dict[object, int]  # by shelf, once a stream has been read to its end
+
+    @property
+    def label(self) -> str:
+        return "cache"
+
+
+def first_random_operation(root: Node) -> Operation | None:
+    """Find a built-in operation in a plan that draws random numbers."""
+
+    def search(steps: Iterable[Callable[..., Any]]) -> Operation | None:
+        for step in steps:
+            if isinstance(step, Operation) and (
+                found := search(step.members) or (step if step.random else None)
+            ):
+                return found
+        return None
+
+    return search(step for node in root.walk() if isinstance(node, Map) for step in node.steps)
+
+
+def sink_caches(root: Node) -> Node:
+    """Move each cache down to the stages that make rows.
+
+    Whatever only orders, counts or stacks rows then stays outside, so each epoch still shuffles anew.
+    """
+
+    def change(cache: Node) -> Node:
+        if not isinstance(cache, Cached):
+            return cache
+
+        def sink(node: Node, branch: Branch) -> Node:
+            if isinstance(node, Cached):
+                return node
+            if isinstance(node, Read | Map | Filter | Project) or (isinstance(node, Batch) and node.collator):
+                namespace = (*cache.namespace, _stage_name(node, branch))
+                return dataclasses.replace(cache, inputs=(under_cache(node, branch),), namespace=namespace)
+            return _on_inputs(sink, node, branch)
+
+        def under_cache(node: Node, branch: Branch) -> Node:
+            if isinstance(node, Barrier):
+                return sink(node, branch)  # its rows are made before any key above it is known
+            if isinstance(node, Read) and not node.indexed:
+                return FixedOrder((node,), 0)  # a stream's rows are known only by their position
+            return _on_inputs(under_cache, node, branch)
+
+        return sink(cache.input, ())
+
+    return root.rewritten(change)
+
+
+def _on_inputs(change: Callable[[Node, Branch], Node], node: Node, branch: Branch) -> Node:
+    if isinstance(node, Zip | Concat):
+        return node.over(*(change(child, (*branch, number)) for number, child in enumerate(node.inputs)))
+    return node.over(*(change(child, branch) for child in node.inputs))
+
+
+def _stage_name(node: Node, branch: Branch) -> str:
+    """A name for a stage's rows that means the same rows in every plan of one pipeline.
+
+    It is made of the user's stages up to this one. Barriers, samplers, repeats and the like are left out: they
+    change no row, and come and go with the error mode, `use_sampler` and the getters. Fused maps have other
+    labels than the same maps apart, which is right, as they may round differently.
+    """
+    stages = [
+        (member.label, len(member.inputs))
+        for member in node.walk()
+        if isinstance(member, Stage | Project | Zip | Concat)
+    ]
+    return hashlib.blake2b(repr((branch, stages)).encode(), digest_size=16).hexdigest()
+
+
+def stream_under(cache: Cached) -> Read | None:
+    """The stream whose rows are one for one this cache's, so that a full cache need not read it at all."""
+    node = cache.input
+    while node.inputs and not isinstance(node, Batch | Zip | Concat | Barrier):
+        node = node.input
+    return node if isinstance(node, Read) and not node.indexed else None

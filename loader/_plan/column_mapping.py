@@ -1,0 +1,59 @@
+"""Column names: finding them, and placing a stage's outputs among those that it leaves alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from loader._core.errors import pipeline_error
+
+T = TypeVar("T")
+
+
+def positions_of(columns: Sequence[str], names: Sequence[str], stage: str) -> tuple[int, ...]:
+    """Find `names` among `columns`."""
+    for name in names:
+        if name not in columns:
+            raise pipeline_error(
+                f"The column '{name}' does not exist. The columns are {list(columns)}.", stage
+            )
+    return tuple(map(columns.index, names))
+
+
+def distinct(columns: Sequence[str], stage: str) -> tuple[str, ...]:
+    """Return `columns` if no name is there twice."""
+    for name in columns:
+        if columns.count(name) > 1:
+            raise pipeline_error(
+                f"The column '{name}' would exist twice: the columns would be {list(columns)}.", stage
+            )
+    return tuple(columns)
+
+
+@dataclass(frozen=True)
+class ColumnMapping:
+    """The positions that a stage reads, the names that it writes, and the positions that it leaves."""
+
+    inputs: tuple[int, ...]
+    outputs: tuple[str, ...]
+    untouched: tuple[int, ...]
+    columns: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, columns: Sequence[str], inputs: Sequence[str], outputs: Sequence[str] | None, stage: str
+    ) -> ColumnMapping:
+        """Wire a stage into `columns`. Its outputs are named like its inputs by default."""
+        positions, names = positions_of(columns, inputs, stage), tuple(outputs or inputs)
+        untouched = tuple(position for position in range(len(columns)) if position not in positions)
+        arranged = cls(positions, names, untouched).arrange(list(columns), names)
+        return cls(positions, names, untouched, distinct(arranged, stage))
+
+    def arrange(self, row: list[T], results: Sequence[T]) -> list[T]:
+        """Put results in their inputs' places or, if their number differs, first. `row` is used up."""
+        if len(results) != len(self.inputs):
+            return [*results, *(row[position] for position in self.untouched)]
+        for position, result in zip(self.inputs, results):  # noqa: B905 (`strict` doubles this loop's cost)
+            row[position] = result
+        return row

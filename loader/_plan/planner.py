@@ -1,0 +1,181 @@
+"""Decides what runs where.
+
+Barriers divide a plan into subplans, and a subplan's work into tasks; neither depends on worker counts.
+A task passes through its subplan's fused stages, each a group of stages fused in one place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from loader._core.settings import Settings
+from loader._plan import rewrites
+from loader._plan.batching import Batch
+from loader._plan.caching import Cached
+from loader._plan.index_samplers import Shard
+from loader._plan.nodes import Barrier, Concat, Map, Node, Project, Read, Sample, Stage, Zip
+from loader._plan.source import StreamSource
+
+LOADED = -1
+"""The fused stage of rows that exist before their subplan's tasks do: a stream's or a barrier's."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Worker processes, or so many threads of the trainer process."""
+
+    in_workers: bool
+    threads: int = 1
+
+
+WORKERS = Place(True)
+TRAINER = Place(False)
+
+
+@dataclass(frozen=True, eq=False)
+class Subplan:
+    """The nodes from `root` down to the next barriers."""
+
+    number: int
+    root: Node
+    fused_stages: tuple[Place, ...]
+    fused_stage_of: dict[Node, int]
+
+
+class Plan:
+    """A pipeline as it will run. Creating one checks the columns and the samplers."""
+
+    def __init__(self, root: Node, settings: Settings) -> None:
+        for node in root.walk():
+            _ = node.columns, node.length
+        self.settings = settings
+        self.root = rewrites.canonical(root, settings.error_samples_mode)
+        self.nodes = list(self.root.walk())
+        self.numbers = {node: number for number, node in enumerate(self.nodes)}
+        self.draw_ids = tuple(node.draw_id for node in self.nodes)
+        self.places: dict[Node, Place] = {}
+        self._place(self.root)
+        self._draw_into_workers(self.root, False)
+        roots = [*(node.input for node in self.nodes if isinstance(node, Barrier)), self.root]
+        self.subplans = {node: self._subplan(number, node) for number, node in enumerate(roots)}
+
+    @cached_property
+    def pool_size(self) -> int:
+        """The number of worker processes, which may be none."""
+        stages = [node for node, place in self.places.items() if place.in_workers and isinstance(node, Stage)]
+        asked = [node.request.workers or 0 for node in stages if not _only_follows(node)]
+        if not asked:
+            return 0
+        asked += [count for node in stages if (count := node.request.workers or 0) > 1]
+        return max(asked) or self.settings.num_parallel_workers
+
+    def _place(self, node: Node) -> tuple[Place, bool]:
+        """Place a tree. Return where its rows end up, and whether its last work was done in workers."""
+        below = [self._place(child) for child in node.inputs]
+        after_workers = any(in_workers for _, in_workers in below)
+        neighbour = max((place for place, _ in below), key=_strength, default=TRAINER)
+        if isinstance(node, Barrier):
+            return TRAINER, after_workers
+        if isinstance(node, Stage):
+            neighbour = self._choose(node, neighbour, after_workers)
+            if node.user_code or neighbour.in_workers:
+                after_workers = neighbour.in_workers
+        if _does_work(node):
+            self.places[node] = neighbour
+        return neighbour, after_workers
+
+    def _choose(self, stage: Stage, neighbour: Place, after_workers: bool) -> Place:
+        workers, processes = stage.request.workers, stage.request.processes
+        threads = Place(False, workers or self.settings.num_parallel_workers)
+        if isinstance(stage, Read):
+            if not stage.indexed or threads.threads == 1:
+                return TRAINER
+            return threads if processes is False else WORKERS
+        if isinstance(stage, Batch) and not stage.user_code:
+            return neighbour  # stacking costs less than moving the rows would
+        if processes is False:
+            if stage.user_code or (not neighbour.in_workers and (workers or 1) > 1):
+                return threads
+            return neighbour
+        if processes or (workers or 1) > 1:
+            return WORKERS
+        if after_workers and (stage.user_code or isinstance(stage, Map)):
+            return WORKERS
+        return TRAINER if stage.user_code else neighbour
+
+    def _draw_into_workers(self, node: Node, consumer_in_workers: bool) -> None:
+        """Move built-in work into the workers that consume it, so that its rows need not travel."""
+        if node in self.places:
+            if consumer_in_workers and self.places[node] == TRAINER and self._can_move(node):
+                self.places[node] = WORKERS
+            consumer_in_workers = self.places[node].in_workers
+        for child in node.inputs:
+            self._draw_into_workers(child, consumer_in_workers and not isinstance(node, Barrier))
+
+    def _can_move(self, node: Node) -> bool:
+        if isinstance(node, Map):
+            return not node.user_code
+        return not any(member.user_code or not _is_made_by_index(member) for member in node.walk())
+
+    def _subplan(self, number: int, root: Node) -> Subplan:
+        # Sources in the trainer go first, so that the workers' stages stay in one fused stage wherever those are.
+        reads_here = any(
+            isinstance(node, Read) and self.places.get(node) == TRAINER for node in walk_subplan(root)
+        )
+        fused_stages = [TRAINER] if reads_here else []
+        fused_stage_of: dict[Node, int] = {}
+        for node in walk_subplan(root):
+            fused = max((fused_stage_of[child] for child in inputs_in_subplan(node)), default=LOADED)
+            if node in self.places:
+                place = self.places[node]
+                if place not in fused_stages[max(fused, 0) :]:
+                    fused_stages.append(place)
+                fused = fused_stages.index(place, max(fused, 0))
+            fused_stage_of[node] = fused
+        return Subplan(number, root, tuple(fused_stages), fused_stage_of)
+
+
+def inputs_in_subplan(node: Node) -> tuple[Node, ...]:
+    """The inputs on this side of a barrier."""
+    return () if isinstance(node, Barrier) else node.inputs
+
+
+def walk_subplan(node: Node) -> Iterator[Node]:
+    """Yield the nodes down to and including the next barriers, inputs first."""
+    for child in inputs_in_subplan(node):
+        yield from walk_subplan(child)
+    yield node
+
+
+def shards_of(root: Node) -> tuple[tuple[int, int], ...]:
+    """`(num_shards, shard_id)` of everything in a plan that is sharded."""
+    shards = []
+    for node in root.walk():
+        if isinstance(node, Sample) and isinstance(node.sampler, Shard):
+            shards.append((node.sampler.num_shards, node.sampler.shard_id))
+        elif isinstance(node, Read) and isinstance(node.source, StreamSource) and node.source.shards:
+            shards.append(node.source.shards)
+    return tuple(shards)
+
+
+def _does_work(node: Node) -> bool:
+    return (
+        node.indexed if isinstance(node, Read) else isinstance(node, Stage | Project | Zip | Concat | Cached)
+    )
+
+
+def _is_made_by_index(node: Node) -> bool:
+    return not isinstance(node, Barrier) and not (isinstance(node, Read) and not node.indexed)
+
+
+def _only_follows(stage: Stage) -> bool:
+    """Whether a stage in the workers has no say in their number: a source moved there, or a plain batch."""
+    if isinstance(stage, Read):
+        return stage.request.workers == 1
+    return isinstance(stage, Batch) and not stage.user_code
+
+
+def _strength(place: Place) -> tuple[bool, int]:
+    return place.in_workers, place.threads

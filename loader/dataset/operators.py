@@ -1,0 +1,362 @@
+"""`Dataset` and its chaining API. Each method returns a new dataset and leaves this one as it is."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from loader._core import checks, settings, unbuilt
+from loader._core.checks import INT32_MAX
+from loader._formats.text import TextRows
+from loader._plan import arguments, composites, nodes
+from loader._plan.batching import Batch, BatchInfo, Measure
+from loader._plan.nodes import Node
+from loader._plan.planner import shards_of
+from loader.cache import DatasetCache, cached
+from loader.dataset import saving
+from loader.dataset.parallel_text import warn_if_shifted
+from loader.dataset.pipeline import Pipeline
+from loader.samplers import BuiltinSampler, DistributedSampler, RandomSampler, SequentialSampler, sampled
+
+Columns = str | Sequence[str]
+PadInfo = dict[str, Any]
+D = TypeVar("D", bound="Dataset")
+
+
+class Dataset(Pipeline):
+    """A pipeline of rows with named columns. Start one with a source, such as `GeneratorDataset`."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise unbuilt.not_built(type(self).__name__, name, unbuilt.DATASET)
+
+    def __add__(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
+        return self.concat(datasets)
+
+    def map(
+        self,
+        operations: Callable[..., Any] | Sequence[Callable[..., Any]],
+        input_columns: Columns | None = None,
+        output_columns: Columns | None = None,
+        num_parallel_workers: int | None = None,
+        *,
+        python_multiprocessing: bool | None = None,
+        max_rowsize: int | list[int] | None = None,
+        cache: DatasetCache | None = None,
+        callbacks: object = None,
+        offload: bool | None = None,
+        column_order: Columns | None = None,
+    ) -> Dataset:
+        """Apply one operation, or several in turn, to `input_columns`, by default to the first column.
+
+        A tuple result fills `output_columns`, by default the input names. `python_multiprocessing` forces
+        worker processes or threads; unset, the map runs in workers if it asks for several or follows a stage
+        there. `column_order` projects afterwards. `max_rowsize` and `offload` have no effect.
+        """
+        if callbacks:
+            raise NotImplementedError("Dataset callbacks are not built. Use set_epoch() or BatchInfo.")
+        if offload is not None:
+            checks.boolean("offload", offload)
+        build = partial(
+            nodes.Map,
+            steps=arguments.steps(operations),
+            input_columns=checks.optional_column_names("input_columns", input_columns),
+            output_columns=checks.optional_column_names("output_columns", output_columns),
+            request=arguments.request(num_parallel_workers, python_multiprocessing, max_rowsize),
+        )
+        mapped: Dataset = MapDataset([self], build)
+        if cache is not None:
+            mapped = mapped.cache(cache)
+        return mapped if column_order is None else mapped.project(column_order)
+
+    def batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        *,
+        per_batch_map: Callable[..., Any] | None = None,
+        collate_fn: Callable[..., Any] | None = None,
+        input_columns: Columns | None = None,
+        output_columns: Columns | None = None,
+        python_multiprocessing: bool | None = None,
+        max_rowsize: int | list[int] | None = None,
+        column_order: Columns | None = None,
+    ) -> Dataset:
+        """Stack every `batch_size` rows, or collate them with a function that returns `output_columns`.
+
+        `per_batch_map(column_1, ..., column_n, batch_info)` gets a list of rows for each of `input_columns`,
+        by default for all. `collate_fn(rows)` gets one list of tuples, and the `BatchInfo` if it has a second
+        parameter. The other arguments are those of `map`.
+        """
+        build = partial(
+            Batch,
+            size=arguments.batch_size(batch_size),
+            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
+            collator=arguments.collator(per_batch_map, collate_fn, input_columns, output_columns),
+            request=arguments.request(num_parallel_workers, python_multiprocessing, max_rowsize),
+        )
+        batched = BatchDataset([self], build)
+        return batched if column_order is None else batched.project(column_order)
+
+    def padded_batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        pad_info: PadInfo | None = None,
+    ) -> Dataset:
+        """Batch, padding the columns in `pad_info={name: (shape, value)}`. `{}` pads all, and None pads none.
+
+        None for a shape or a dimension means the largest in the batch. A smaller shape truncates.
+        """
+        build = partial(
+            Batch,
+            size=arguments.batch_size(batch_size),
+            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
+            padding=None if pad_info is None else arguments.padding(pad_info),
+            request=arguments.request(num_parallel_workers),
+        )
+        return BatchDataset([self], build)
+
+    def bucket_batch_by_length(
+        self,
+        column_names: Columns,
+        bucket_boundaries: list[int],
+        bucket_batch_sizes: list[int],
+        element_length_function: Callable[..., int] | None = None,
+        pad_info: PadInfo | None = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> Dataset:
+        """Batch rows of similar length together, padded. Bucket i holds `b[i-1] <= length < b[i]`.
+
+        The length is `shape[0]` of the one named column, or `element_length_function(*columns)`.
+        `pad_info` is as in `padded_batch`, but None pads all columns.
+        """
+        names = checks.column_names("column_names", column_names)
+        if element_length_function is not None:
+            checks.function("element_length_function", element_length_function)
+        elif len(names) != 1:
+            raise ValueError("Without element_length_function, column_names must name exactly one column.")
+        to_boundary = checks.boolean("pad_to_bucket_boundary", pad_to_bucket_boundary)
+        build = partial(
+            composites.bucketed,
+            measure=partial(Measure, names=names, function=element_length_function),
+            buckets=arguments.buckets(bucket_boundaries, bucket_batch_sizes),
+            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
+            padding=arguments.padding({} if pad_info is None else pad_info, to_boundary),
+        )
+        return Dataset([self], build)
+
+    def shuffle(self, buffer_size: int) -> Dataset:
+        """Draw rows at random from a buffer of `buffer_size`. Over an indexed input it holds only indices."""
+        size = checks.integer("buffer_size", buffer_size, 2, INT32_MAX)
+        return Dataset([self], partial(nodes.ShuffleBuffer, size=size))
+
+    def repeat(self, count: int | None = None) -> Dataset:
+        """Make an epoch of `count` passes, each shuffled anew. None or -1 never ends."""
+        return Dataset(
+            [self],
+            partial(nodes.Repeat, count=arguments.count_or_all("count", -1 if count is None else count)),
+        )
+
+    def take(self, count: int = -1) -> Dataset:
+        """Keep the first `count` rows of each epoch, or with -1 all."""
+        limit = arguments.count_or_all("count", count)
+        return Dataset([self], composites.unchanged if limit is None else partial(nodes.Take, count=limit))
+
+    def skip(self, count: int) -> Dataset:
+        """Leave out the first `count` rows of each epoch."""
+        return Dataset([self], partial(nodes.Skip, count=checks.integer("count", count, 0, INT32_MAX)))
+
+    def filter(
+        self,
+        predicate: Callable[..., object],
+        input_columns: Columns | None = None,
+        num_parallel_workers: int | None = None,
+    ) -> Dataset:
+        """Keep the rows for which `predicate(*input_columns)` is true. By default it gets all columns."""
+        build = partial(
+            nodes.Filter,
+            predicate=checks.function("predicate", predicate),
+            input_columns=checks.optional_column_names("input_columns", input_columns),
+            request=arguments.request(num_parallel_workers),
+        )
+        return Dataset([self], build)
+
+    def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
+        """Chain the datasets that `func(*row)` returns. As in MindSpore, it reads this dataset now, once."""
+        checks.function("func", func)
+        with self.create_tuple_iterator(num_epochs=1, output_numpy=True, do_copy=True) as rows:
+            parts = [checks.instance("The result of flat_map's func", func(*row), Dataset) for row in rows]
+        if not parts:
+            raise ValueError("flat_map needs a dataset with at least one row, to learn its columns.")
+        return ConcatDataset(parts)
+
+    def apply(self, apply_func: Callable[[Dataset], D]) -> D:
+        """Return `apply_func(self)`, which must be a dataset."""
+        checks.function("apply_func", apply_func)
+        result = apply_func(self)
+        checks.instance("The result of apply_func", result, Dataset)
+        return result
+
+    def project(self, columns: Columns) -> Dataset:
+        """Keep only `columns`, in that order."""
+        return Dataset([self], partial(nodes.Project, names=checks.column_names("columns", columns)))
+
+    def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
+        """Give columns new names. They keep their positions."""
+        old = checks.column_names("input_columns", input_columns)
+        new = checks.column_names("output_columns", output_columns)
+        if len(old) != len(new):
+            raise ValueError(f"input_columns and output_columns must be equally long, got {old} and {new}.")
+        return Dataset([self], partial(nodes.Rename, old=old, new=new))
+
+    def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
+        """Put the columns of a dataset, or a tuple of them, beside these. The shortest sets the length."""
+        if not isinstance(datasets, Dataset | tuple):
+            raise checks.wrong_type("datasets", datasets, "a Dataset or a tuple of them")
+        return zip_datasets((self, *datasets) if isinstance(datasets, tuple) else (self, datasets))
+
+    def concat(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
+        """Append one dataset, or a list of them. Their column names, types and ranks must agree."""
+        if not isinstance(datasets, Dataset | list):
+            raise checks.wrong_type("datasets", datasets, "a Dataset or a list of them")
+        others = datasets if isinstance(datasets, list) else [datasets]
+        return ConcatDataset([self, *(checks.instance("Each dataset", other, Dataset) for other in others)])
+
+    def split(self, sizes: list[int] | list[float], randomize: bool = True) -> tuple[SampledDataset, ...]:
+        """Divide the rows into parts of these sizes or fractions. Parts never overlap, and keep their order.
+
+        The division depends on `config.get_seed()` alone, so every process makes the same one.
+        """
+        checks.boolean("randomize", randomize)
+        counts = arguments.split_sizes(sizes, self.get_dataset_size)
+        if self._node().length == nodes.ENDLESS:
+            raise RuntimeError("An endless dataset cannot be split. Split first, then repeat().")
+        if shards_of(self._node()):
+            raise RuntimeError(
+                "A sharded dataset cannot be split. Split first, then shard with use_sampler()."
+            )
+        part = partial(composites.split_part, seed=settings.current.seed, randomize=randomize)
+        return tuple(
+            SampledDataset(
+                [self], partial(part, start=sum(counts[:number]), count=count), SequentialSampler()
+            )
+            for number, count in enumerate(counts)
+        )
+
+    def cache(self, cache: DatasetCache | None = None) -> Dataset:
+        """Keep each row after it is first made, in `cache` or in a new `DatasetCache`."""
+        return Dataset([self], cached(self._node(), cache))
+
+    def save(
+        self, file_name: str | os.PathLike[str], num_files: int = 1, file_type: str = "mindrecord"
+    ) -> None:
+        """Write one epoch to new "mindrecord" or "tfrecord" files. Existing files are never overwritten."""
+        saving.save(self, file_name, num_files, file_type)
+
+    def to_mindspore(self) -> Any:
+        """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`."""
+        from loader.dataset.mindspore_bridge import to_mindspore  # this imports MindSpore
+
+        return to_mindspore(self)
+
+    def _text_files(self) -> list[TextRows]:
+        """The files whose lines are this dataset's rows, if it reads a `TextFileDataset`."""
+        return next(filter(None, (child._text_files() for child in self.children)), [])
+
+
+class MapDataset(Dataset):
+    """What `map` returns."""
+
+
+class BatchDataset(Dataset):
+    """What `batch` and `padded_batch` return."""
+
+
+class SampledDataset(Dataset):
+    """A dataset whose sampler can be changed: an indexed source, a concat or a part of a split."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Dataset],
+        build: Callable[[tuple[Node, ...]], Node],
+        sampler: BuiltinSampler | None,
+    ) -> None:
+        super().__init__(inputs, build)
+        self._sampler = sampler
+
+    @property
+    def sampler(self) -> BuiltinSampler | None:
+        """The sampler that picks last."""
+        return self._sampler
+
+    @sampler.setter
+    def sampler(self, sampler: BuiltinSampler | None) -> None:
+        self._sampler = sampler
+        self._sampler_changes += 1
+
+    def use_sampler(self, new_sampler: BuiltinSampler) -> None:
+        """Replace the last sampler, in this dataset and so in all that read from it."""
+        self._stack_sampler(new_sampler, None if self._sampler is None else self._sampler.child_sampler)
+
+    def add_sampler(self, new_sampler: BuiltinSampler) -> None:
+        """Let `new_sampler` pick from the present sampler's picks."""
+        self._stack_sampler(new_sampler, self._sampler)
+
+    def _stack_sampler(self, new_sampler: BuiltinSampler, below: BuiltinSampler | None) -> None:
+        if not isinstance(new_sampler, BuiltinSampler):
+            raise checks.wrong_type("new_sampler", new_sampler, "a sampler")
+        if below is not None and new_sampler.child_sampler is not below:
+            new_sampler.add_child(below)
+        self.sampler = new_sampler
+
+    def _node(self) -> Node:
+        return sampled(super()._node(), self._sampler)
+
+
+class ConcatDataset(SampledDataset):
+    """What `concat` returns. A `RandomSampler` or a `DistributedSampler` on it spans all parts."""
+
+    def __init__(self, datasets: Sequence[Dataset]) -> None:
+        # Flattened, so that a long sum of datasets does not nest as deep as it is long.
+        parts = [part for dataset in datasets for part in _parts_of(dataset)]
+        super().__init__(parts, nodes.Concat, None)
+
+    def _text_files(self) -> list[TextRows]:
+        return [file for part in self.children for file in part._text_files()]
+
+    def _stack_sampler(self, new_sampler: BuiltinSampler, below: BuiltinSampler | None) -> None:
+        if not isinstance(new_sampler, DistributedSampler | RandomSampler):
+            raise checks.wrong_type(
+                "A concat's sampler", new_sampler, "a DistributedSampler or a RandomSampler"
+            )
+        if isinstance(new_sampler, DistributedSampler):
+            if shards_of(nodes.Concat(tuple(part._node() for part in self._inputs))):
+                raise ValueError("The parts of this concat are sharded already.")
+            # As in MindSpore, the shards of a concat do not wrap round: a PaddedDataset evens them.
+            new_sampler = copy.copy(new_sampler)
+            new_sampler.offset = max(new_sampler.offset, 0)
+        super()._stack_sampler(new_sampler, below)
+
+
+def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
+    """Put the columns of a tuple of datasets side by side. The shortest decides the length."""
+    parts = [
+        checks.instance("Each dataset", part, Dataset)
+        for part in checks.instance("datasets", datasets, tuple)
+    ]
+    if len(parts) < 2:
+        raise ValueError(f"zip needs at least two datasets, got {len(parts)}.")
+    warn_if_shifted([part._text_files() for part in parts])
+    return Dataset(parts, nodes.Zip)
+
+
+def _parts_of(dataset: Dataset) -> Sequence[Any]:
+    return dataset.children if isinstance(dataset, ConcatDataset) and dataset.sampler is None else [dataset]

@@ -1,0 +1,253 @@
+"""What every dataset can be asked, and how it is iterated."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from loader import executors, frameworks
+from loader._core import checks, settings
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
+from loader._engine import probes, traps
+from loader._engine.progress import Progress
+from loader._engine.state import Cursor
+from loader._plan.batching import Batch, Buckets
+from loader._plan.explain import explain
+from loader._plan.nodes import ENDLESS, Node, Repeat
+from loader._plan.planner import Plan
+from loader.device_queue import DeviceIterator
+from loader.iterators import DictIterator, TupleIterator
+from loader.profiling import Profile, profile
+
+_DICT_SPEC = ColumnSpec((0,), np.dtype(object))
+
+
+class Pipeline:
+    """The base of `Dataset`. Its own attributes start with an underscore, so users may set any others."""
+
+    _pinned_epoch: int | None = None
+    _next_loop: int | None = None
+    _init_step = 0
+    _sampler_changes = 0
+    _counted: tuple[int, int] | None = None
+
+    def __init__(self, inputs: Sequence[Pipeline], build: Callable[[tuple[Node, ...]], Node]) -> None:
+        self._inputs = tuple(inputs)
+        self._build = build
+        self._repeated_shuffle = traps.RepeatedShuffle()
+
+    def __iter__(self) -> TupleIterator:
+        """Iterate the next epoch, or the one that `set_epoch` pins, as lists of `Tensor`."""
+        if self._next_loop is None:
+            cursor = self._first_cursor()
+            cursor.epochs_done = 0
+        else:
+            cursor = Cursor.starting(settings.current, self._epoch_or(self._next_loop))
+        self._loop_next_from(cursor.epoch + 1)
+        launch = executors.launcher(None)
+        progress = Progress(self._node(), None, settings.current, cursor, 1, launch, self._loop_next_from)
+        return TupleIterator(progress, frameworks.wrapper(False, None), _copies(False))
+
+    def __len__(self) -> int:
+        return self.get_dataset_size()
+
+    def __bool__(self) -> bool:
+        return True  # or `if dataset:` would count its rows
+
+    @property
+    def children(self) -> list[Any]:
+        """The datasets that this one reads from."""
+        return list(self._inputs)
+
+    def create_dict_iterator(
+        self,
+        num_epochs: int = -1,
+        output_numpy: bool = False,
+        do_copy: bool = False,
+        *,
+        framework: str | None = None,
+        executor: object = None,
+    ) -> DictIterator:
+        """Return an iterator of dicts for `num_epochs` loops, or any number with -1.
+
+        Numbers come as `Tensor`, or with `output_numpy` as plain arrays, or as the arrays of a `framework`:
+        "numpy", "torch", "jax" or "mindspore". `do_copy` moves them out of shared memory. `executor="ray"`
+        runs the workers on a Ray cluster.
+        """
+        progress = self._progress(None, num_epochs, executor)
+        return DictIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
+
+    def create_tuple_iterator(
+        self,
+        columns: str | Sequence[str] | None = None,
+        num_epochs: int = -1,
+        output_numpy: bool = False,
+        do_copy: bool = False,
+        *,
+        framework: str | None = None,
+        executor: object = None,
+    ) -> TupleIterator:
+        """Like `create_dict_iterator`, but yield lists of `columns`, by default all."""
+        progress = self._progress(checks.optional_column_names("columns", columns), num_epochs, executor)
+        return TupleIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
+
+    def to_device(
+        self,
+        device: Any,
+        prefetch: int = 2,
+        *,
+        host_columns: str | Sequence[str] | None = None,
+        as_dict: bool = False,
+        num_epochs: int = -1,
+        executor: object = None,
+    ) -> DeviceIterator:
+        """Return an iterator that keeps the next `prefetch` batches on a torch or JAX device.
+
+        `device` is a torch device or its name, or a JAX device or sharding. Strings and the `host_columns`
+        stay on the host, in the batch. A batch is a list, or with `as_dict` a dict.
+        """
+        return DeviceIterator(
+            self,
+            device,
+            prefetch,
+            host_columns=host_columns,
+            as_dict=as_dict,
+            num_epochs=num_epochs,
+            executor=executor,
+        )
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make new loops and iterators start at `epoch`, which decides their order and their draws."""
+        self._pinned_epoch = checks.integer("epoch", epoch)
+
+    def set_init_step(self, init_step: int) -> None:
+        """Make new iterators and the next loop start after `init_step` steps, counted across epochs."""
+        self._init_step = checks.integer("init_step", init_step)
+        self._next_loop = None
+
+    def get_init_step(self) -> int:
+        """What `set_init_step` was given, here or on an input."""
+        return self._init_step or max((dataset.get_init_step() for dataset in self._inputs), default=0)
+
+    def reset(self) -> None:
+        """No effect: every loop over a dataset starts at the beginning of an epoch."""
+
+    def explain(self) -> str:
+        """Say what runs where, with the lengths, shapes and types that are known without running it."""
+        return explain(Plan(self._node(), settings.current))
+
+    def profile(self, seconds: float = 5.0, trace: str | os.PathLike[str] | None = None) -> Profile:
+        """Run for up to `seconds`, print what is slow and what to change, and return it.
+
+        `trace` names a JSON file to write for Perfetto.
+        """
+        return profile(self._node(), seconds, trace)
+
+    def get_dataset_size(self) -> int:
+        """The rows or batches of an epoch, or of one pass of an endless one. Runs the source if it must."""
+        root = probes.one_pass(self._node())
+        if root.length is not None:
+            return root.length
+        if self._counted is None or self._counted[0] != self._version():
+            self._counted = self._version(), probes.count_rows(root)
+        return self._counted[1]
+
+    def get_col_names(self) -> list[str]:
+        """The column names. Nothing is run."""
+        return list(self._node().columns)
+
+    def get_batch_size(self) -> int:
+        """The size of the last `batch`: 1 if there is none, and -1 if it varies."""
+        for node in self._lineage():
+            if isinstance(node, Batch) and not isinstance(node.size, Buckets):
+                return node.size if isinstance(node.size, int) else -1
+        return 1
+
+    def get_repeat_count(self) -> int:
+        """The count of the last `repeat`: 1 if there is none, and -1 if it never ends."""
+        return next((node.count or -1 for node in self._lineage() if isinstance(node, Repeat)), 1)
+
+    def num_classes(self) -> int | None:
+        """The number of classes, if the source knows it."""
+        return self._inputs[0].num_classes() if self._inputs else None
+
+    def get_class_indexing(self) -> dict[str, Any]:
+        """The label of each class name, if the source has class names."""
+        return self._inputs[0].get_class_indexing() if self._inputs else {}
+
+    def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
+        """The first row's shapes. With `estimate`, an epoch is read and dimensions that vary are None."""
+        checks.boolean("estimate", estimate)
+        specs = self._specs(lambda spec: spec.shape is not None and None not in spec.shape, estimate)
+        if any(spec.shape is None for spec in specs):
+            raise pipeline_error("The shapes cannot be estimated: a column's rank differs between rows.")
+        return [list(spec.shape or ()) for spec in specs]
+
+    def output_types(self) -> list[np.dtype[Any]]:
+        """The first row's types. Strings have no width, and a dict is `object`."""
+        return [np.dtype(spec.dtype) for spec in self._specs(lambda spec: spec.dtype is not None)]
+
+    def _node(self) -> Node:
+        """The plan of this dataset as it stands now."""
+        return self._build(tuple(dataset._node() for dataset in self._inputs))
+
+    def _specs(self, suffices: Callable[[ColumnSpec], bool], all_rows: bool = False) -> Sequence[ColumnSpec]:
+        root = probes.one_pass(self._node())
+        if root.length and all(map(suffices, root.specs)):
+            return root.specs
+        rows = (
+            tuple(_DICT_SPEC if isinstance(value, dict) else ColumnSpec.of(value) for value in row)
+            for row in probes.first_rows(root, None if all_rows else 1)
+        )
+        return [reduce(ColumnSpec.either, specs) for specs in zip(*set(rows), strict=True)]
+
+    def _lineage(self) -> list[Node]:
+        nodes = [self._node()]
+        while nodes[-1].inputs:
+            nodes.append(nodes[-1].inputs[-1])  # the last, as in MindSpore
+        return nodes
+
+    def _version(self) -> int:
+        return self._sampler_changes + sum(dataset._version() for dataset in self._inputs)
+
+    def _epoch(self) -> int | None:
+        epochs = (self._pinned_epoch, *(dataset._epoch() for dataset in self._inputs))
+        return next((epoch for epoch in epochs if epoch is not None), None)
+
+    def _epoch_or(self, unpinned: int) -> int:
+        pinned = self._epoch()
+        return unpinned if pinned is None else pinned
+
+    def _loop_next_from(self, epoch: int) -> None:
+        self._next_loop = epoch
+
+    def _first_cursor(self) -> Cursor:
+        epochs, position = 0, self.get_init_step()
+        if position and self._node().length != ENDLESS:
+            epochs, position = divmod(position, max(1, len(self)))
+        cursor = Cursor.starting(settings.current, self._epoch_or(epochs))
+        cursor.epochs_done, cursor.position = epochs, position
+        return cursor
+
+    def _progress(self, columns: tuple[str, ...] | None, num_epochs: int, executor: object) -> Progress:
+        if checks.integer("num_epochs", num_epochs, -1, checks.INT32_MAX) == 0:
+            raise pipeline_error(
+                "num_epochs must be positive, or -1 for any number.", headline=SYNTAX_HEADLINE
+            )
+        cursor = self._first_cursor()
+        count = None if num_epochs == -1 else max(int(num_epochs), cursor.epochs_done + 1)
+        launch = executors.launcher(executor)
+        # Whoever sets an epoch twice means to repeat it.
+        watcher = self._repeated_shuffle.note_epoch if self._epoch() is None else None
+        return Progress(
+            self._node(), columns, settings.current, cursor, count, launch, on_first_epoch=watcher
+        )
+
+
+def _copies(do_copy: bool) -> bool:
+    return checks.boolean("do_copy", do_copy) or settings.current.do_copy
