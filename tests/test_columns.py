@@ -17,13 +17,13 @@ def debugger(frame, event, argument):
     return debugger
 
 sys.settrace(debugger if "import" in sys.argv else None)
-from loader._core.columns import own
+from loader._core.columns import ensure_owned
 sys.settrace(debugger if "run" in sys.argv else None)
 
 for holders in range(1, 5):
     for view in (lambda array: array, lambda array: array[:]):
         held = [np.zeros(10_000)] * holders
-        assert not np.shares_memory(own([view(held[0])], 0), held[0])
+        assert not np.shares_memory(ensure_owned([view(held[0])], 0), held[0])
 """
 
 

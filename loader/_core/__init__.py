@@ -1,1 +1,1 @@
-"""What every layer needs: rows and their types, checks, errors, random numbers, settings, optional imports."""
+"""What every layer needs: rows and types, checks, errors, random numbers, settings, optional imports."""

@@ -133,7 +133,7 @@ class SourceReader(Reader):
 
 
 class BulkCall:
-    """A stage's call on many rows at once. If it raises, they are made one by one, which names the bad one."""
+    """A stage's call on many rows at once. If it raises, they are made one by one, to name the bad one."""
 
     def __init__(self, label: str, stage: int) -> None:
         self._label, self._stage = label, stage

@@ -14,7 +14,7 @@ def pipeline():
     )
     data = data.map(ds.transforms.RandomApply([ds.vision.RandomCrop(8, 2)]), "x")
     data = data.map(lambda n: n + np.random.rand(), "n", num_parallel_workers=2)
-    return data.filter(lambda n: int(n) % 3, "n").batch(4).create_tuple_iterator(1, output_numpy=True)
+    return data.filter(lambda n: int(n) % 3, "n").batch(4).create_tuple_iterator(None, 1, output_numpy=True)
 
 
 def reword(monkeypatch):
