@@ -44,7 +44,7 @@ clean:
 
 .venvs/test/ready: ALSO = "$(NUMPY)"
 .venvs/demo/ready: EXTRAS =
-EXTRAS = [vision,jpeg-regions,records]
+EXTRAS = [vision,records]
 
 # pip leaves an editable install uncompiled, which under PYTHONDONTWRITEBYTECODE every process would pay for.
 .venvs/%/ready: requirements/%.txt pyproject.toml

@@ -96,8 +96,12 @@ class Operation(ABC):
         """Return one operation that does this one and then `following` with less work, if there is one.
 
         Maps that fuse become one node, which moves the draw ids of those after them. So a new pair must be
-        fused after `rewrites.canonical`, and not here.
+        fused in `fuse_late`, and not here.
         """
+        return None
+
+    def fuse_late(self, following: Operation) -> Operation | None:
+        """Like `fuse`, within one map and after the draws are fixed. No bit of a result may change."""
         return None
 
     def on_stream(self, stream: int) -> Self:

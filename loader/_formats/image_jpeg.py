@@ -2,21 +2,20 @@
 
 Entropy decoding takes most of the time and can only run from the top, so the rows below a crop save the
 most. libjpeg-turbo stops there when the frame header says that the image does. The rest of the work on the
-rows above and the columns beside it can be left out only by `decode_region`.
+rows above and the columns beside it can be left out only by the compiled `decode_region`.
 """
 
 from __future__ import annotations
 
 import struct
 import threading
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from loader._core.dtypes import Array
 from loader._formats.image import PADDED_END, decode_image, is_jpeg, simplejpeg
 from loader._formats.image_limits import MAX_PIXELS
-from loader._formats.image_region import decode_region
 from loader._formats.jpeg_markers import (
     END_OF_IMAGE,
     FIRST_RESTART,
@@ -26,6 +25,12 @@ from loader._formats.jpeg_markers import (
     START_OF_SCAN,
     Frame,
 )
+from loader._native import import_compiled
+
+if TYPE_CHECKING:
+    from loader._native import jpeg as compiled
+else:
+    compiled = import_compiled("loader._native.jpeg")
 
 # From the start of a frame header's marker.
 _FRAME_BODY, _FRAME_HEIGHT = 4, 5
@@ -49,15 +54,22 @@ class Jpeg(NamedTuple):
         """Return the largest of the scale's fast divisors that is at most `factor`."""
         return next((n for n in (8, 4, 2) if n <= min(factor, self.height / 8, self.width / 8)), 1)
 
-    def decode(self, rows: range | None = None, columns: range | None = None, reduction: int = 1) -> Array:
+    def decode(
+        self,
+        rows: range | None = None,
+        columns: range | None = None,
+        reduction: int = 1,
+        sampled: Array | None = None,
+    ) -> Array:
         """Return the image, of which only these rows and columns need be right. None means all.
 
-        It is divided in size by `reduction`, rounded up, and lasts until this thread's next call.
+        `sampled` narrows the rows further, to an ascending few of them. The image is divided in size by
+        `reduction`, rounded up, and lasts until this thread's next call.
         """
         height, width = -(-self.height // reduction), -(-self.width // reduction)
         image = _scratch.array(height, width)
-        may_crop = self.can_stop_early and reduction == 1
-        if may_crop and rows and columns and decode_region(self.data, rows, columns, image):
+        may_crop = compiled is not None and self.can_stop_early and reduction == 1
+        if may_crop and rows and columns and compiled.decode_region(self.data, rows, columns, sampled, image):
             return image
         return self._decode_down_to(rows.stop if rows else height, reduction, image)
 

@@ -112,6 +112,10 @@ class Cropping(JointOperation[Box]):
     def choose(self, height: int, width: int) -> Box:
         """Pick the box."""
 
+    def sampled_rows(self, box: Box) -> Array | None:
+        """Return the rows of an RGB image that the result depends on, if they are fewer than the box's."""
+        return None
+
     def choose_for(self, images: Sequence[Image]) -> Box:
         extents = [extent(image) for image in images]
         if len(set(extents)) != 1:

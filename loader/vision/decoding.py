@@ -17,11 +17,12 @@ from loader._formats.image_jpeg import Jpeg, read_jpeg
 from loader._formats.image_orientation import is_turned, upright
 from loader._formats.image_pillow import Picture, pillow, read_metadata
 from loader.vision import arguments
+from loader.vision.arguments import Size
 from loader.vision.base import FusedOperation, ImageOperation, blaming
 from loader.vision.crops import Box, Cropping
 from loader.vision.enums import OPENCV_FILTERS, Inter
 from loader.vision.images import UINT8, Image, extent
-from loader.vision.resizing import RandomResizedCrop, Resize
+from loader.vision.resizing import RandomResizedCrop, Resize, resize, sampled_rows
 
 # OpenCV's filters read this many pixels past the one that they map to.
 _FILTER_REACH = 3
@@ -32,10 +33,16 @@ class _Decoding(ImageOperation):
 
     libraries = ("cv2", "simplejpeg")
 
+    def __call__(self, *values: Any) -> Any:
+        # A file's bytes need no check, and the result is never a view of them.
+        return self.run(*values) if len(values) == 1 and _is_file(values[0]) else super().__call__(*values)
+
     def check_call(self, value: object) -> None:
         self.accept(value)
 
     def accept(self, value: Any) -> memoryview:
+        if _is_file(value):
+            return memoryview(value)
         if isinstance(value, bytes | bytearray):
             return as_bytes(value)
         if isinstance(value, np.ndarray):
@@ -136,7 +143,9 @@ class RandomCropDecodeResize(_Decoding):
             edges = (box.top, box.left, box.top + box.height, box.left + box.width)
             top, left, bottom, right = ((edge + reduction // 2) // reduction for edge in edges)
             box = Box(top, left, bottom - top, right - left)
-        return crop.transform(jpeg.decode(box.rows, box.columns, reduction), box)
+        pixels = jpeg.decode(box.rows, box.columns, reduction, crop.sampled_rows(box))
+        top, left, height, width = box
+        return resize(pixels[top : top + height, left : left + width], crop.size, crop.interpolation)
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
         return ColumnSpec((*self._crop.size, 3), UINT8)
@@ -162,27 +171,37 @@ class _PartialDecode(FusedOperation):
         resize, crop = self._resize, self._crop
         size = resize.size_for(jpeg.height, jpeg.width) if resize else (jpeg.height, jpeg.width)
         if crop is None:
-            return self._decode_part(jpeg)
+            return self._decode_part(jpeg, size, Box(0, 0, *size))
         with blaming(crop):
             box = crop.choose(*size)
-        if not box.is_inside(*size):
-            image = self._decode_part(jpeg)  # padding may mirror any pixel
-        elif resize:
-            rows = _before_resize(box.rows, jpeg.height / size[0])
-            image = self._decode_part(jpeg, rows, _before_resize(box.columns, jpeg.width / size[1]))
-        else:
-            image = self._decode_part(jpeg, box.rows, box.columns)
+        # Padding may mirror any pixel.
+        image = self._decode_part(jpeg, size, box if box.is_inside(*size) else Box(0, 0, *size))
         with blaming(crop):
             result = crop.transform(image, box)
         return result.copy() if resize is None and np.may_share_memory(result, image) else result
 
-    def _decode_part(self, jpeg: Jpeg, rows: range | None = None, columns: range | None = None) -> Image:
+    def _decode_part(self, jpeg: Jpeg, size: Size, box: Box) -> Image:
+        """Return the image at `size`, of which only what the crop reads of `box` need be right."""
+        resize = self._resize
+        if resize is None:
+            rows, columns = box.rows, box.columns
+            sampled = self._crop.sampled_rows(box) if self._crop else None
+        else:
+            rows = _before_resize(box.rows, jpeg.height, size[0])
+            columns = _before_resize(box.columns, jpeg.width, size[1])
+            sampled = sampled_rows(box.rows, jpeg.height, size[0], resize.interpolation)
         with blaming(self._decode):
-            image = jpeg.decode(rows, columns)
-        return self._resize.run(image) if self._resize else image
+            image = jpeg.decode(rows, columns, sampled=sampled)
+        return resize.run(image) if resize else image
 
 
-def _before_resize(span: range, scale: float) -> range:
+def _is_file(value: object) -> bool:
+    """Whether it is a file's contents as the sources give them."""
+    return type(value) is np.ndarray and value.dtype is UINT8 and value.strides == (1,)
+
+
+def _before_resize(span: range, length: int, new_length: int) -> range:
     """Return the rows or columns that those of `span` are computed from."""
+    scale = length / new_length
     start, stop = math.floor(span.start * scale), math.ceil(span.stop * scale)
-    return range(max(start - _FILTER_REACH, 0), stop + _FILTER_REACH)
+    return range(max(start - _FILTER_REACH, 0), min(stop + _FILTER_REACH, length))

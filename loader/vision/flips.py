@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from loader._core.columns import Deferred
+from loader._core.operation import Operation
 from loader.vision import arguments
-from loader.vision.base import JointOperation
+from loader.vision.base import FusedOperation, JointOperation
 from loader.vision.images import FLOAT32, UINT8, Image, cv2, is_pil, per_frame, region
+from loader.vision.scaling import FusedScaling
 
 
 class _Flip(JointOperation[bool]):
@@ -23,6 +27,24 @@ class _Flip(JointOperation[bool]):
             # NumPy would copy a mirrored view one pixel at a time, thirty times slower.
             return per_frame(lambda frame: cv2.flip(frame, 1), image)
         return region(image, slice(None), slice(None, None, -1))
+
+    def fuse_late(self, following: Operation) -> Operation | None:
+        if self.horizontal and isinstance(following, FusedScaling):
+            return _MirroredScaling(self, following)
+        return None
+
+
+class _MirroredScaling(FusedOperation):
+    """A horizontal flip that the scaling after it does, by reading each row backwards."""
+
+    def __init__(self, flip: _Flip, scaling: FusedScaling) -> None:
+        super().__init__([flip, scaling])
+        self._flip, self._scaling = flip, scaling
+
+    def shortcut(self, value: Any) -> Deferred | None:
+        if not self._scaling.is_compiled_for(value):
+            return None
+        return self._scaling.compiled_planes(value, mirrored=self._flip.choose_for([value]))
 
 
 class _CertainFlip(_Flip):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,18 @@ from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError, ShapeError
 from loader._core.extras import LazyModule
 from loader._formats.image_pillow import pillow
+from loader._native import import_compiled
 from loader.vision.arguments import Colour, Size
+
+if TYPE_CHECKING:
+    from loader._native import pixels
+
+    compiled = pixels
+else:
+    # None where OpenCV has to do the work, with the same results.
+    compiled = import_compiled("loader._native.pixels")
+    if compiled is not None and not compiled.SUPPORTED:
+        compiled = None
 
 Image = Any
 """An array or a PIL image. Pillow is optional, so its type cannot be named."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from loader._core import checks
-from loader._core.dtypes import ColumnSpec
+from loader._core.dtypes import Array, ColumnSpec
 from loader._formats.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Size
@@ -17,6 +17,7 @@ from loader.vision.crops import Box, Cropping, cut, up_to
 from loader.vision.enums import OPENCV_FILTERS, PILLOW_FILTERS, Inter
 from loader.vision.images import (
     Image,
+    compiled,
     cv2,
     extent,
     is_pil,
@@ -33,10 +34,19 @@ _FOR_ARRAYS = (Inter.AREA, Inter.PILCUBIC)
 def resize(image: Image, size: Size, interpolation: Inter) -> Image:
     """Resize with OpenCV or, for PIL images and Pillow's own filters, with Pillow."""
     check_pixels(*size)
+    if interpolation is Inter.LINEAR and compiled and compiled.takes(image):
+        return compiled.resize_linear(image, *size)
     if is_pil(image) or interpolation not in OPENCV_FILTERS:
         return with_pillow(lambda frame: frame.resize(size[::-1], PILLOW_FILTERS[interpolation]), image)
     flag = OPENCV_FILTERS[interpolation]
     return with_opencv(lambda frame: cv2.resize(frame, size[::-1], interpolation=flag), image)
+
+
+def sampled_rows(rows: range, height: int, new_height: int, interpolation: Inter) -> Array | None:
+    """Return the rows of an RGB image from which `resize` makes these, if it passes over others."""
+    if interpolation is Inter.LINEAR and compiled and height > 2 * new_height:
+        return compiled.rows_read(height, new_height, rows.start, rows.stop)
+    return None
 
 
 class Resize(ImageOperation):
@@ -122,6 +132,10 @@ class RandomResizedCrop(Cropping):
         rows = max(min(height, round(width / narrowest)), 1)
         columns = max(min(width, round(height * widest)), 1)
         return Box((height - rows) // 2, (width - columns) // 2, rows, columns)
+
+    def sampled_rows(self, box: Box) -> Array | None:
+        rows = sampled_rows(range(self.size[0]), box.height, self.size[0], self.interpolation)
+        return None if rows is None else box.top + rows
 
     def transform(self, image: Image, choice: Box) -> Image:
         return resize(cut(image, choice), self.size, self.interpolation)

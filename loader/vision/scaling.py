@@ -16,9 +16,11 @@ from loader._core.errors import DataError
 from loader._core.operation import Operation
 from loader.vision import arguments
 from loader.vision.base import FusedOperation, ImageOperation
-from loader.vision.images import FLOAT32, UINT8, cv2, is_pil
+from loader.vision.images import FLOAT32, UINT8, compiled, cv2, is_pil
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+# OpenCV rounds differently in a plane that is too small for its vector instructions.
+_FEWEST_COMPILED_SAMPLES = 3 * 256
 
 
 class _Scaling(ImageOperation):
@@ -31,7 +33,7 @@ class _Scaling(ImageOperation):
     fusable = True
 
     def fuse(self, following: Operation) -> Operation | None:
-        return _FusedScaling.of([self], following)
+        return FusedScaling.of([self], following)
 
 
 class Rescale(_Scaling):
@@ -171,7 +173,7 @@ class ToTensor(_Scaling):
         return ColumnSpec(shape, self.output_type)
 
 
-class _FusedScaling(FusedOperation):
+class FusedScaling(FusedOperation):
     """Several scalings and at most one move of the channels, in one pass."""
 
     def __init__(self, steps: Sequence[_Scaling]) -> None:
@@ -184,9 +186,9 @@ class _FusedScaling(FusedOperation):
         self._weights = np.column_stack([self._gains / 2, self._offsets]).tolist()
 
     @classmethod
-    def of(cls, steps: Sequence[_Scaling], following: Operation) -> _FusedScaling | None:
+    def of(cls, steps: Sequence[_Scaling], following: Operation) -> FusedScaling | None:
         """Join scalings, if all of them take the same dimension for the channels."""
-        if isinstance(following, _FusedScaling):
+        if isinstance(following, FusedScaling):
             steps = [*steps, *following.scalings]
         elif isinstance(following, _Scaling):
             steps = [*steps, following]
@@ -204,6 +206,8 @@ class _FusedScaling(FusedOperation):
         return self.of(self.scalings, following)
 
     def shortcut(self, value: Any) -> Deferred | None:
+        if self.is_compiled_for(value):
+            return self.compiled_planes(value, mirrored=False)
         image = np.asarray(value) if is_pil(value) else value
         if not isinstance(image, np.ndarray) or image.ndim != 3 or image.dtype not in (UINT8, FLOAT32):
             return None
@@ -213,6 +217,40 @@ class _FusedScaling(FusedOperation):
         if not self._moves_channels:
             return _multiply_add(image, _spread(self._gains, image), _spread(self._offsets, image))
         return Deferred((count, height, width), FLOAT32, functools.partial(self._write_planes, image))
+
+    def is_compiled_for(self, value: Any) -> bool:
+        """Whether `compiled_planes` takes this value."""
+        if compiled is None or not compiled.takes(value):
+            return False
+        return value.size >= _FEWEST_COMPILED_SAMPLES and self._compiled_weights is not None
+
+    def compiled_planes(self, image: Array, mirrored: bool) -> Deferred:
+        """Return the result for the image, or for its mirror image."""
+        weights = self._compiled_weights
+        assert compiled is not None and weights is not None
+
+        def write(out: Array) -> None:
+            if out.flags.carray:
+                compiled.scale_planes(image, weights, mirrored, out)
+            else:
+                out[...] = self.compiled_planes(image, mirrored).compute()
+
+        return Deferred((3, *image.shape[:2]), FLOAT32, write)
+
+    @functools.cached_property
+    def _compiled_weights(self) -> Array | None:
+        """The weights for the compiled loop, if it gives every level the value that OpenCV does.
+
+        It rounds as OpenCV 5 does. Other versions differ in the last bit.
+        """
+        if compiled is None or not self._moves_channels or len(self._gains) not in (1, 3):
+            return None
+        weights = np.resize(np.array(self._weights, FLOAT32), (3, 2))
+        levels = np.arange(256, dtype=UINT8).repeat(3).reshape(1, 256, 3)
+        ours, theirs = np.empty((2, 3, 1, 256), FLOAT32)
+        compiled.scale_planes(levels, weights, False, ours)
+        self._write_planes(levels, theirs)
+        return weights if ours.tobytes() == theirs.tobytes() else None
 
     def _write_planes(self, image: Array, out: Array) -> None:
         for plane, target, (half_gain, offset) in zip(cv2.split(image), out, itertools.cycle(self._weights)):

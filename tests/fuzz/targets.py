@@ -5,18 +5,25 @@ Each target is a check, called with the bytes and a scratch folder, and a functi
 
 import contextlib
 import gzip
+import io
 import json
 import shutil
 import zlib
 
+import cv2
 import numpy as np
+from PIL import Image
 
 from loader._core.errors import DataError
 from loader._formats import tfrecord
 from loader._formats.example_columns import Feature, features_of, parse_record
 from loader._formats.file_version import FileVersion
+from loader._formats.image import simplejpeg
+from loader._formats.image_jpeg import read_jpeg
 from loader._formats.mindrecord_reader import open_set, select_fields
 from loader._formats.mindrecord_rows import RowCodec
+from loader.vision import Inter
+from loader.vision.resizing import resize, sampled_rows
 from tests.formats.examples import example, field, floats, ints, parse_rows, same, strings
 from tests.formats.stored import FIXTURES
 
@@ -123,7 +130,40 @@ def mindrecord_index_seeds():
     return [(4096 * page - 20).to_bytes(2) + b"\x01" for page in range(1, 5)]
 
 
+def check_jpeg(data, scratch):
+    """The first five bytes choose a crop and the side that it is resized to, and the rest is the file."""
+    # An array has no spare byte at its end, in which a read past it could hide.
+    file = np.frombuffer(data[5:], np.uint8).copy().data
+    jpeg = read_jpeg(file)
+    if jpeg is None or jpeg.height * jpeg.width > 1 << 18:
+        return
+    top, left, side = data[0] % jpeg.height, data[1] % jpeg.width, data[4] % 40 + 1
+    rows = range(top, min(top + 1 + data[2], jpeg.height))
+    columns = range(left, min(left + 1 + data[3], jpeg.width))
+    sampled = sampled_rows(range(side), len(rows), side, Inter.LINEAR)
+    image = outcome(jpeg.decode, rows, columns, 1, None if sampled is None else top + sampled)
+    try:
+        whole = simplejpeg.decode_jpeg(file)
+    except ValueError:
+        return  # The damage may lie below the crop.
+    crop = np.s_[top : rows.stop, left : columns.stop]
+    resized = resize(image[crop].copy(), (side, side), Inter.LINEAR)
+    assert np.array_equal(resized, cv2.resize(whole[crop], (side, side)))
+
+
+def jpeg_seeds():
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 4, 3), np.uint8)).resize((37, 50))
+    kinds = [("RGB", {"subsampling": kind}) for kind in range(3)]
+    kinds += [("L", {}), ("RGB", {"restart_marker_blocks": 2}), ("RGB", {"progressive": True})]
+    seeds = []
+    for mode, options in kinds:
+        picture.convert(mode).save(file := io.BytesIO(), "JPEG", **options)
+        seeds.append(bytes([9, 18, 35, 12, 4]) + file.getvalue())
+    return seeds
+
+
 TARGETS = {
+    "jpeg": (check_jpeg, jpeg_seeds),
     "example": (check_example, example_seeds),
     "tfrecord": (check_tfrecord, tfrecord_seeds),
     "mindrecord_row": (check_mindrecord_row, mindrecord_row_seeds),

@@ -116,6 +116,24 @@ def test_scaling_in_one_pass_differs_by_rounding_only(texts, image):
     assert operation.infer(spec) == infer_steps(steps, (spec,))
 
 
+@pytest.mark.parametrize(
+    "image",
+    [photograph(), photograph().astype(np.float32), photograph()[..., 0], Image.fromarray(photograph())],
+    ids=["bytes", "floats", "grey", "pil"],
+)
+@pytest.mark.parametrize("flip", ["RandomHorizontalFlip()", "HorizontalFlip()"])
+@pytest.mark.parametrize("last", ["HWC2CHW()", "Rescale(2, 1)"])
+def test_a_flip_that_the_scaling_does_changes_no_value_and_no_draw(flip, last, image):
+    flip, scaling = fused(chain([flip, "Normalize([120], [60])", last]))
+    assert np.array_equal(run([flip.fuse_late(scaling)], image), run([flip, scaling], image))
+
+
+@pytest.mark.usefixtures("partial_decoding")
+def test_a_resize_that_reads_few_rows_still_notices_a_loss_in_the_last():
+    with pytest.raises(DatasetError, match="damaged"):
+        fused(chain(["Decode()", "Resize(2)"]))[0](np.delete(FILES["jpeg"], slice(-60, -2)))
+
+
 @pytest.mark.parametrize("margin", [0, 3])
 def test_scaling_writes_into_the_array_that_it_is_given(margin):
     steps = chain([NORMALIZE, "HWC2CHW()"])
