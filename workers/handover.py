@@ -21,6 +21,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from workers import torch_internals
 from workers.mappings import FileRange, Mappings
 
 Reduction = tuple[Any, ...]
@@ -106,7 +107,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _storage(self, storage: Any) -> Reduction | None:
         """Tensors pickle their own layout, and then a storage."""
-        untyped = getattr(storage, "_untyped_storage", storage)
+        untyped = torch_internals.untyped(storage)
         if untyped.device.type != "cpu" or not untyped.nbytes():
             return None
         start, nbytes = place = untyped.data_ptr(), untyped.nbytes()
@@ -116,11 +117,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not untyped.is_shared():
             call = _Call(_mapped_storage, self._buffer(file), offset, nbytes)
         elif file.offset + offset:
-            # Only the "file_system" strategy puts a header first. This names the file, and moves nothing.
-            call = _Call(_managed_storage, *untyped._share_filename_cpu_())
+            # Only the "file_system" strategy puts a header first.
+            call = _Call(torch_internals.open_shared_file, *torch_internals.shared_file_of(untyped))
         else:
             call = _Call(_shared_storage, file, nbytes)
-        return _typed_storage, (self._storages.setdefault(place, call), getattr(storage, "dtype", None))
+        return torch_internals.typed, (self._storages.setdefault(place, call), getattr(storage, "dtype", None))
 
     def _value(self, value: Any) -> Reduction | None:
         start = ctypes.addressof(value)
@@ -159,25 +160,12 @@ def _shared_storage(file: FileRange, nbytes: int) -> Any:
         os.close(descriptor)
 
 
-def _managed_storage(manager: bytes, name: bytes, nbytes: int) -> Any:
-    import torch
-
-    return torch.UntypedStorage._new_shared_filename_cpu(manager, name, nbytes)
-
-
 def _mapped_storage(buffer: mmap.mmap, offset: int, nbytes: int) -> Any:
     import torch
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")  # the trainer has been told
         return torch.frombuffer(buffer, dtype=torch.uint8, count=nbytes, offset=offset).untyped_storage()
-
-
-def _typed_storage(untyped: Any, dtype: Any) -> Any:
-    """What torch's own pickles give, for either kind of storage."""
-    import torch
-
-    return torch.TypedStorage(wrap_storage=untyped, dtype=dtype or torch.uint8, _internal=True)
 
 
 def _portable_type(kind: Any) -> object:

@@ -34,7 +34,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     _cursor: Cursor | None = None
     _restored: Cursor | None = None
     _latest: weakref.ref[DataLoaderIterator] | None = None
-    _iterator: DataLoaderIterator | None
+    _iterator: DataLoaderIterator | None = None
 
     def __init__(
         self,

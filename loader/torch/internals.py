@@ -1,6 +1,6 @@
 """The private names of PyTorch that this package needs. No other module imports or looks up one.
 
-`DataLoaderIterator` also uses what it inherits from `BaseIterator`, which `check_iterator` vouches for.
+`DataLoaderIterator` also uses what it inherits from `BaseIterator`, which `check_iterator` checks.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ _LOADER, _UTILS = "torch.utils.data.dataloader", "torch.utils.data._utils"
 _INHERITED = [
     *("_auto_collation", "_base_seed", "_collate_fn", "_dataset", "_drop_last", "_index_sampler"),
     *("_num_workers", "_num_yielded", "_persistent_workers", "_pin_memory", "_rank", "_reset"),
-    *("_sampler_iter", "_shared_seed", "_world_size"),
+    *("_sampler_iter", "_shared_seed", "_world_size", "_pin_memory_device", "_IterableDataset_len_called"),
 ]
 
 
@@ -43,6 +43,8 @@ collate_arrays = _find(f"{_UTILS}.collate", "collate_numpy_array_fn")
 collate_ints = _find(f"{_UTILS}.collate", "collate_int_fn")
 _WorkerInfo = _find(f"{_UTILS}.worker", "WorkerInfo")
 _find(f"{_UTILS}.worker", "_worker_info")
+if not hasattr(BaseIterator, "_next_data"):  # the hook that ours overrides
+    raise _gone("_BaseDataLoaderIter._next_data")
 
 
 def set_worker_info(**fields: object) -> None:
@@ -57,7 +59,7 @@ def index_sampler(loader: Any) -> Any:
 
 def has_been_asked_its_length(loader: Any) -> bool:
     """Whether `len()` was called on a loader over an iterable dataset."""
-    return getattr(loader, "_IterableDataset_len_called", None) is not None
+    return loader._IterableDataset_len_called is not None
 
 
 def check_iterator(iterator: object) -> None:

@@ -40,7 +40,7 @@ class DataLoaderIterator(internals.BaseIterator):
 
     def __init__(self, loader: Any, cursor: Cursor, restored: bool) -> None:
         """`cursor` is where to start, and is kept up to date. It is `restored` if it comes from a state."""
-        holders = generators.holders_of(loader.generator, internals.index_sampler(loader))
+        holders = loader._holders()
         with generators.recording(holders) as opening:
             super().__init__(loader)
         internals.check_iterator(self)
@@ -113,8 +113,7 @@ class DataLoaderIterator(internals.BaseIterator):
                 executors.launcher(loader.executor), self._fetcher, workers, parts, _UNPICKLABLE_ADVICE
             )
             self._meter.watch(runner.pool)
-        device = getattr(self, "_pin_memory_device", None)
-        self._pinned = pinning.pinner(runner, device) if self._pin_memory else None
+        self._pinned = pinning.pinner(runner, self._pin_memory_device) if self._pin_memory else None
 
     def _reopen(self, loader: Any) -> generators.Snapshot:
         with generators.recording(generators.holders_of(loader.generator, self._index_sampler)) as opening:

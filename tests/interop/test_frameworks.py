@@ -150,6 +150,16 @@ def test_jax_in_a_worker_forked_from_a_running_jax_is_an_error_and_no_hang():
         collated(lambda rows, info: jax.numpy.cumsum(np.stack(rows)), processes=True)
 
 
+def test_a_jax_without_the_private_name_still_lets_workers_fork(tmp_path):
+    program = """
+        import jax, loader as ds
+        del jax._src.xla_bridge._backends
+        rows = ds.NumpySlicesDataset([1, 2], shuffle=False)
+        print([x.item() for (x,) in rows.map(lambda x: x * 2, num_parallel_workers=2)])
+    """
+    assert run_script(tmp_path, program) == "[2, 4]"
+
+
 def test_jax_may_start_in_a_forked_worker(tmp_path):
     program = """
         import jax.numpy as jnp, loader as ds

@@ -69,6 +69,19 @@ def test_shutting_ray_down_under_an_iterator_is_an_error_and_starts_no_cluster(c
     assert (result.returncode, result.stdout) == (1, "False\n")
 
 
+def test_a_release_without_the_private_lock_is_an_error_that_names_it(cluster):
+    program = """
+        import ray
+        del ray._private.worker._connect_or_shutdown_lock
+        try:
+            next(iterator)
+        except ds.DatasetError as error:
+            print(error)
+    """
+    result = run(program, RAY_ADDRESS=cluster.address)
+    assert f"_connect_or_shutdown_lock, which Ray {ray.__version__} does not" in result.stdout, result.stderr
+
+
 def test_with_no_cluster_none_is_started():
     # Ray looks for a cluster among the machine's processes, so this gets a view of its own.
     program = PROLOGUE + textwrap.dedent("""
