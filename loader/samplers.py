@@ -77,7 +77,7 @@ class BuiltinSampler(ABC):
 
     @abstractmethod
     def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler | UserSampler:
-        """A snapshot of this sampler, for picking from `rows`."""
+        """The immutable index sampler that stands for this sampler in a plan over `rows`."""
 
     @property
     def _limit(self) -> int | None:
@@ -89,13 +89,13 @@ def sampled(rows: Node, sampler: BuiltinSampler | None) -> Node:
     if sampler is None:
         return rows
     rows = sampled(rows, sampler.child_sampler)
-    rule = sampler._index_sampler(rows)
-    picks_all = isinstance(rule, index_samplers.Span) and not rule.start and rule.limit is None
-    return rows if picks_all else Sample((rows,), rule)
+    order = sampler._index_sampler(rows)
+    picks_all = isinstance(order, index_samplers.Span) and not order.start and order.limit is None
+    return rows if picks_all else Sample((rows,), order)
 
 
 class Sampler(BuiltinSampler):
-    """Subclass this and yield indices from `__iter__`, which may read `self.dataset_size`.
+    """The base of your own samplers. Yield indices from `__iter__`, which may read `self.dataset_size`.
 
     It is iterated once per epoch, in the trainer process. Define `__len__` to spare `len(dataset)` a count.
     """
@@ -124,7 +124,7 @@ class Sampler(BuiltinSampler):
 
 
 class IterSampler(Sampler):
-    """Takes the indices from any iterable, once per epoch."""
+    """A sampler over any iterable of indices, which is iterated once per epoch."""
 
     def __init__(self, sampler: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(num_samples)

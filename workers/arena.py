@@ -1,4 +1,4 @@
-"""A worker's segments, which it fills again and again so that it never pays for fresh pages."""
+"""A worker's pool of shared-memory segments for results. Reusing them avoids the cost of fresh pages."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _IDLE_TURNS = 1024
 
 
 class Arena:
-    """Lends segments to one receiver, which gives them back by their state byte."""
+    """An allocator of segments. It lends them to one receiver, which returns each by its state byte."""
 
     def __init__(self, announce: Callable[[int, int, int], None]) -> None:
         """`announce(number, capacity, descriptor)` tells the receiver of a new segment."""

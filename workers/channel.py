@@ -1,4 +1,4 @@
-"""Pickled messages, and descriptors with them, between two processes."""
+"""A socket between two processes that carries pickled messages and file descriptors."""
 
 from __future__ import annotations
 

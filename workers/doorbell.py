@@ -1,4 +1,4 @@
-"""Wakes waiting threads. Unlike with a `threading.Condition`, a Ctrl-C can leave no lock in a wrong state."""
+"""A way to wake waiting threads that, unlike `threading.Condition`, a Ctrl-C cannot leave locked."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import deque
 
 
 class Doorbell:
-    """To wait: `listen`, look at the condition, and only then acquire the lock that `listen` returned."""
+    """A wake-up signal. To wait: `listen`, check the condition, then acquire the lock from `listen`."""
 
     def __init__(self) -> None:
         self._listeners: deque[threading.Lock] = deque()

@@ -1,4 +1,4 @@
-"""Parks the library's own threads between tasks during a fork, so that none holds a lock of the user's."""
+"""Pauses the library's own threads between tasks during a fork, so that none holds a lock of the user's."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ def dumps(handler: object) -> bytes:
 
 
 class _Pickled(bytes):
-    """Keeps the memory that it names alive, even if the handler's dataset lets go of it."""
+    """A pickle that keeps the shared memory that it names alive, even if the dataset lets go of it."""
 
     keeps: object
 
@@ -49,7 +49,7 @@ class _Pickled(bytes):
 
 
 class _Call:
-    """Unpickles as the result of a call, which is made once however often it is referred to."""
+    """A stand-in that unpickles as the result of a call, made once however often it is referred to."""
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
         self._reduction = function, arguments
@@ -59,6 +59,8 @@ class _Call:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle pickler that sends memory-mapped and shared objects by reference."""
+
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream)
         self.mappings = Mappings()
@@ -106,7 +108,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return _mapped_array, (type(array), layout, array.flags.writeable, attributes)
 
     def _storage(self, storage: Any) -> Reduction | None:
-        """Tensors pickle their own layout, and then a storage."""
+        """Reduce a torch storage that a file backs. Tensors pickle their own layout around it."""
         untyped = torch_internals.untyped(storage)
         if untyped.device.type != "cpu" or not untyped.nbytes():
             return None
@@ -121,7 +123,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             call = _Call(torch_internals.open_shared_file, *torch_internals.shared_file_of(untyped))
         else:
             call = _Call(_shared_storage, file, nbytes)
-        return torch_internals.typed, (self._storages.setdefault(place, call), getattr(storage, "dtype", None))
+        call = self._storages.setdefault(place, call)
+        return torch_internals.typed, (call, getattr(storage, "dtype", None))
 
     def _value(self, value: Any) -> Reduction | None:
         start = ctypes.addressof(value)
@@ -149,7 +152,7 @@ def _mapped_array(
 
 
 def _shared_storage(file: FileRange, nbytes: int) -> Any:
-    """torch must know that it is shared, or `share_memory_()` in a `__setstate__` would move it away."""
+    """Map a storage that torch knows is shared, so that a later `share_memory_()` does not move it."""
     import torch
 
     descriptor = file.open()
@@ -169,7 +172,7 @@ def _mapped_storage(buffer: mmap.mmap, offset: int, nbytes: int) -> Any:
 
 
 def _portable_type(kind: Any) -> object:
-    """Array types are made by multiplication, and cannot be imported."""
+    """A picklable ctypes type. Array types are made by multiplication, and cannot be imported."""
     if issubclass(kind, ctypes.Array) and kind is kind._type_ * kind._length_:
         return _Call(operator.mul, _portable_type(kind._type_), kind._length_)
     return kind

@@ -1,4 +1,4 @@
-"""Gives a forked process its own copy of what it must not share, or may have inherited locked."""
+"""Repairs a forked process: its own offsets in open files, and new locks for those inherited held."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class OpenFile(NamedTuple):
 
 
 def open_files() -> list[OpenFile]:
-    """List this process's, as they stand now. Linux only."""
+    """List this process's read-only files, with their present offsets. Linux only."""
     found = []
     for descriptor in map(int, os.listdir(_DESCRIPTORS) if os.path.isdir(_DESCRIPTORS) else ()):
         with contextlib.suppress(OSError):  # closed in the meantime, or opened only as a path

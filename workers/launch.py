@@ -30,7 +30,7 @@ class _Start(NamedTuple):
 
 
 class SchedulerProcess:
-    """A running scheduler. A fork waits up to `patience` seconds for tasks on the library's threads."""
+    """The pool's handle on its scheduler. A fork waits up to `patience` seconds for threaded tasks."""
 
     def __init__(self, charter: Charter, inbox: Inbox, patience: float) -> None:
         self._exit_seconds = _EXIT_SECONDS + _EXIT_SECONDS_PER_WORKER * charter.options.size

@@ -1,4 +1,4 @@
-"""The receiving side of the arena: a segment stays lent for as long as any view of it lives."""
+"""The receiver's side of the arena: it returns a segment to its worker when the last view of it dies."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _end(lease: _Lease, forks: Any = forks, free: int = FREE, retired: int = RET
 
 
 class Leases:
-    """Turns lent segments into buffers."""
+    """The segments that the receiver has borrowed, each watched through a weak reference to its buffer."""
 
     def __init__(self) -> None:
         self._held: dict[int, _Lease] = {}

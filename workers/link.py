@@ -56,7 +56,7 @@ class PackedResults:
 
 
 class Link:
-    """Turns a worker's messages into deliveries."""
+    """The connection to one worker: it maps the worker's new segments and yields its results."""
 
     def __init__(self, descriptor: int, leases: Leases) -> None:
         self.channel = Channel(descriptor)
@@ -65,7 +65,7 @@ class Link:
         forks.private(self)
 
     def deliveries(self) -> Iterator[PackedResults]:
-        """Handle the messages that have been read."""
+        """Yield the results among the messages that have been read."""
         while self.channel.messages:
             message = self.channel.messages.popleft()
             if isinstance(message, NewSegment):
@@ -77,7 +77,7 @@ class Link:
             yield PackedResults(message, self.segments, self._leases)
 
     def close(self) -> None:
-        """Close the channel. A segment is unmapped once no delivery or view needs it."""
+        """Close the channel. A segment is unmapped once no packed result or view needs it."""
         self.channel.close()
         self.segments = {}
 

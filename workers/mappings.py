@@ -22,7 +22,7 @@ _DELETED = " (deleted)"
 
 @dataclass(frozen=True, eq=False)
 class FileRange:
-    """Mapped bytes of a file. `paths` are its name and its owner's descriptors, which outlive the name."""
+    """A mapped range of a file. `paths` are the file's name and its owner's descriptors, in /proc."""
 
     paths: tuple[str, ...]
     device: int
@@ -84,7 +84,7 @@ class _OpenFile(NamedTuple):
 
 
 class Mappings:
-    """This process's mapped files. Those that it finds stay within others' reach for as long as it lives."""
+    """This process's mapped files. Other processes can open those that it finds for as long as it lives."""
 
     def __init__(self) -> None:
         self._found: dict[_Area, FileRange | None] = {}

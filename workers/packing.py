@@ -1,4 +1,4 @@
-"""Packs Python values with their arrays set apart, so that large ones are unpacked as views."""
+"""Serializes Python values with their arrays out of band, so that large ones are unpacked as views."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ OpenSegment = Callable[[int, int], NDArray[np.uint8]]
 
 
 class Placer(Protocol):
-    """Somewhere for large arrays to go."""
+    """A destination for large arrays, such as an `Arena`."""
 
     def place(self, array: NDArray[Any]) -> int | None:
         """Take a snapshot of `array` and return its number, or None if there is no room."""
 
 
 class Packer:
-    """Packs several values. Large arrays go to the arena, if there is one, and all else into `blob`."""
+    """A serializer for several values. Large arrays go to the arena, if any, and all else into `blob`."""
 
     def __init__(self, arena: Placer | None = None) -> None:
         self._arena = arena

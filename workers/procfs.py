@@ -1,4 +1,4 @@
-"""What Linux tells of a process. Elsewhere a process never seems stopped or deadlocked."""
+"""Reads a process's state and memory use from Linux's /proc. Elsewhere none seems stopped or deadlocked."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class MemoryLimit:
         self._ceiling = self._private + nbytes
 
     def is_passed(self) -> bool:
-        """Measuring walks every page, so it is done only when enough has happened to pass the limit."""
+        """Whether the limit is exceeded. Measuring walks every page, so cheap counters are asked first."""
         anonymous, faulted = _counters()
         if self._private + max(0, anonymous - self._anonymous) + faulted - self._faulted > self._ceiling:
             self._measure()

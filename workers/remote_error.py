@@ -42,7 +42,7 @@ class RemoteError:
 
 
 class _ChainPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps tracebacks and causes, which pickle drops, without tblib's process-wide `install()`."""
+    """A pickler that keeps tracebacks and causes, without tblib's process-wide `install()`."""
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, BaseException):

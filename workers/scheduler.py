@@ -36,7 +36,7 @@ _MOST_TRIES_IF_KILLED = 5
 
 
 class Charter(NamedTuple):
-    """What a scheduler is started with.
+    """The arguments that a scheduler is started with.
 
     Attributes:
         handler: Pickled for the spawn mode, and the object itself for fork.
@@ -71,6 +71,8 @@ def run(charter: Charter, pool: Channel, inbox: Inbox) -> None:
 
 
 class _Scheduler:
+    """The scheduler's event loop, over its channels to the pool and to each worker."""
+
     def __init__(self, charter: Charter, pool: Channel, inbox: Inbox) -> None:
         self._charter, self._options = charter, charter.options
         self._pool = pool
@@ -207,7 +209,7 @@ class _Scheduler:
         self._replace(worker, report)
 
     def _judge(self, worker: WorkerProcess, what: str, tries: int) -> Report | None:
-        """Count a death against the task that was running, and give that task up once it is a pattern."""
+        """Count a death against the task that was running, and give that task up at `tries` deaths."""
         report = worker.report(what)
         failure, job = report.failure, _job_of(worker, report)
         if job is None or failure.status is None:

@@ -1,4 +1,4 @@
-"""A piece of nameless shared memory, as both sides map it."""
+"""Segments: the pieces of anonymous shared memory that carry results from a worker to the pool."""
 
 from __future__ import annotations
 

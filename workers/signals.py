@@ -1,4 +1,4 @@
-"""Which signals the scheduler and the workers survive, and how they end with their parent."""
+"""Signal handling in the scheduler and the workers, and how they end with their parent."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def held() -> Iterator[None]:
 
 
 def survive_the_trainers() -> None:
-    """Survive what the trainer may survive, and never run its handlers."""
+    """Ignore the signals that are the trainer's to handle, and drop the handlers inherited from it."""
     signal.set_wakeup_fd(-1)
     handled = {number for number in signal.valid_signals() if callable(signal.getsignal(number))}
     for number in (_TRAINERS_SIGNALS | handled) - _TIMER_SIGNALS:
@@ -71,7 +71,7 @@ def kill_group(leader: int) -> None:
 
 
 class Lifeline:
-    """A pipe whose write end only the scheduler holds. Create it before forking the worker."""
+    """A pipe that kills a worker when its scheduler dies. Create it before forking the worker."""
 
     def __init__(self) -> None:
         read_end, write_end = os.pipe()

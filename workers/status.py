@@ -1,4 +1,4 @@
-"""What a worker is doing, kept where the scheduler can still read it after a crash."""
+"""A worker's status and stack dumps, kept where the scheduler can still read them after a crash."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Activity(enum.IntEnum):
 
 
 class WorkerStatus(ctypes.Structure):
-    """A few shared ints. The worker writes them all, except `must_stop`.
+    """What a worker is doing, in shared memory. The worker writes every field except `must_stop`.
 
     Attributes:
         ticket: The job that it is running or ran last.

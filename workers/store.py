@@ -1,6 +1,6 @@
-"""Rows by key, in nameless files that every process can read and add to.
+"""The storage behind a cache: rows by key, in nameless files that every process can read and add to.
 
-Nothing is ever evicted, which suits epochs: each row is wanted once per pass, so any fixed set of rows
+Nothing is ever evicted, which suits epochs: each row is wanted once per epoch, so any fixed set of rows
 gives the most hits. A row is written first and listed in the index last, so a killed writer leaves nothing.
 """
 
@@ -40,7 +40,7 @@ _thread_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
 
 class Totals(NamedTuple):
-    """What a store holds."""
+    """The rows and bytes that a store holds."""
 
     memory_rows: int
     memory_bytes: int
@@ -57,7 +57,7 @@ class Unread(NamedTuple):
 
 
 class _Apart(NamedTuple):
-    """Stands for a large array, whose bytes come `offset` bytes after the rest of its row."""
+    """A placeholder for a large array, whose bytes come `offset` bytes after the rest of its row."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -97,7 +97,7 @@ def _remove(path: str, owner: int) -> None:
 
 
 class Store:
-    """Holds `memory_limit` bytes in memory, and the rest in `spill_folder` if there is one."""
+    """A table of rows: `memory_limit` bytes in memory, and the rest in `spill_folder` if there is one."""
 
     def __init__(self, memory_limit: int, spill_folder: str | None) -> None:
         self._memory_limit = memory_limit
@@ -128,8 +128,8 @@ class Store:
             return
         packer = Packer()
         large: list[NDArray[Any]] = []
-        parcel, record = packer.pack(row and [_set_apart(item, large) for item in row]), packer.blob
-        record += pickle.dumps(parcel) + _LENGTH.pack(len(record))
+        layout, record = packer.pack(row and [_set_apart(item, large) for item in row]), packer.blob
+        record += pickle.dumps(layout) + _LENGTH.pack(len(record))
         head_bytes = len(record)
         for array in large:
             record += array.tobytes()
@@ -152,16 +152,15 @@ class Store:
         memory_rows, memory_bytes, disk_rows, disk_bytes = self.totals()
         if memory_bytes + len(record) <= self._memory_limit:
             files.write_at(self._memory.descriptor, memory_bytes, record)
-            offset, totals = (
-                memory_bytes,
-                (memory_rows + 1, memory_bytes + len(record), disk_rows, disk_bytes),
-            )
+            offset = memory_bytes
+            memory_rows, memory_bytes = memory_rows + 1, memory_bytes + len(record)
         elif self._disk is not None:
             files.write_at(self._disk.descriptor, disk_bytes, record)
-            offset, totals = ~disk_bytes, (memory_rows, memory_bytes, disk_rows + 1, disk_bytes + len(record))
+            offset = ~disk_bytes
+            disk_rows, disk_bytes = disk_rows + 1, disk_bytes + len(record)
         else:
             return None
-        os.pwrite(self._index.descriptor, _TOTALS.pack(*totals), 0)
+        os.pwrite(self._index.descriptor, _TOTALS.pack(memory_rows, memory_bytes, disk_rows, disk_bytes), 0)
         return offset
 
     def _find(self, digest: bytes) -> tuple[int, tuple[int, int] | None]:

@@ -55,6 +55,8 @@ def _other_threads() -> set[int]:
 
 
 class _Watch:
+    """A poll of the other threads' states, which gives up after a time."""
+
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._first_cpu_seconds: dict[int, float] = {}

@@ -1,4 +1,4 @@
-"""A worker as the scheduler sees it: the process, its jobs, and whether it is getting anywhere."""
+"""The scheduler's handle on a worker: its process, its jobs, and whether it makes progress."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class WorkerProcess:
         return now - self._there_since
 
     def report(self, what: str) -> Report:
-        """Say that this worker has done `what`, with its stack and the task that it is on."""
+        """Build the report that this worker `what`, such as "is deadlocked", with its stack and task."""
         status = WorkerStatus.from_buffer_copy(self.status)
         # Before its set-up, the signal that asks for the stack would end it.
         answers = status.activity != Activity.IDLE and not procfs.is_stopped(self.pid)

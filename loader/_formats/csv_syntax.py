@@ -64,7 +64,7 @@ class Dialect:
 
 
 class RowSplitter:
-    """One pass over a file. With `skip_spaces`, a quote that follows spaces opens a field too."""
+    """A single-use parser of a file's rows. With `skip_spaces`, a quote after spaces opens a field too."""
 
     def __init__(self, file: TextFile, dialect: Dialect, skip_lines: int, *, skip_spaces: bool) -> None:
         self.file = file

@@ -17,7 +17,7 @@ _NUMERIC = re.compile(r"[-+]?[\d.,]+")
 
 
 class CsvScanner:
-    """Checks files that must all have the same columns.
+    """The first read of a dataset's CSV files, which finds their rows and checks that the columns agree.
 
     Args:
         dialect: The separator and the quote.

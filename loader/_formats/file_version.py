@@ -25,7 +25,7 @@ class _Stamp(NamedTuple):
 
 
 class FileVersion:
-    """A file as it was when this was created. It holds nothing open, so it can be forked and pickled.
+    """A file's identity at one moment. It holds nothing open, so it can be forked and pickled.
 
     Another size or modification time is a change. Another inode, or a change to it, is only a hint:
     `chmod` and some network file systems cause those too. Then the parts given to `sample` decide,

@@ -36,7 +36,7 @@ _BYTES_AT_ONCE = 64 * 1024
 
 @dataclass(frozen=True)
 class Layout:
-    """What all files of a set have in common."""
+    """The header fields that all files of a set have in common."""
 
     codec: RowCodec
     names: list[str]

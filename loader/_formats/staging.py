@@ -48,7 +48,7 @@ def recover(path: str) -> None:
 
 
 class Staging:
-    """Files called `names` that will appear in `folder`, in place of others only if `replace` is true."""
+    """A set of files being written, which `publish` moves to `folder`, over others only if `replace`."""
 
     def __init__(self, folder: str, names: Sequence[str], replace: bool = False) -> None:
         self._targets = [Path(folder).resolve() / name for name in names]

@@ -86,7 +86,7 @@ class TextFile:
 
 
 class TextRows:
-    """Where each row of a text file lies. It takes 24 bytes a row, and does not hold the file open."""
+    """An index of where each row of a text file lies. It takes 24 bytes a row, and holds no file open."""
 
     def __init__(self, file: TextFile, spans: Iterable[Span]) -> None:
         self.file = file

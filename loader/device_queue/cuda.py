@@ -19,7 +19,7 @@ _pinned_addresses: set[int] = set()
 
 
 class CudaSender:
-    """Sends arrays to one GPU."""
+    """The side stream and the pinning for copies to one GPU."""
 
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, device

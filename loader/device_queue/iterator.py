@@ -35,7 +35,7 @@ class _Entry:
 
 
 class DeviceIterator(BaseIterator):
-    """Yields batches whose numbers are on a device. Each `for` loop over it is one epoch.
+    """An iterator of batches whose numbers are on a device. Each `for` loop over it is one epoch.
 
     `Dataset.to_device` makes one. Errors come after every earlier batch, and `state_dict` does not count
     the batches that wait on the device.

@@ -18,7 +18,7 @@ Send = Callable[[Any, Waits], Any]
 
 
 def sender_for(device: object) -> Send:
-    """Return the way to `device`, or raise if there is no such device."""
+    """Return the function that copies an array to `device`, or raise if there is no such device."""
     # Whoever holds a framework's device has imported the framework.
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
     if jax and isinstance(device, jax.Device | jax.sharding.Sharding):

@@ -66,7 +66,7 @@ def choose_sampler(
 
 
 class SourceDataset(SampledDataset):
-    """The start of a pipeline. Unless `num_parallel_workers` says otherwise, it has the configured count."""
+    """The base of the datasets that start a pipeline. By default it has the configured worker count."""
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ _USAGES = ("train", "test", "all")
 
 
 class LabelledArrays(MemorySource):
-    """Images, and then one or more columns of labels."""
+    """A source over an array of images and one or more columns of labels."""
 
     def __init__(self, images: Array, labels: dict[str, Array]) -> None:
         self._labels = {name: column.astype(np.uint32) for name, column in labels.items()}
@@ -38,7 +38,7 @@ class LabelledArrays(MemorySource):
 
 
 class ImageArrayDataset(SourceDataset):
-    """The arguments that these datasets share."""
+    """The base of the MNIST and CIFAR datasets."""
 
     def __init__(
         self,

@@ -30,7 +30,7 @@ logger = logging.getLogger("loader")
 
 
 class ImageFileSource(IndexedSource):
-    """Each file's bytes and its label."""
+    """A source whose rows are a file's bytes and its label."""
 
     columns = ("image", "label")
 
@@ -63,7 +63,7 @@ class ImageFileSource(IndexedSource):
 
 
 class ImageFileDataset(SourceDataset):
-    """What the two datasets share."""
+    """The base of `ImageFolderDataset` and `ManifestDataset`."""
 
     def __init__(
         self, source: ImageFileSource, decode: bool, class_indexing: dict[str, int], **options: Any

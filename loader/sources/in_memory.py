@@ -21,7 +21,7 @@ _EXACT_FLOAT_END = 2**53
 
 
 class MemorySource(IndexedSource):
-    """Columns of equal length: arrays whose first dimension counts the rows, or sequences of values."""
+    """A source over columns of equal length: arrays with a row per index, or sequences of values."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.columns = tuple(values)

@@ -101,6 +101,8 @@ def _check_padding(sample: object, count: object, names: Sequence[str] | None) -
 
 
 class _MindRows(FileRows):
+    """A source over the rows of MindRecord files, followed by any padding rows."""
+
     def __init__(
         self,
         files: MindFiles,

@@ -41,7 +41,7 @@ _WORD_LENGTH = 8
 
 
 class RandomSource(IndexedSource):
-    """Rows that depend on a seed and their index alone."""
+    """A source of random rows that depend on a seed and their index alone."""
 
     def __init__(self, specs: dict[str, ColumnSpec], length: int, seed: int) -> None:
         self.columns = tuple(specs)

@@ -30,7 +30,7 @@ Deal = Literal["strides", "runs", "files"]
 
 
 class FileRows(IndexedSource):
-    """The rows of several files, one file after another."""
+    """A source over the rows of several files, one file after another."""
 
     @abstractmethod
     def count_rows(self) -> list[int]:
@@ -75,7 +75,7 @@ def shuffle_mode(shuffle: object) -> Shuffle:
 
 
 class FileSampler(BuiltinSampler):
-    """Orders the rows of `source` as `mode` says, and then takes one shard's share of that order."""
+    """The sampler of a file dataset: it shuffles as `mode` says, and takes one shard of that order."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class FileSampler(BuiltinSampler):
         if self._shards is None:
             return dataclasses.replace(order, limit=self._limit)
         num_shards, shard_id = self._shards
-        return _Share(
+        return _FileShard(
             num_shards=num_shards,
             shard_id=shard_id,
             shuffle=self._mode is not Shuffle.FALSE,
@@ -111,6 +111,8 @@ class FileSampler(BuiltinSampler):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _ShuffledByFile(index_samplers.Shuffled):
+    """The index sampler that shuffles only the files, or only the rows within each file or million."""
+
     source: FileRows
     mode: Shuffle
 
@@ -150,7 +152,9 @@ def _permuted_within(starts: Array, n: int, seed: object) -> index_samplers.Inde
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Share(index_samplers.Shard):
+class _FileShard(index_samplers.Shard):
+    """The index sampler that takes one shard of `order`, divided as `deal` says."""
+
     order: index_samplers.IndexSampler
     deal: Deal
 

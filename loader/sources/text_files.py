@@ -33,7 +33,7 @@ _TEXT = ColumnSpec((), np.dtype(str))
 
 
 class _TextRowsSource(FileRows):
-    """Rows of scalars that are parsed from text files."""
+    """The base of the sources whose rows are scalars parsed from text files."""
 
     def __init__(self, files: list[TextRows]) -> None:
         self.files = files
@@ -64,7 +64,7 @@ class _TextRowsSource(FileRows):
 
 
 class TextSource(_TextRowsSource):
-    """One string per line."""
+    """A source with one string per line."""
 
     columns = ("text",)
 
@@ -80,7 +80,7 @@ class TextSource(_TextRowsSource):
 
 
 class CsvSource(_TextRowsSource):
-    """One scalar per field. `numbers` has None for a column of text, and may be shorter than a row."""
+    """A source with one scalar per field. `numbers` has None for text, and may be shorter than a row."""
 
     def __init__(
         self, paths: list[str], encoding: str, scanner: CsvScanner, numbers: list[NumberColumn | None]

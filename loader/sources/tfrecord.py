@@ -171,6 +171,8 @@ class _Files:
 
 
 class _IndexedRecords(FileRows):
+    """A source over uncompressed files, whose records are found through an index of offsets."""
+
     def __init__(self, files: _Files) -> None:
         self._files, self._paths = files, files.own
 

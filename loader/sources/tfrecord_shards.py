@@ -31,7 +31,10 @@ def warn_of_unequal_shards(
     limit: int | None,
     own_rows: Callable[[], int],
 ) -> None:
-    """`limit` caps each shard's rows. `own_rows` gives this shard's, and is called for plain files only."""
+    """Log a warning if the shards differ in length.
+
+    `limit` caps each shard's rows. `own_rows` counts this shard's, and is called for plain files only.
+    """
     num_shards, shard_id = shards
     if not 1 < num_shards <= len(paths):
         return

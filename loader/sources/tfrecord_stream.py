@@ -30,7 +30,7 @@ Located = dict[str, Any]
 
 
 class RecordStream(StreamSource):
-    """One column of `Located` records. With `equal_rows`, a shard is a run of the rows of all `paths`."""
+    """A stream of `Located` records. With `equal_rows`, a shard is a run of the rows of all `paths`."""
 
     columns = ("record",)
 
@@ -56,7 +56,7 @@ class RecordStream(StreamSource):
         if self._mode not in (Shuffle.FALSE, Shuffle.INFILE):
             rng.shuffle(order)
         stretches = self._run(order) if self._equal_rows else [(file, 0, None) for file in order]
-        # Only row counts outlast a pass, so without them a file may be replaced between epochs.
+        # Only row counts outlast an epoch, so without them a file may be replaced between epochs.
         versions = self._counted_versions if self._equal_rows else list(map(FileVersion, self._paths))
         parts = (self._records(versions[file], start, stop) for file, start, stop in stretches)
         records: Iterable[Located]

@@ -1,4 +1,4 @@
-"""How far a loader has been consumed, and how that is stored."""
+"""A loader's position in its epoch, and the stored form of it that `state_dict` returns."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _VERSION = 2
 
 @dataclass
 class Cursor:
-    """One epoch of a loader. Prefetched batches do not count.
+    """How far one epoch has been consumed. Prefetched batches do not count.
 
     Attributes:
         epoch: How many epochs came before.
@@ -27,11 +27,11 @@ class Cursor:
         seed: PyTorch's base seed, if the workers have one already.
         shared_seed: PyTorch's seed for a DataPipe.
         counts: For each stream, how many batches from its start are consumed. Empty between epochs.
-        checksums: For each stream, that of those batches, which a replay must match. 0 if it is not known.
+        checksums: For each stream, the checksum of those batches, which a replay must match, or 0.
         ahead: The batches that were consumed out of order, by number, with their checksums.
         opening: The generators just before `iter(sampler)`, or between epochs as they stand.
         drawing: The generators just before the sampler's first index.
-        first_checksum: That of the sampler's first batch, for a replay before any is consumed. Not stored.
+        first_checksum: The checksum of the sampler's first batch, for a replay from there. Not stored.
     """
 
     epoch: int = 0
@@ -62,7 +62,7 @@ class Cursor:
 
 
 def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
-    """Return the stored form."""
+    """Return the stored form of `cursor`. Its keys are fixed: "witnesses" holds the checksums."""
     # As text, which keeps 64-bit seeds exact and which no framework takes apart.
     randomness = [_initial_seed(loader), cursor.seed, cursor.shared_seed, cursor.opening, cursor.drawing]
     return state.sealed(
@@ -116,7 +116,7 @@ def _epochs_of(snapshot: Snapshot) -> Snapshot:
 
 
 def _describe(loader: Any) -> str:
-    """What decides the batches of an epoch. Stored states hold it, so its wording must never change."""
+    """The settings that decide an epoch's batches, as text. States hold it, so the wording is fixed."""
     facts = {
         "batch_size": getattr(loader.batch_sampler, "batch_size", None),
         "drop_last": loader.drop_last,

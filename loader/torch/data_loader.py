@@ -20,7 +20,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class _Default(int):
-    """A default that is still known as one after Lightning or Accelerate has copied it to a new loader."""
+    """An int that marks a default, even after Lightning or Accelerate has copied it to a new loader."""
 
 
 class DataLoader(torch.utils.data.DataLoader[T_co]):
@@ -149,7 +149,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         return generators.holders_of(self.generator, internals.index_sampler(self))
 
     def _next_epoch(self) -> int:
-        """A loop that took no batch was no epoch."""
+        """The number of the next epoch. A loop that took no batch does not count as one."""
         cursor = self._cursor
         return 0 if cursor is None else cursor.epoch + bool(cursor.consumed or cursor.finished)
 

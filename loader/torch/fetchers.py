@@ -1,4 +1,4 @@
-"""What a worker does: set itself up as PyTorch's would, then read and collate one batch per task."""
+"""The code that runs in a worker: it sets up as PyTorch's would, then makes one batch per task."""
 
 from __future__ import annotations
 
@@ -42,14 +42,14 @@ class Work:
 
 
 class BatchNotes(NamedTuple):
-    """What comes with a batch.
+    """The metadata that a worker returns with a batch.
 
     Attributes:
         rows: How many rows it has.
         error_type: The type of the exception, which arrives even if the exception cannot.
         ends_stream: Whether a stream has no batch here, nor any later.
-        checksum: That of a stream's batch, or 0 for an error.
-        checksum_before: That of all the stream's earlier batches.
+        checksum: The checksum of a stream's batch, or 0 for an error.
+        checksum_before: The checksum of all the stream's earlier batches.
     """
 
     rows: int = 0
@@ -60,13 +60,13 @@ class BatchNotes(NamedTuple):
 
 
 Fetched = TaskResult[Any, BatchNotes]
-"""One batch or none."""
+"""The result of a task: one batch or none."""
 
 T = TypeVar("T")
 
 
 class Fetcher(ABC, Generic[T]):
-    """An executor's handler. The trainer's copy says where a failure took place."""
+    """The handler that reads and collates batches in a worker. The trainer's copy locates failures."""
 
     def __init__(self, work: Work) -> None:
         self.work = work
@@ -122,11 +122,12 @@ class Fetcher(ABC, Generic[T]):
 
 
 class IndexedTask(NamedTuple):
-    """Batch `number` of a pass over a map-style dataset. `indices` is what the sampler gave.
+    """The task for batch `number` of a map-style dataset. `indices` is what the sampler gave.
 
     Attributes:
+        passes: The earlier epochs that the same persistent workers served.
         fingerprint: A hash of the first index. It is part of the seed, so that ranks draw differently.
-        checksum: That of the fingerprints up to this one.
+        checksum: The checksum of the fingerprints up to this one.
     """
 
     passes: int
@@ -137,7 +138,7 @@ class IndexedTask(NamedTuple):
 
 
 class IndexedFetcher(Fetcher[IndexedTask]):
-    """Reads a map-style dataset."""
+    """The fetcher of a map-style dataset."""
 
     def _fetch(self, task: IndexedTask, status: TaskStatus) -> Fetched:
         work, dataset, indices = self.work, self.work.dataset, task.indices
@@ -167,7 +168,7 @@ class IndexedFetcher(Fetcher[IndexedTask]):
 
 
 class StreamTask(NamedTuple):
-    """Batch `number` of a pass over an iterable dataset. `stream` is the worker's number, if any."""
+    """The task for batch `number` of an iterable dataset. `stream` is the worker's number, if any."""
 
     stream: int | None
     passes: int
@@ -176,7 +177,7 @@ class StreamTask(NamedTuple):
 
 
 class StreamFetcher(Fetcher[StreamTask]):
-    """Reads one worker's copy of an iterable dataset.
+    """The fetcher of one worker's copy of an iterable dataset.
 
     A new worker, after a crash or on resuming, first makes the earlier batches and drops them.
     In a task's status, `item` is the batch's first row.
@@ -249,7 +250,7 @@ class StreamFetcher(Fetcher[StreamTask]):
         self._first_draws = self._first_draws or generators.capture(generators.GLOBALS)
         generators.restore(generators.GLOBALS, self._first_draws)
         if task.passes:
-            # A replacement must be able to start this pass. Each generator is reseeded from where the
+            # A replacement must be able to start this epoch. Each generator is reseeded from where the
             # set-up left it, so workers that were seeded alike, to agree on a shuffle, stay alike.
             random.seed(random.getrandbits(128) + task.passes)
             np.random.seed([*np.frombuffer(np.random.bytes(16), np.uint32), task.passes])
@@ -272,7 +273,7 @@ def _seed_as_pytorch(seed: int, worker_id: int) -> None:
 
 
 def _as_origin(index: Any) -> Any:
-    """Plain ints where they fit. A sampler may also give indices of any other kind."""
+    """A sampler's indices as errors report them: plain ints where they fit, else unchanged."""
     if isinstance(index, torch.Tensor | np.ndarray):
         return index.tolist()
     with contextlib.suppress(TypeError):

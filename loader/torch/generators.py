@@ -1,4 +1,4 @@
-"""Saves and restores what decides a sampler's order, in a form that survives JSON."""
+"""Saves and restores the random generators and epoch numbers of samplers, in a form that survives JSON."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _DEEPEST_SAMPLER = 8
 
 
 def holders_of(generator: torch.Generator | None, sampler: object) -> dict[str, Any]:
-    """A loader's generator, the generators of its nested samplers, and those samplers that have an epoch."""
+    """Name what holds a sampler's state: the loader's generator, nested samplers' own, and their epochs."""
     holders = {} if generator is None else {"generator": generator}
     for depth in range(_DEEPEST_SAMPLER):
         members = getattr(sampler, "__dict__", {})
@@ -55,7 +55,7 @@ def restore(holders: Mapping[str, Any], snapshot: Snapshot) -> None:
 
 @contextlib.contextmanager
 def recording(holders: Mapping[str, Any]) -> Iterator[Snapshot]:
-    """Give what the block needs to draw the same again. Global generators that it left alone are dropped."""
+    """Yield the state before the block, without the global generators that the block leaves alone."""
     snapshot = capture({**GLOBALS, **holders})
     yield snapshot
     for name, state in capture(GLOBALS).items():

@@ -58,7 +58,10 @@ def replayed(
 
 
 class IndexedEpoch:
-    """The sampler is kept a fixed number of batches ahead, so that its draws never depend on timing."""
+    """One epoch of a map-style dataset.
+
+    The sampler is kept a fixed number of batches ahead, so that its draws never depend on timing.
+    """
 
     def __init__(
         self,
@@ -142,7 +145,7 @@ def _tasks(sampler: Iterator[Any], cursor: Cursor) -> Iterator[IndexedTask]:
 
 
 def _fingerprint(index: Any) -> int:
-    """A number for the first index of a batch that is the same in every process, or 0."""
+    """A hash of a batch's first index that is the same in every process, or 0."""
     while isinstance(index, list | tuple | range) and index:
         index = index[0]
     if isinstance(index, torch.Tensor | np.ndarray):

@@ -34,12 +34,12 @@ _Position = tuple[list[int], list[int], dict[int, int], bool]
 
 
 class DataLoaderIterator(internals.BaseIterator):
-    """One epoch or, with `persistent_workers`, one after another. After an error it can go on."""
+    """The batches of one epoch or, with `persistent_workers`, of many. After an error it can go on."""
 
     _shared_seed: int | None
 
     def __init__(self, loader: Any, cursor: Cursor, restored: bool) -> None:
-        """`cursor` is where to start, and is kept up to date. It is `restored` if it comes from a state."""
+        """Start at `cursor`, and keep it up to date. It is `restored` if it comes from a state."""
         holders = loader._holders()
         with generators.recording(holders) as opening:
             super().__init__(loader)
@@ -233,7 +233,7 @@ class DataLoaderIterator(internals.BaseIterator):
 
 
 def _detached(loader: Any) -> Any:
-    """A copy that does not refer back to its iterator, which would keep the workers until a collection."""
+    """Copy a loader without its iterator, since that cycle would keep the workers until a collection."""
     copy = object.__new__(type(loader))
     vars(copy).update(vars(loader), _iterator=None)
     return copy

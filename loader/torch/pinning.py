@@ -15,7 +15,7 @@ from workers.threads import Threads
 
 
 def pinner(runner: Runner, device: str | None) -> Callable[[Steps], Steps]:
-    """Return what pins an epoch's batches. With workers, a thread pins one while the last is in use."""
+    """Return a function that pins an epoch's batches. With workers, a thread pins one batch ahead."""
     if runner.pool is None:
         return lambda steps: (_pinned(step, device) for step in steps)
     index = torch.accelerator.current_device_index()

@@ -14,9 +14,9 @@ T = TypeVar("T")
 
 
 class Step(NamedTuple):
-    """A batch or a failure, which is number `number` of stream `stream`. A map-style dataset is stream 0.
+    """What one step of the loop gets: a batch or a failure, at place `number` of stream `stream`.
 
-    `checksum` is that of the stream up to here, or 0 if it is not known.
+    A map-style dataset is stream 0. `checksum` covers the stream up to here, or is 0 if unknown.
     """
 
     stream: int
@@ -31,7 +31,7 @@ Steps = Generator[Step, None, None]
 
 
 class Batches(Generic[T]):
-    """Runs a fetcher's tasks: in the runner's pool, or without one in the calling thread."""
+    """The results of a fetcher's tasks, which run in the runner's pool or else in the calling thread."""
 
     def __init__(
         self,

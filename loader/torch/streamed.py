@@ -52,7 +52,7 @@ class _Stream:
 
 
 class StreamedEpoch:
-    """Takes a batch from each stream in turn or, unless `in_order`, from whichever has one."""
+    """One epoch of an iterable dataset: from each worker in turn or, unless `in_order`, from any."""
 
     def __init__(
         self, runner: Runner, fetcher: StreamFetcher, cursor: Cursor, prefetch: int, in_order: bool

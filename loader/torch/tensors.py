@@ -1,4 +1,4 @@
-"""Has tensors collated into pooled memory, and travel as views of it."""
+"""Collates tensors straight into pooled shared memory, and sends them as views of it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _pooled: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def install() -> None:
-    """Set this worker up. Collate functions of the user's that call `default_collate` gain from it too."""
+    """Put the stacking functions below into this worker's `default_collate`, for all its callers."""
     functions = internals.collate_functions
     for kind, theirs, ours in (
         (torch.Tensor, internals.collate_tensors, _stack_tensors),
@@ -71,7 +71,7 @@ def _stack_arrays(rows: Sequence[Array], *, collate_fn_map: Any = None) -> torch
 
 
 def _stack_ints(rows: Sequence[int], *, collate_fn_map: Any = None) -> torch.Tensor:
-    """`torch.tensor` takes several times as long as NumPy over a list."""
+    """Stack ints through NumPy, since `torch.tensor` takes several times as long over a list."""
     if set(map(type, rows)) == {int} and (batch := np.array(rows)).dtype == np.int64:
         return torch.from_numpy(batch)
     return internals.collate_ints(rows, collate_fn_map=collate_fn_map)

@@ -1,4 +1,4 @@
-"""What the operations on plain arrays share."""
+"""The base classes of the operations on plain arrays."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ class OneColumnOperation(ArrayOperation):
 
     @abstractmethod
     def apply_one(self, column: Array) -> Array | tuple[Array, ...]:
-        """Like `apply`."""
+        """Transform the column."""
 
     @abstractmethod
     def infer_one(self, spec: ColumnSpec) -> Specs:
-        """Like `infer`."""
+        """Return what is known of the outputs, given what is known of the column."""

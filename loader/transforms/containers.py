@@ -177,7 +177,7 @@ def _chain(steps: Iterable[Transform], values: tuple[Any, ...]) -> Any:
 
 
 def _any_of(outcomes: Iterable[Specs | None]) -> Specs | None:
-    """Keep what holds whichever outcome comes true."""
+    """The shapes and types that all of several possible outputs have in common."""
     common, *others = outcomes
     for other in others:
         if common is None or other is None or len(other) != len(common):
@@ -200,5 +200,5 @@ def _is_pillow_step(step: Transform) -> bool:
         return False
     if step.name in _PILLOW_OPERATIONS or getattr(step, "to_pil", False):
         return True
-    marks = [_is_pillow_step(member) for member in step.members]
-    return any(marks) if isinstance(step, Compose) else bool(marks) and all(marks)
+    for_pillow = [_is_pillow_step(member) for member in step.members]
+    return any(for_pillow) if isinstance(step, Compose) else bool(for_pillow) and all(for_pillow)

@@ -1,4 +1,4 @@
-"""The executor on a Ray cluster. Each actor hosts a local pool of one worker, which supervises it as ever.
+"""The executor on a Ray cluster. Each actor hosts a local pool, which supervises one worker.
 
 ```
 owner's process                          each node

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from workers.cluster.connection import Connection
-from workers.cluster.host import Assignment, Host, News, Reply
+from workers.cluster.host import Assignment, Heartbeat, Host, Reply
 from workers.cluster.payload import Payload, Receiver
 from workers.executor import ExecutorError, FailureListener, JobResult, WorkerFailure
 
@@ -30,7 +30,7 @@ _MOST_LOSSES = 5
 
 _DEFAULT_ACTOR_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
 _FIXED_ACTOR_OPTIONS = {
-    "max_concurrency": _JOBS_PER_ACTOR + 1,  # and the call for news
+    "max_concurrency": _JOBS_PER_ACTOR + 1,  # and the call for a heartbeat
     "max_restarts": 0,
     "max_task_retries": 0,
     "enable_task_events": False,  # or every call is reported to the head
@@ -39,7 +39,7 @@ _FIXED_ACTOR_OPTIONS = {
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    """How a cluster is used. `review(result, node)` may replace a result, knowing where it was made."""
+    """The settings of a `ClusterPool`. `review(result, node)` may replace a result that `node` made."""
 
     actor_options: Mapping[str, Any]
     timeout: float
@@ -48,7 +48,7 @@ class ClusterOptions:
 
 @dataclass(eq=False)
 class RemoteJob:
-    """Pickled tasks, and what has come of them so far. `worker_id` None means any worker."""
+    """A job's pickled tasks and its results so far. `worker_id` None means any worker."""
 
     ticket: int
     tasks: list[bytes]
@@ -81,7 +81,7 @@ class _Actor:
 
 
 class Dispatcher:
-    """All of its state belongs to the thread in `serve`. Other threads call only `add` and `stop`."""
+    """The scheduler of the actors. Only the thread in `serve` touches it, except for `add` and `stop`."""
 
     def __init__(
         self,
@@ -146,13 +146,13 @@ class Dispatcher:
     def _start(self, worker_id: int, failed_starts: int = 0) -> None:
         actor = _Actor(worker_id, self._host.remote(self._assignment, worker_id), failed_starts)
         self._actors[worker_id] = actor
-        self._expect(actor, actor.handle.news.remote(0), self._hear)
+        self._expect(actor, actor.handle.heartbeat.remote(0), self._hear)
 
     def _expect(self, actor: _Actor, reference: Any, handle: Callable[[_Actor, Any], None]) -> None:
         """Have `handle` called on this thread once a call's value has reached this machine."""
         events = self._events
 
-        def settle(future: Future[Any]) -> None:
+        def on_done(future: Future[Any]) -> None:
             if self._actors.get(actor.worker_id) is not actor:
                 return
             if (error := future.exception()) is None:
@@ -160,7 +160,7 @@ class Dispatcher:
             else:
                 self._replace(actor, error)
 
-        reference.future().add_done_callback(lambda future: events.put(partial(settle, future)))
+        reference.future().add_done_callback(lambda future: events.put(partial(on_done, future)))
 
     def _deal(self) -> None:
         held_up: set[int | None] = set()  # no job may overtake one that waits for the same worker
@@ -217,11 +217,11 @@ class Dispatcher:
     def _finish(self, job: RemoteJob) -> None:
         self._deliver(JobResult(job.ticket, job.results, job.seconds, job.nbytes))
 
-    def _hear(self, actor: _Actor, news: News) -> None:
-        actor.node, actor.silence = news.node, 0.0
-        self._expect(actor, actor.handle.news.remote(self._cluster.timeout / 4), self._hear)
-        if news.failure is not None:
-            self._listener(news.failure, news.task and pickle.loads(news.task))
+    def _hear(self, actor: _Actor, heartbeat: Heartbeat) -> None:
+        actor.node, actor.silence = heartbeat.node, 0.0
+        self._expect(actor, actor.handle.heartbeat.remote(self._cluster.timeout / 4), self._hear)
+        if heartbeat.failure is not None:
+            self._listener(heartbeat.failure, heartbeat.task and pickle.loads(heartbeat.task))
 
     def _tick(self) -> None:
         # Time is counted in ticks, so that none passes while this process is suspended.

@@ -21,7 +21,7 @@ from workers.pool import Pool
 
 @dataclass(frozen=True)
 class Assignment:
-    """What every actor is given. `folder` and `path` are the owner's working directory and `sys.path`."""
+    """The arguments of every actor. `folder` and `path` are the owner's working directory and `sys.path`."""
 
     handler: bytes
     options: Options
@@ -37,8 +37,8 @@ class Reply(NamedTuple):
     restarts: int
 
 
-class News(NamedTuple):
-    """A sign of life from `node`, with a failure and its pickled task if there has been one."""
+class Heartbeat(NamedTuple):
+    """An actor's sign of life from `node`, with a failure and its pickled task if there has been one."""
 
     node: str
     failure: WorkerFailure | None = None
@@ -54,7 +54,7 @@ class Host:
         context = ray.get_runtime_context()
         self._node = f"{socket.gethostname()} ({context.get_node_id()[:8]})"
         self._worker_id = worker_id
-        self._news: queue.SimpleQueue[News] = queue.SimpleQueue()
+        self._failures: queue.SimpleQueue[Heartbeat] = queue.SimpleQueue()
         self._turn, self._next_job = threading.Condition(), 0
         # Where nodes share a file system, relative paths and imports then mean what they do to the owner.
         if not context.runtime_env.get("working_dir"):
@@ -83,15 +83,15 @@ class Host:
         ]
         return Reply(results, finished.seconds, self._pool.restarts)
 
-    def news(self, seconds: float) -> News:
+    def heartbeat(self, seconds: float) -> Heartbeat:
         """Return the next failure that the work survived, or none after `seconds`."""
         try:
-            return self._news.get(timeout=seconds)
+            return self._failures.get(timeout=seconds)
         except queue.Empty:
-            return News(self._node)
+            return Heartbeat(self._node)
 
     def _hear(self, failure: WorkerFailure, task: bytes | None) -> None:
-        self._news.put(News(self._node, self._located(failure), task))
+        self._failures.put(Heartbeat(self._node, self._located(failure), task))
 
     def _located(self, failure: WorkerFailure) -> WorkerFailure:
         # The local pool knows its only worker as number 0.
@@ -101,7 +101,7 @@ class Host:
 
 @dataclass
 class _Relay:
-    """Stands between the local pool and the owner's handler."""
+    """The local pool's handler. It unpickles tasks for the owner's handler, and packs its results."""
 
     pickled: bytes
     worker_id: int

@@ -46,7 +46,7 @@ class _ArrayList:
 
 
 class Receiver:
-    """Copies results out of the read-only object store, into memory that is used again and again."""
+    """The owner's end of a transfer. It copies results from Ray's read-only store to pooled memory."""
 
     def __init__(self, recycles: bool) -> None:
         self._arena = Arena(self._map) if recycles and segment.supported() else None
@@ -55,7 +55,7 @@ class Receiver:
 
     @property
     def capacity(self) -> int:
-        """The bytes that it keeps for this."""
+        """The bytes of pooled memory that it holds."""
         return sum(kept.capacity for kept in list(self._segments.values()))
 
     def unpack(self, payload: Payload) -> Any:
