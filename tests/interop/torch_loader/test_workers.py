@@ -4,6 +4,7 @@ import gc
 import itertools
 import random
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from torch.utils.data import DistributedSampler, default_collate
 
 import loader as ds
 from loader.torch import DataLoader
-from tests.interop.torch_loader.support import Shards, assert_same, seeded, with_draws
+from tests.interop.torch_loader.support import Shards, assert_same, seeded, side_by_side, with_draws
 from tests.processes import Rows, descendants, eventually, resources, run_script
 
 
@@ -135,7 +136,8 @@ class Pinnable:
 @pytest.mark.parametrize("workers", [0, 2])
 def test_pin_memory_with_a_mock_accelerator(workers, monkeypatch):
     devices = []
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    asked = torch.cuda if torch.__version__ < "2.7" else torch.accelerator
+    monkeypatch.setattr(asked, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 3)
     monkeypatch.setattr(torch.accelerator, "set_device_index", devices.append)
     loader = DataLoader(range(7), 2, num_workers=workers, collate_fn=Pinnable, pin_memory=True)
@@ -157,9 +159,16 @@ def test_pin_memory_on_a_gpu():
 
 
 @pytest.mark.skipif(torch.accelerator.is_available(), reason="needs a machine without an accelerator")
-def test_pin_memory_without_an_accelerator_warns():
-    with pytest.warns(UserWarning, match="no accelerator"):
-        assert len(list(DataLoader(range(4), num_workers=1, pin_memory=True))) == 4
+def test_pin_memory_without_an_accelerator_warns_as_pytorch_does(recwarn):
+    def run(kind):
+        recwarn.clear()
+        batches = list(kind(range(4), num_workers=1, pin_memory=True))
+        return batches, any("no accelerator" in str(warning.message) for warning in recwarn)
+
+    warnings.simplefilter("always")
+    batches, warned = side_by_side(run)
+    assert len(batches) == 4
+    assert warned or torch.__version__ < "2.7"
 
 
 @pytest.mark.parametrize("rows", [Rows(30, image), Shards([16, 14], image)])
