@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import functools
 import hashlib
-import itertools
+import mmap
 import os
 import pickle
 import struct
@@ -18,22 +17,22 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workers import files
-from workers.arena import SMALLEST_BYTES
 from workers.packing import Packer, unpack
 
 # The index is a hash table of buckets. A full bucket overflows into the next, larger level.
-_ENTRY = struct.Struct("=16sqq")  # digest, offset (inverted if on disk), length without the large arrays
+_ENTRY = struct.Struct("=16sqq")  # a digest and a Location
+_NO_DIGEST = bytes(16)
 _BUCKET_BYTES = 16 * _ENTRY.size
 _FIRST_LEVEL_BUCKETS = 1 << 12
 _TOTALS = struct.Struct("=qqqq")
 _LENGTH = struct.Struct("=q")
+_ALIGNMENT = 16
 
 # File locks belong to a process, so its threads need one of their own. A fork must not inherit it held.
 _thread_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
@@ -48,20 +47,8 @@ class Totals(NamedTuple):
     disk_bytes: int
 
 
-class Unread(NamedTuple):
-    """A large array that is still in the store, so that it can be read straight to where it is wanted."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    read_into: Callable[[NDArray[Any]], None]
-
-
-class _Apart(NamedTuple):
-    """A placeholder for a large array, whose bytes come `offset` bytes after the rest of its row."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int
+Location = tuple[int, int]
+"""Where a row's record is: its offset, inverted if it is on disk, and its length."""
 
 
 class _SharedFile:
@@ -69,6 +56,7 @@ class _SharedFile:
 
     def __init__(self, descriptor: int, path: str) -> None:
         self.descriptor, self._path = descriptor, path
+        self._mapped = memoryview(b"")
         weakref.finalize(self, os.close, descriptor)
 
     @classmethod
@@ -79,6 +67,13 @@ class _SharedFile:
         file = cls(*tempfile.mkstemp(prefix="batchloader-cache-", dir=folder))
         weakref.finalize(file, _remove, file._path, os.getpid())
         return file
+
+    def view(self, offset: int, nbytes: int) -> memoryview:
+        """Return bytes that are known to be there and never change, without a copy."""
+        mapped = self._mapped
+        if offset + nbytes > len(mapped):
+            mapped = self._mapped = memoryview(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))
+        return mapped[offset : offset + nbytes]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._path,)
@@ -106,41 +101,39 @@ class Store:
         self._disk = None if spill_folder is None else _SharedFile.create(spill_folder)
 
     def __contains__(self, key: object) -> bool:
-        return self._find(_digest(key))[1] is not None
+        return self.locate(key) is not None
 
     def __getitem__(self, key: object) -> list[Any] | None:
-        """Return a row, with an `Unread` for each of its large numeric arrays."""
-        _, found = self._find(_digest(key))
-        if found is None:
+        location = self.locate(key)
+        if location is None:
             raise KeyError(key)
-        offset, nbytes = found
-        file = self._memory if offset >= 0 else self._disk
-        assert file is not None
-        descriptor, start = file.descriptor, max(offset, ~offset)
-        record = files.read_at(descriptor, start, nbytes)
-        (blob_bytes,) = _LENGTH.unpack(record[-_LENGTH.size :].data)
-        row: list[Any] | None = unpack(pickle.loads(record[blob_bytes : -_LENGTH.size].data), record.data)
-        return row and [_unread(item, descriptor, start + nbytes) for item in row]
+        return self.read(location)
+
+    def locate(self, key: object) -> Location | None:
+        """Find a row, if it is held."""
+        return self._find(_digest(key))[1]
+
+    def read(self, location: Location) -> list[Any] | None:
+        """Return a row. Its numeric arrays may be read-only views of the store's memory."""
+        offset, nbytes = location
+        if offset >= 0:
+            return _decode(self._memory.view(offset, nbytes))
+        # A mapping would turn a disk's read error into SIGBUS.
+        assert self._disk is not None
+        return _decode(files.read_at(self._disk.descriptor, ~offset, nbytes).data)
 
     def add(self, key: object, row: list[Any] | None) -> None:
         """Keep a snapshot of `row`, if there is room."""
         if self._disk is None and self.totals().memory_bytes + _array_bytes(row) > self._memory_limit:
             return
-        packer = Packer()
-        large: list[NDArray[Any]] = []
-        layout, record = packer.pack(row and [_set_apart(item, large) for item in row]), packer.blob
-        record += pickle.dumps(layout) + _LENGTH.pack(len(record))
-        head_bytes = len(record)
-        for array in large:
-            record += array.tobytes()
-        digest = _digest(key)
+        record, digest = _encode(row), _digest(key)
         # A full disk is one more limit: the row is simply made again next time.
         with self._locked(), contextlib.suppress(OSError):
             slot, found = self._find(digest)
             offset = None if found else self._append(record)
             if offset is not None:
                 # Readers take no lock, so the digest that makes the entry visible is written last.
-                entry = _ENTRY.pack(digest, offset, head_bytes)
+                entry = _ENTRY.pack(digest, offset, len(record))
                 os.pwrite(self._index.descriptor, entry[len(digest) :], slot + len(digest))
                 os.pwrite(self._index.descriptor, digest, slot)
 
@@ -163,19 +156,17 @@ class Store:
         os.pwrite(self._index.descriptor, _TOTALS.pack(memory_rows, memory_bytes, disk_rows, disk_bytes), 0)
         return offset
 
-    def _find(self, digest: bytes) -> tuple[int, tuple[int, int] | None]:
-        """Return where a digest's entry is or would go, and its offset and length if it is there."""
+    def _find(self, digest: bytes) -> tuple[int, Location | None]:
+        """Return where a digest's entry is or would go, and its row's location if it is there."""
         start, buckets = _BUCKET_BYTES, _FIRST_LEVEL_BUCKETS
         while True:
-            bucket = start + int.from_bytes(digest[:8]) % buckets * _BUCKET_BYTES
-            entries = _ENTRY.iter_unpack(self._read_index(bucket, _BUCKET_BYTES))
-            for slot, (held, offset, nbytes) in zip(
-                itertools.count(bucket, _ENTRY.size), entries, strict=False
-            ):
+            slot = start + int.from_bytes(digest[:8]) % buckets * _BUCKET_BYTES
+            for held, offset, nbytes in _ENTRY.iter_unpack(self._read_index(slot, _BUCKET_BYTES)):
                 if held == digest:
                     return slot, (offset, nbytes)
-                if not any(held):
+                if held == _NO_DIGEST:
                     return slot, None
+                slot += _ENTRY.size
             start, buckets = start + buckets * _BUCKET_BYTES, buckets * 4
 
     def _read_index(self, offset: int, nbytes: int) -> bytes:
@@ -199,16 +190,38 @@ def _array_bytes(row: list[Any] | None) -> int:
     return sum(item.nbytes for item in row or () if isinstance(item, np.ndarray))
 
 
-def _set_apart(item: Any, large: list[NDArray[Any]]) -> Any:
-    if type(item) is not np.ndarray or item.dtype.kind not in "biufc" or item.nbytes < SMALLEST_BYTES:
-        return item
-    apart = _Apart(item.shape, item.dtype, _array_bytes(large))
-    large.append(item)
-    return apart
+def _encode(row: list[Any] | None) -> bytearray:
+    """Lay out a record: the packed values, the numeric arrays, a pickle of where all is, and its length."""
+    packer, layout = Packer(), None
+    if not row or not all(map(_is_numeric, row)):
+        layout = packer.pack(row and [None if _is_numeric(item) else item for item in row])
+    record, arrays = packer.blob, []
+    for position, item in enumerate(row or ()):
+        if _is_numeric(item):
+            record += bytes(-len(record) % _ALIGNMENT)
+            arrays.append((position, item.shape, item.dtype.str, len(record)))
+            record += item.tobytes()
+    contents = pickle.dumps((layout, arrays))
+    # The next record then starts aligned too.
+    record += bytes(-(len(record) + len(contents) + _LENGTH.size) % _ALIGNMENT)
+    record += contents + _LENGTH.pack(len(contents))
+    return record
 
 
-def _unread(item: Any, descriptor: int, start: int) -> Any:
-    if type(item) is not _Apart:
-        return item
-    read_into = functools.partial(files.read_into, descriptor, start + item.offset)
-    return Unread(item.shape, item.dtype, read_into)
+def _decode(record: memoryview) -> list[Any] | None:
+    end = len(record) - _LENGTH.size
+    (length,) = _LENGTH.unpack_from(record, end)
+    layout, arrays = pickle.loads(record[end - length : end])
+    row = [None] * len(arrays) if layout is None else unpack(layout, record)
+    for position, shape, dtype, offset in arrays:
+        row[position] = np.ndarray(shape, dtype, record, offset)
+    return row
+
+
+def _is_numeric(item: Any) -> bool:
+    return (
+        type(item) is np.ndarray
+        and item.dtype.isbuiltin == 1
+        and item.dtype.kind in "biufc"
+        and item.size > 0
+    )

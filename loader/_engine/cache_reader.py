@@ -6,14 +6,14 @@ import itertools
 import pickle
 from collections.abc import Iterator
 
-from loader._core.columns import Deferred, Row
+from loader._core.columns import Row
 from loader._core.errors import pipeline_error
 from loader._core.operation import materialize
 from loader._engine.operator_readers import RowWiseReader
 from loader._engine.readers import Context, Reader, Rows
-from loader._engine.refs import LoadedRow, Refs, RowRef, checksum_of_ref, identity_of, origin_of
+from loader._engine.refs import Block, LoadedRow, Refs, RowRef, checksum_of_ref, identity_of, origin_of
 from loader._plan.caching import Cached
-from workers.store import Unread
+from workers.store import Location
 
 
 class CacheNamespace:
@@ -26,6 +26,10 @@ class CacheNamespace:
     def name_of(self, ref: RowRef) -> object:
         """The store's key for a row."""
         return self._name, identity_of(ref)
+
+    def locate(self, ref: RowRef) -> Location | None:
+        """Where a row is in the store, if it is cached."""
+        return self.store.locate(self.name_of(ref))
 
     def stand_in(self, ref: RowRef) -> RowRef | None:
         """If a row is cached, a ref for it on which no earlier fused stage will do any work."""
@@ -54,28 +58,34 @@ class CacheReader(RowWiseReader):
         self._namespace = CacheNamespace(node)
 
     def read(self, ref: RowRef, context: Context) -> Row | None:
-        try:
-            cached = self._namespace.store[self._namespace.name_of(ref)]
-        except KeyError:
-            pass
-        else:
-            context.note_row(origin_of(ref))
-            return cached and [Deferred(*item) if type(item) is Unread else item for item in cached]
-        return self.apply(ref, self.input.read(ref, context), context)
+        location = self._namespace.locate(ref)
+        if location is None:
+            return self.apply(ref, self.input.read(ref, context), context)
+        context.note_row(origin_of(ref))
+        return self._namespace.store.read(location)
 
-    def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows:
+    def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
         refs, namespace = list(refs), self._namespace
+        locations = list(map(namespace.locate, refs))
+        if as_batch and all(locations):
+            # All at once: between one large copy and the next, Python would run with cold caches.
+            rows = list(map(namespace.store.read, filter(None, locations)))
+            if all(rows):
+                return Block(list(map(list, zip(*rows, strict=True))), list(map(origin_of, refs)))
         first_places: dict[object, int] = {}
         for place, ref in enumerate(refs):
-            if (name := namespace.name_of(ref)) not in namespace.store:
-                first_places.setdefault(name, place)
+            if locations[place] is None:
+                first_places.setdefault(namespace.name_of(ref), place)
         missing = set(first_places.values())
         made = self.input.rows([refs[place] for place in sorted(missing)], context) if missing else iter(())
 
-        def row_at(place: int, ref: RowRef) -> Row | None:
-            return self.apply(ref, next(made), context) if place in missing else self.read(ref, context)
+        def row_at(place: int, ref: RowRef, location: Location | None) -> Row | None:
+            if location is None:
+                return self.apply(ref, next(made), context) if place in missing else self.read(ref, context)
+            context.note_row(origin_of(ref))
+            return namespace.store.read(location)
 
-        return map(row_at, itertools.count(), refs)
+        return map(row_at, itertools.count(), refs, locations)
 
     def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
         row = row and list(map(materialize, row))

@@ -36,7 +36,29 @@ def test_writers_killed_at_any_moment_leave_whole_values_or_none():
     values.add(600, [np.full(50_000, 600)])  # a dead writer holds no lock
     held = [key for key in range(601) if key in values]
     assert held[-1] == 600
-    out = np.full(50_000, -1)
     for key in held:
-        values[key][0].read_into(out)
-        assert (out == key).all()
+        assert (values[key][0] == key).all()
+
+
+@pytest.mark.parametrize("spills", [False, True])
+def test_rows_come_back_as_they_were_while_the_store_grows(tmp_path, spills):
+    values = Store(0 if spills else 1 << 24, str(tmp_path))
+    grid = np.arange(12.0).reshape(3, 4)
+    rows = [
+        [np.ones(3, np.uint8), grid.T, np.array(5)],
+        [np.array("é"), grid, np.empty((0, 2)), grid.astype(">f4")],
+    ]
+    kept = []
+    for key, row in enumerate(rows * 50):
+        values.add(key, row)
+        kept.append(values[key])
+    for row, read in zip(rows * 50, kept, strict=True):
+        for given, got in zip(row, read, strict=True):
+            assert got.dtype == given.dtype and got.flags.aligned and np.array_equal(got, given)
+
+
+def test_a_row_in_memory_cannot_be_changed_through_what_is_read():
+    values = Store(1 << 20, None)
+    values.add("key", [np.arange(3)])
+    with pytest.raises(ValueError, match="read-only"):
+        values["key"][0][0] = 1
