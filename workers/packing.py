@@ -14,7 +14,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.arena import SMALLEST_BYTES
+from workers.arena import SMALLEST_BYTES, Arena
 from workers.leases import aligned_copy
 
 reducers: dict[type, Callable[[Any], Any]] = {types.MappingProxyType: lambda view: (dict, (dict(view),))}
@@ -38,7 +38,7 @@ class Placer(Protocol):
     """A destination for large arrays, such as an `Arena`."""
 
     def place(self, array: NDArray[Any]) -> int | None:
-        """Take a snapshot of `array` and return its number, or None if there is no room."""
+        """Take `array` and return its number, or None if there is no room."""
 
 
 class Packer:
@@ -49,12 +49,23 @@ class Packer:
         self.blob = bytearray()
 
     def pack(self, value: Any) -> Layout:
-        """Take a snapshot of `value`."""
+        """Take a snapshot of `value`. With an arena, `detach` completes it."""
         try:
             stream, arrays = _set_apart(value, pickle.Pickler)
         except (pickle.PicklingError, AttributeError):  # a lambda, or a class that cannot be imported
             stream, arrays = _set_apart(value, _ByValuePickler)
         return [self._place(np.frombuffer(stream, np.uint8)), *map(self._place, arrays)]
+
+    def detach(self, layout: Layout, arena: Arena) -> None:
+        """Copy the arrays that were packed where they lay, and that have outlived the packed value.
+
+        The code that kept one may write to it later, and the receiver may write to what it is sent.
+        """
+        for position, (where, nbytes) in enumerate(layout):
+            if where >= 0 and (data := arena.recall(where)) is not None:
+                kept = np.frombuffer(data, np.uint8, nbytes)
+                number = arena.place_copy(kept)
+                layout[position] = self._append(kept) if number is None else (number, nbytes)
 
     def _place(self, array: NDArray[Any]) -> Place:
         nbytes = array.nbytes
@@ -62,10 +73,12 @@ class Packer:
             number = self._arena.place(array)
             if number is not None:
                 return number, nbytes
-        blob = self.blob
-        offset = len(blob)
-        blob += array.tobytes()
-        return ~offset, nbytes
+        return self._append(array)
+
+    def _append(self, array: NDArray[Any]) -> Place:
+        offset = len(self.blob)
+        self.blob += array.tobytes()
+        return ~offset, array.nbytes
 
 
 def unpack(layout: Layout, blob: memoryview, open_segment: OpenSegment | None = None) -> Any:

@@ -75,6 +75,11 @@ class Segment:
         _libc.madvise(segment.address, size, _MADV_POPULATE_WRITE)
         return segment
 
+    def make_private(self) -> None:
+        """Put zeroed memory that no other process sees at the segment's addresses."""
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+        _map(self.address, ALIGNMENT + self.capacity, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1)
+
 
 def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
     mapped: int = _libc.mmap(address, size, protection, flags, descriptor, 0)

@@ -33,7 +33,8 @@ class Worker:
     def serve(self, handler: Handler | bytes, worker_id: int) -> None:
         """Run jobs until the scheduler hangs up or the memory limit is passed."""
         environment.keep_freed_memory()
-        arena.current = self._arena
+        if self._arena is not None:
+            arena.adopt(self._arena)
         self._status.activity = Activity.SETTING_UP
         started = self._start(handler, worker_id)
         self._status.activity = Activity.IDLE
@@ -67,7 +68,7 @@ class Worker:
                 layouts.append(packer.pack(WorkerFailure.raised("pickling a result", error)))
             del result
             if self._arena is not None:
-                self._arena.free_reserved()
+                packer.detach(layouts[-1], self._arena)
             if not self._status.begin(job.ticket, len(layouts)):
                 return False
         self._status.activity = Activity.SENDING
@@ -106,7 +107,7 @@ class Worker:
         if self._arena is not None:
             # A large message would fill the socket and stall this worker until the receiver next looks.
             if len(blob) >= arena.SMALLEST_BYTES:
-                number = self._arena.place(np.frombuffer(blob, np.uint8))
+                number = self._arena.place_copy(np.frombuffer(blob, np.uint8))
                 sent = blob if number is None else SegmentSpan(number, len(blob))
             dropped = self._arena.sweep()
         self._results.send(Results(ticket, seconds, layouts, sent, dropped))

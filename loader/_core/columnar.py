@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loader._core.columns import to_column
+from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 
 # Larger rows travel in shared memory by themselves, where joining them would only add a copy.
@@ -84,6 +85,8 @@ Column = Array | Ragged | Texts | list[Any]
 
 def joined(values: Sequence[Any]) -> Column:
     """Join rows' values, each an array or a dict, into the most compact column that gives them back."""
+    if (matrix := _stacked_alike(values)) is not None:
+        return matrix
     if not values or set(map(type, values)) != {np.ndarray}:
         return list(values)
     first, dtypes = values[0], list(map(_dtype_of, values))
@@ -101,6 +104,12 @@ def joined(values: Sequence[Any]) -> Column:
     return list(values)
 
 
+def _stacked_alike(values: Sequence[Any]) -> Array | None:
+    """The commonest case of `joined`, compiled."""
+    matrix = row_loops.stack_alike(values, np.empty, _LARGEST_JOINED_ROW - 1) if row_loops else None
+    return None if matrix is None or matrix.dtype.metadata else matrix
+
+
 def _as_texts(values: Sequence[Array], dtypes: Sequence[np.dtype[Any]]) -> Column:
     if set(map(_shape_of, values)) == {()} and all(dtype.kind == "U" for dtype in set(dtypes)):
         texts = Texts(map(np.ndarray.item, values))
@@ -111,6 +120,8 @@ def _as_texts(values: Sequence[Array], dtypes: Sequence[np.dtype[Any]]) -> Colum
 
 def converted(values: Sequence[Any]) -> Column:
     """The column of what user code gave for some rows. Raises as `to_column` does."""
+    if (matrix := _stacked_alike(values)) is not None:
+        return matrix
     kinds = set(map(type, values))
     if kinds == {str}:
         return Texts(values)

@@ -141,9 +141,9 @@ def _build(
     if place := locate(stage, origin):
         message += f"\nFailed at {place}."
     own_frames = [
-        f"loader/{frame.filename.removeprefix(_LIBRARY_FOLDER)}({frame.lineno}) in {frame.name}."
+        f"{frame.filename.replace(_LIBRARY_FOLDER, 'loader/', 1)}({frame.lineno}) in {frame.name}."
         for frame in frames
-        if frame.filename.startswith(_LIBRARY_FOLDER)
+        if frame.filename.startswith((_LIBRARY_FOLDER, "loader/_native/"))  # Cython's paths are relative.
     ]
     sections = [(_MESSAGE_TITLE, f"[ERROR] {message}"), (_LIBRARY_TITLE, "\n".join(own_frames[-4:]))]
     if python_stack is not None:

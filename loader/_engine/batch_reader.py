@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import inspect
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -12,10 +13,9 @@ import numpy as np
 from loader._core.columnar import Column, values_of
 from loader._core.columns import Row, ensure_owned, to_column
 from loader._core.errors import DataError, DatasetError, library_error, user_error
-from loader._engine.readers import Context, Reader, Rows
-from loader._engine.refs import BatchRef, Block, Refs, RowRef, length_of, origin_of
-from loader._engine.stacking import Allocate, padded_column, stack_for, stacked, stacked_column
-from loader._engine.tight_loop import TightLoop
+from loader._engine.readers import Context, Reader
+from loader._engine.refs import BatchRef, Block, RowRef, length_of, origin_of
+from loader._engine.stacking import Allocate, gather, padded_column, stack_for, stacked, stacked_column
 from loader._plan.batching import Batch, BatchInfo, Buckets, Collator, PadShape
 
 
@@ -37,7 +37,6 @@ class BatchReader(Reader):
         else:
             self._kept = []
         self._stacked = [position for position in positions if position not in self._kept]
-        self._tight_loop = None if self._kept else TightLoop.over(source)
 
     def read(self, ref: RowRef, context: Context) -> Row:
         assert isinstance(ref, BatchRef)
@@ -47,7 +46,7 @@ class BatchReader(Reader):
                 context.status.stage = self._stage
                 batch = self._from_block(rows)
             else:
-                batch = self._from_rows(rows, ref.rows, context)
+                batch = self._from_rows(cast(Iterator[Row], rows), len(ref.rows))
                 context.status.stage = self._stage
             if self._collator:
                 return self._collate(self._collator, batch, ref)
@@ -67,27 +66,17 @@ class BatchReader(Reader):
             batch[position] = [ensure_owned([value], 0) for value in values_of(batch[position])]
         return batch
 
-    def _from_rows(self, rows: Rows, refs: Refs, context: Context) -> Row:
+    def _from_rows(self, rows: Iterator[Row], count: int) -> Row:
         """Return each column stacked or, where its rows are needed together, as a list of them."""
+        first = next(rows)
         batch: Row = [[] for _ in self._names]
-        keeps = [(position, batch[position].append) for position in self._kept]
-        adds, tight_loop = None, self._tight_loop
-        for row in cast(Iterator[Row], rows):
-            if adds is None:
-                for position in self._stacked:
-                    batch[position] = stack_for(
-                        self._names[position], row[position], len(refs), self._allocate
-                    )
-                adds = [(position, batch[position].add) for position in self._stacked]
-            for position, add in adds:
-                add(row[position])
-            for position, keep in keeps:
-                keep(ensure_owned(row, position))
-            if tight_loop is not None:
-                if tight_loop.suits(batch):
-                    tight_loop.fill(list(refs)[1:], context, batch)
-                    break
-                tight_loop = None
+        for position in self._stacked:
+            batch[position] = stack_for(self._names[position], first[position], count, self._allocate)
+        gather(
+            itertools.chain([first], rows),
+            [(position, batch[position]) for position in self._stacked],
+            [(position, batch[position]) for position in self._kept],
+        )
         for position in self._stacked:
             batch[position] = batch[position].result()
         return batch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from loader._core.columns import (
     is_empty_list,
     to_column,
 )
-from loader._core.errors import DataError, DatasetError, library_error, pipeline_error, user_error
+from loader._core.compiled import row_loops
+from loader._core.errors import DataError, library_error, pipeline_error, user_error
 from loader._core.operation import Operation, OperationError
 from loader._engine.readers import BulkCall, Context, Reader, Rows, came_from
 from loader._engine.refs import Block, ConcatRef, Refs, RowRef, ZipRef, origin_of
@@ -45,14 +46,18 @@ class RowWiseReader(Reader):
 
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
         refs = list(refs)
-        return map(self.apply, refs, self.input.rows(refs, context), itertools.repeat(context))
+        return self._applied(refs, self.input.rows(refs, context), context)
 
     def describe_row(self, ref: RowRef) -> str:
         return self.input.describe_row(ref)
 
-    def _user_error(self, error: BaseException, ref: RowRef, prefix: str = "") -> DatasetError:
+    def fail(self, error: BaseException, ref: RowRef) -> NoReturn:
+        """Raise the error for an exception from the user's function."""
         advice = came_from(self.describe_row(ref))
-        return user_error(error, self.label, origin_of(ref), prefix=prefix, advice=advice)
+        raise user_error(error, self.label, origin_of(ref), advice=advice) from error
+
+    def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
+        return map(self.apply, refs, rows, itertools.repeat(context))
 
 
 class MapReader(RowWiseReader):
@@ -71,7 +76,6 @@ class MapReader(RowWiseReader):
         self.calls = (*node.steps[:-1], last.run if isinstance(last, Operation) else last)
         in_place = len(self._mapping.inputs) == len(self._mapping.outputs) == 1
         self.position = self._mapping.inputs[0] if in_place else None
-        self.is_one_user_function = in_place and len(node.steps) == 1 and not isinstance(last, Operation)
 
     def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
         if row is None:
@@ -87,7 +91,7 @@ class MapReader(RowWiseReader):
             for call in self.calls:
                 value = call(*value) if isinstance(value, tuple) else call(value)
         except (Exception, SystemExit) as error:
-            raise self.explain(error, ref, call) from _cause_of(error, call)
+            self.fail(error, ref, call)
         results = self.to_columns(value, ref)
         if position is None:
             return self._mapping.arrange(row, results)
@@ -99,7 +103,7 @@ class MapReader(RowWiseReader):
         try:
             results = list(map(to_column, value)) if isinstance(value, tuple) else [to_column(value)]
         except Exception as error:
-            raise self.explain(error, ref, None) from error
+            self.fail(error, ref)
         if len(results) != len(self._mapping.outputs):
             raise pipeline_error(
                 f"map returned {len(results)} values for the {len(self._mapping.outputs)} output columns "
@@ -128,16 +132,21 @@ class MapReader(RowWiseReader):
         error = results if isinstance(results, Exception) else None
         return self._bulk.instead(map(apart, refs, rows), len(rows), error)
 
-    def explain(self, error: BaseException, ref: RowRef, call: Any) -> DatasetError:
-        """Build the error for an exception from `call`, or with None from converting the result."""
-        advice = came_from(self.describe_row(ref))
+    def fail(self, error: BaseException, ref: RowRef, call: Any = None) -> NoReturn:
+        """Raise the error for an exception from `call` or, without one, from converting the result."""
+        origin, advice = origin_of(ref), came_from(self.describe_row(ref))
         cause = _cause_of(error, call)
         if cause is not error:
             assert isinstance(error, OperationError)
-            return library_error(cause, self.label, origin_of(ref), prefix=error.prefix, advice=advice)
+            raise library_error(cause, self.label, origin, prefix=error.prefix, advice=advice) from cause
         if isinstance(error, DataError):
-            return library_error(error, self.label, origin_of(ref), advice=advice)
-        return self._user_error(error, ref, self._PREFIX)
+            raise library_error(error, self.label, origin, advice=advice) from error
+        raise user_error(error, self.label, origin, prefix=self._PREFIX, advice=advice) from error
+
+    def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
+        if row_loops and self.position is not None and self._take is ensure_owned:
+            return row_loops.MappedRows(self, refs, context, rows)
+        return super()._applied(refs, rows, context)
 
 
 def _cause_of(error: BaseException, call: Any) -> BaseException:
@@ -156,16 +165,21 @@ class FilterReader(RowWiseReader):
 
     def __init__(self, node: nodes.Filter, stage: int, source: Reader) -> None:
         super().__init__(node, stage, source)
-        self._predicate, self._positions = node.predicate, node.positions
+        self.predicate, self.positions = node.predicate, node.positions
 
     def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
         if row is None:
             return None
         context.status.stage = self.stage
         try:
-            return row if self._predicate(*_copies(row, self._positions)) else None
+            return row if self.predicate(*_copies(row, self.positions)) else None
         except (Exception, SystemExit) as error:
-            raise self._user_error(error, ref) from error
+            self.fail(error, ref)
+
+    def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
+        if row_loops:
+            return row_loops.FilteredRows(self, refs, context, rows)
+        return super()._applied(refs, rows, context)
 
 
 class MeasureReader(RowWiseReader):
@@ -187,7 +201,7 @@ class MeasureReader(RowWiseReader):
             length = to_column(self._function(*_copies(row, self._positions)))
             row.append(checks.integer("The result of element_length_function", length.item()))
         except (Exception, SystemExit) as error:
-            raise self._user_error(error, ref) from error
+            self.fail(error, ref)
         return row
 
 

@@ -9,19 +9,21 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar, cast
+from typing import NoReturn, TypeVar, cast
 
 import numpy as np
 
 from loader._core.columns import (
     Row,
 )
+from loader._core.compiled import row_loops
 from loader._core.errors import DataError, DatasetError, Origin, library_error, user_error
 from loader._core.randomness import Draws
 from loader._engine.refs import Block, LoadedRow, Refs, RowRef
 from loader._engine.timing import Stopwatch
 from loader._plan import nodes
 from loader._plan.source import IndexedSource, Source
+from loader._plan.user_source import plain_data_of
 from loader._runtime.failures import logger
 from workers.executor import TaskStatus
 
@@ -110,10 +112,17 @@ class SourceReader(Reader):
         try:
             return self.source.read(ref)
         except (Exception, SystemExit) as error:
-            raise source_error(error, self.source, self.label, ref, self.describe_row(ref)) from error
+            self.fail(error, ref)
+
+    def fail(self, error: BaseException, index: int) -> NoReturn:
+        """Raise the error for an exception from the source."""
+        raise source_error(error, self.source, self.label, index, self.describe_row(index)) from error
 
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
-        indices, by_row = cast(list[int], refs), map(self.read, refs, itertools.repeat(context))
+        indices = cast(list[int], refs)
+        by_row: Rows = map(self.read, refs, itertools.repeat(context))
+        if row_loops:
+            by_row = row_loops.SourceRows(self, refs, context, plain_data_of(self.source))
         if len(indices) == 1 and not as_batch:
             return by_row
         columns = self._bulk.attempt(lambda: self.source.read_many(indices, as_batch), context)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from loader._core.casts import checked_cast, conformed, constant_for, float_type_of, model_of, typed_by
 from loader._core.columnar import Column, Ragged, Texts, values_of
-from loader._core.columns import Deferred, is_empty_list, to_column
+from loader._core.columns import Deferred, Row, ensure_owned, is_empty_list, to_column
+from loader._core.compiled import row_loops
 from loader._core.dtypes import Array, text_type
 from loader._core.errors import DataError
 from loader._core.strings import joint_dtype, pack_objects, pack_strings
@@ -145,8 +147,22 @@ def stack_for(name: str, first: Any, count: int, allocate: Allocate = np.empty) 
     return TextStack(name, first) if text_type(first) else ArrayStack(name, first, count, allocate)
 
 
+def gather(rows: Iterator[Row], stacks: list[tuple[int, Stack]], lists: list[tuple[int, list[Any]]]) -> None:
+    """Add the columns of each row to the stacks, and to the lists, that are given by position."""
+    if row_loops:
+        row_loops.gather(rows, stacks, lists, ensure_owned)
+        return
+    for row in rows:
+        for position, stack in stacks:
+            stack.add(row[position])
+        for position, kept in lists:
+            kept.append(ensure_owned(row, position))
+
+
 def stacked(name: str, rows: Sequence[Any], allocate: Allocate = np.empty) -> Any:
     """Stack rows that are all at hand."""
+    if row_loops and (batch := row_loops.stack_alike(rows, allocate, sys.maxsize)) is not None:
+        return batch
     stack = stack_for(name, rows[0], len(rows), allocate)
     for row in rows:
         stack.add(row)

@@ -92,6 +92,11 @@ class UserRows(UserSource, IndexedSource):
         return list(map(list, zip(*map(self.to_row, values), strict=True)))
 
 
+def plain_data_of(source: Source) -> object:
+    """The user's object, if reading a row is only indexing it and converting the values. Otherwise None."""
+    return source.data if type(source) is UserRows and not source.types else None
+
+
 def _has_own_getitems(data: object) -> bool:
     """Whether `__getitems__` gives the rows of `__getitem__`. An inherited one may bypass an override."""
     for kind in type(data).__mro__:

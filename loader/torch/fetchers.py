@@ -7,7 +7,7 @@ import itertools
 import operator
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from loader._core.checksums import chained, checksum_of
+from loader._core.compiled import row_loops
 from loader._core.errors import Origin, user_error
 from loader._core.operation import name_of
 from loader._core.randomness import globals_preserved, seed_globals
@@ -151,10 +152,7 @@ class IndexedFetcher(Fetcher[IndexedTask]):
                 rows = dataset.__getitems__(indices)
             else:
                 status.stage = READING_ROW
-                rows = []
-                for number, index in enumerate(indices):
-                    status.row = number
-                    rows.append(dataset[index])
+                rows = (row_loops.read_items if row_loops else _read_items)(dataset, indices, status)
             status.stage = COLLATING
             return TaskResult([work.collate_fn(rows)], None, BatchNotes(len(indices) if work.batched else 1))
         except Exception as error:
@@ -165,6 +163,14 @@ class IndexedFetcher(Fetcher[IndexedTask]):
         if status.stage == READING_ROW:
             indices = next(itertools.islice(indices, status.row, None), None)
         return Location(stage, _as_origin(indices))
+
+
+def _read_items(dataset: Any, indices: Iterable[object], status: TaskStatus) -> list[Any]:
+    rows = []
+    for number, index in enumerate(indices):
+        status.row = number
+        rows.append(dataset[index])
+    return rows
 
 
 class StreamTask(NamedTuple):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-import weakref
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 from loader.torch import internals
 from workers import packing
@@ -18,9 +19,6 @@ from workers.arena import empty_result
 
 # NumPy lacks some of torch's types, such as bfloat16, so every tensor travels as a type of the same width.
 _CARRIERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
-
-# By address. The arena knows an array by its identity, which a round trip through torch does not keep.
-_pooled: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def install() -> None:
@@ -44,30 +42,34 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
-def _remembered(array: Array) -> torch.Tensor:
-    tensor = torch.from_numpy(array)
-    _pooled[tensor.data_ptr()] = array
-    return tensor
-
-
 def _stack_tensors(rows: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
     first = rows[0]
     if type(first) is not torch.Tensor or not _is_plain(first):
         return internals.collate_tensors(rows, collate_fn_map=collate_fn_map)
     batch = empty_result((len(rows), *first.shape), np.dtype(_CARRIERS[first.itemsize]))
-    return torch.stack(rows, out=_remembered(batch).view(first.dtype))
+    return torch.stack(rows, out=torch.from_numpy(batch).view(first.dtype))
 
 
 def _stack_arrays(rows: Sequence[Array], *, collate_fn_map: Any = None) -> torch.Tensor:
     """Stack rows that are all alike without making a tensor of each. Leave the rest, and errors, to torch."""
+    if collate_fn_map and collate_fn_map.get(torch.Tensor) is _stack_tensors:
+        batch = row_loops.stack_alike(rows, empty_result, sys.maxsize) if row_loops else None
+        batch = _concatenated(rows) if batch is None else batch
+        if batch is not None:
+            with contextlib.suppress(TypeError, ValueError):  # a type that torch lacks
+                return torch.from_numpy(batch)
+    return internals.collate_arrays(rows, collate_fn_map=collate_fn_map)
+
+
+def _concatenated(rows: Sequence[Array]) -> Array | None:
     first = rows[0]
     if first.size and first.ndim and first.dtype.kind in "biufc" and set(map(type, rows)) == {np.ndarray}:
         with contextlib.suppress(TypeError, ValueError):
-            if collate_fn_map[torch.Tensor] is _stack_tensors and len(set(map(len, rows))) == 1:
+            if len(set(map(len, rows))) == 1:
                 batch = empty_result((len(rows), *first.shape), first.dtype)
                 np.concatenate(rows, out=batch.reshape(-1, *first.shape[1:]), casting="no")
-                return _remembered(batch)
-    return internals.collate_arrays(rows, collate_fn_map=collate_fn_map)
+                return batch
+    return None
 
 
 def _stack_ints(rows: Sequence[int], *, collate_fn_map: Any = None) -> torch.Tensor:
@@ -86,9 +88,7 @@ def _reduce(tensor: torch.Tensor) -> Any:
         # Sent in the order of its memory, so that a layout such as channels_last is kept.
         order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         tensor = tensor.permute(order)
-    array = _pooled.get(tensor.data_ptr())
-    if array is None or (array.shape, array.nbytes) != (tensor.shape, tensor.nbytes) or order:
-        array = tensor.view(getattr(torch, _CARRIERS[tensor.itemsize])).numpy()
+    array = tensor.view(getattr(torch, _CARRIERS[tensor.itemsize])).numpy()
     return _rebuild, (array, tensor.dtype, order)
 
 

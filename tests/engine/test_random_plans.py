@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader._engine.tight_loop import TightLoop
 from loader.testing import check_resume
 from tests import plans, serial
 from tests.plans import SEED, Builder, Grower, anywhere
@@ -116,9 +115,8 @@ def test_bad_rows_match_the_interpreter(seed, mode):
 
 
 @seeds(20)
-def test_the_tight_loop_matches_the_interpreter(seed, monkeypatch):
-    grower, fills, fill = Grower(seed), [], TightLoop.fill
-    monkeypatch.setattr(TightLoop, "fill", lambda *arguments: fills.append(1) or fill(*arguments))
+def test_maps_of_one_column_before_a_batch_match_the_interpreter(seed):
+    grower = Grower(seed)
     source = serial.Op("indexed", names=["a", "b", "c"], count=9, make=lambda i: (i, np.arange(2) + i, i / 2))
     plan, column = source, [grower.rng.choice(source.names)]
     for _ in range(seed % 3):
@@ -126,7 +124,6 @@ def test_the_tight_loop_matches_the_interpreter(seed, monkeypatch):
         plan = serial.Op("map", plan, function=function, ins=column, outs=None)
     plan = grower.grown(serial.Op("batch", plan, size=4, drop=False), ["map", "shuffle", "repeat", "take"])
     assert delivered(Builder(ds).build(plan)) == expected(plan), plan
-    assert fills
 
 
 def drawing_plan(seed):

@@ -69,7 +69,7 @@ class Receiver:
 
     def _copy(self, array: NDArray[Any]) -> NDArray[np.uint8]:
         data = array.reshape(-1).view(np.uint8)
-        if self._arena is None or (number := self._arena.place(data)) is None:
+        if self._arena is None or (number := self._arena.place_copy(data)) is None:
             return aligned_copy(data.data)
         for dropped in self._arena.sweep():
             del self._segments[dropped]

@@ -58,6 +58,20 @@ def test_a_collate_fn_may_keep_what_default_collate_made():
     assert {first for _, first in DataLoader(Rows(400, image), 4, num_workers=1, collate_fn=collate)} == {0}
 
 
+@pytest.mark.parametrize("stack", [default_collate, lambda rows: torch.from_numpy(np.stack(rows))])
+def test_a_batch_does_not_change_with_a_tensor_that_the_collate_fn_kept(stack):
+    kept = []
+
+    def collate(rows):
+        while kept:
+            kept.pop().fill_(-1)
+        kept.append(stack(rows))
+        return kept[0]
+
+    batches = list(DataLoader(Rows(320, image), 32, num_workers=1, collate_fn=collate))
+    assert torch.cat(batches)[:, 0, 0].tolist() == list(range(320))
+
+
 def draws(workers, **options):
     loader = DataLoader(Rows(24, with_draws), 3, True, num_workers=workers, generator=seeded(), **options)
     return [list(loader) for _ in range(2)]

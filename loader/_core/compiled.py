@@ -1,0 +1,12 @@
+"""The compiled row loops, or None where their plain twins have to run."""
+
+from typing import TYPE_CHECKING
+
+from loader._native import import_compiled
+
+__all__ = ["row_loops"]
+
+if TYPE_CHECKING:
+    from loader._native import rows as row_loops
+else:
+    row_loops = import_compiled("loader._native.rows")

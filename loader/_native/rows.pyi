@@ -1,0 +1,38 @@
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.executor import TaskStatus
+
+_Row = list[Any]
+
+class ReaderRows(Iterator[_Row | None]):
+    def __next__(self) -> _Row | None: ...
+
+class SourceRows(ReaderRows):
+    def __init__(self, reader: object, refs: Iterable[object], context: object, data: object) -> None: ...
+
+class MappedRows(ReaderRows):
+    def __init__(
+        self, reader: object, refs: Iterable[object], context: object, rows: Iterator[_Row | None]
+    ) -> None: ...
+
+class FilteredRows(ReaderRows):
+    def __init__(
+        self, reader: object, refs: Iterable[object], context: object, rows: Iterator[_Row | None]
+    ) -> None: ...
+
+def read_items(data: object, indices: Iterable[object], status: TaskStatus) -> list[Any]: ...
+def gather(
+    rows: Iterator[_Row],
+    stacks: Sequence[tuple[int, object]],
+    lists: list[tuple[int, list[Any]]],
+    ensure_owned: Callable[[_Row, int], Any],
+) -> None: ...
+def stack_alike(
+    values: Sequence[object],
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]],
+    largest_row: int,
+) -> NDArray[Any] | None: ...
