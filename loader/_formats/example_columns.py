@@ -7,23 +7,38 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loader._core.casts import checked_cast
-from loader._core.columnar import Column, values_of
+from loader._core.columnar import Column, Ragged, values_of
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
 from loader._core.strings import pack_objects, pack_strings
-from loader._formats.example import Kind, Spans, Values, check_size, decode_feature, find_features
-from loader._formats.example_batch import ExampleBatch, Unusual
+from loader._formats.example import (
+    LARGEST_FEATURE_BYTES,
+    Kind,
+    Spans,
+    Values,
+    check_size,
+    decode_feature,
+    find_features,
+)
+from loader._native import import_compiled
+
+if TYPE_CHECKING:
+    from loader._native import records as compiled
+else:
+    compiled = import_compiled("loader._native.records")
+
+IS_COMPILED = compiled is not None
 
 _NATURAL_TYPES: dict[Kind, Any] = {Kind.BYTES: np.uint8, Kind.FLOAT: np.float32, Kind.INT64: np.int64}
 _MOST_NAMES_SHOWN = 20
 _MOST_RECORDS_SEARCHED = 10_000
-_FEWEST_RECORDS = 8
-_LARGEST_MEAN_BYTES = 32 * 1024
+# No feature of a record this long can pass the limit, even if each byte becomes an int64.
+_LARGEST_COMPILED_BYTES = LARGEST_FEATURE_BYTES // 8
 
 
 @dataclass(frozen=True)
@@ -48,8 +63,6 @@ class Feature:
 
     def cast(self, numbers: Array) -> Array:
         """Return stored numbers in this type, in a new array. One that it cannot hold is an error."""
-        if numbers.dtype == np.uint64:
-            numbers = numbers.view(np.int64)  # the bits of varints
         if self.dtype.kind == "b" or np.can_cast(numbers.dtype, self.dtype):
             return numbers.astype(self.dtype)
         return checked_cast(numbers, self.dtype, "has the value")
@@ -147,6 +160,13 @@ def _kinds(record: bytes, names: Sequence[str]) -> dict[str, Kind]:
 
 def parse_record(record: bytes, features: Sequence[Feature]) -> list[Array]:
     """Return one record's columns."""
+    if columns := parse_together([record], features):
+        return [values_of(column)[0] for column in columns]
+    return parse_plainly(record, features)
+
+
+def parse_plainly(record: bytes, features: Sequence[Feature]) -> list[Array]:
+    """Return one record's columns, or say what is wrong with it. This is the compiled parser's twin."""
     found, columns = find_features(record), []
     for feature in features:
         try:
@@ -171,39 +191,49 @@ def _absence(found: dict[bytes, Spans], name: str) -> str:
     return f"is missing. The record has {names}{more}."
 
 
-def pays_together(count: int, size: int) -> bool:
-    """Whether so many records of so many bytes in all are parsed faster at once than one at a time."""
-    return count >= _FEWEST_RECORDS and size <= _LARGEST_MEAN_BYTES * count
-
-
 def parse_together(records: Sequence[bytes], features: Sequence[Feature]) -> list[Column] | None:
-    """Parse many records in array operations. Each column comes stacked or, if it varies, as a list.
+    """Return the columns of one or more records, by the compiled parser. Each is stacked unless it varies.
 
-    None means that `parse_record` must do it: it is as fast for these records, or they are encoded
-    in an unusual way, or one is at fault.
+    None means that they must be parsed one at a time: that parser is not built, or a record is at fault or
+    huge, or a feature's kind varies.
     """
-    if pays_together(len(records), sum(map(len, records))):
-        with contextlib.suppress(Unusual, DataError):
-            batch = ExampleBatch(records, [feature.name.encode() for feature in features])
-            return [_batch_column(batch, column, feature) for column, feature in enumerate(features)]
+    return _parse_compiled(records, len(records), features, framed=False, verify=False)
+
+
+def parse_frames(
+    blocks: Sequence[bytes], count: int, features: Sequence[Feature], verify: bool
+) -> list[Column] | None:
+    """Like `parse_together`, for blocks of a TFRecord file that hold `count` whole records in all."""
+    return _parse_compiled(blocks, count, features, framed=True, verify=verify)
+
+
+def _parse_compiled(
+    blocks: Sequence[bytes], count: int, features: Sequence[Feature], framed: bool, verify: bool
+) -> list[Column] | None:
+    if compiled is not None:
+        names = [feature.name.encode() for feature in features]
+        if found := compiled.parse_examples(blocks, count, names, _LARGEST_COMPILED_BYTES, framed, verify):
+            with contextlib.suppress(DataError):
+                return list(map(_batch_column, features, map(found.__getitem__, names)))
     return None
 
 
-def _batch_column(batch: ExampleBatch, column: int, feature: Feature) -> Array | list[Array]:
-    kind = batch.kinds[column]
-    if not (feature.is_variable or batch.is_complete(column)):
-        raise Unusual
-    if kind is None or kind is Kind.BYTES:
-        decoded = [decode_feature(batch.data, [span]) for span in batch.spans(column)]
-        return [feature.column(*values) if values else feature.empty_column() for values in decoded]
-    feature.check_kind(kind)
-    values, ends = batch.numbers(column)
-    values = feature.cast(values)
-    count = int(ends[0])
-    if not np.count_nonzero(ends[1:] - ends[:-1] != count):
-        return values.reshape(len(ends), *feature.shape_for(count))
-    rows = [values[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
-    return rows if feature.shape == (None,) else [row.reshape(feature.shape_for(len(row))) for row in rows]
+def _batch_column(feature: Feature, found: compiled.FeatureValues) -> Column:
+    if not (found.is_complete or feature.is_variable):
+        raise DataError("is missing.")
+    values, offsets = found.values, found.offsets
+    if found.kind:
+        feature.check_kind(Kind(found.kind))
+    if feature.dtype.kind == "U" or (feature.kind is Kind.BYTES and found.most_strings > 1):
+        return [feature.column(Kind.BYTES, row) if row else feature.empty_column() for row in found.strings()]
+    if values.dtype != feature.dtype:
+        values = feature.cast(values)
+    if found.is_uniform:
+        return values.reshape(len(offsets) - 1, *feature.shape_for(int(offsets[1])))
+    rows = Ragged(values, offsets)
+    if feature.shape == (None,):
+        return rows
+    return [row.reshape(feature.shape_for(len(row))) for row in values_of(rows)]
 
 
 def parse_stacked(records: Sequence[bytes], features: Sequence[Feature]) -> list[Array]:

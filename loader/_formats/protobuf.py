@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,6 @@ VARINT, FIXED64, DELIMITED, START_GROUP, END_GROUP, FIXED32 = range(6)
 
 _LONGEST_VARINT = 10
 _DEEPEST_GROUP = 100
-# Below this many bytes a loop beats the fixed cost of the array operations.
-_FEW_BYTES = 96
 _TOO_LONG = f"a varint is longer than {_LONGEST_VARINT} bytes"
 
 
@@ -87,67 +84,18 @@ def _track_group(groups: list[int], key: int) -> None:
         raise WireError("a group ends that was not started")
 
 
-def overlapping(data: bytes, dtype: Any) -> Array:
-    """View `data` so that item i starts at byte i."""
-    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, strides=(1,))
-
-
 def decode_varints(data: bytes) -> Array:
     """Return a run of whole varints as int64."""
-    if len(data) >= _FEW_BYTES or data.isascii():
-        return decode_varint_runs(data, np.array([len(data)]))[0].astype(np.int64)
-    values, position = [], 0
-    while position < len(data):
-        value, position = read_varint(data, position, len(data))
-        values.append(value)
-    return np.array(values, np.uint64).view(np.int64)
-
-
-def decode_varint_runs(data: bytes, ends: Array) -> tuple[Array, Array]:
-    """Decode runs of whole varints that end at the byte offsets `ends`.
-
-    Returns all values, in an unsigned type that holds them, and the runs' ends counted in values.
-    """
     octets = np.frombuffer(data, np.uint8)
     if data.isascii():
-        return octets, ends
-    last_bytes = (octets < 0x80).nonzero()[0]
-    starts = np.empty_like(last_bytes)
-    starts[0] = 0
-    np.add(last_bytes[:-1], 1, out=starts[1:])
-    padded = data + bytes(_LONGEST_VARINT)
-    # `take` first copies the view into aligned words, and is still twice as fast as indexing it.
-    values, unfinished = _decode_words(overlapping(padded, "<u4").take(starts))
-    if unfinished.any():
-        values, unfinished = _decode_words(overlapping(padded, "<u8").take(starts))
-        # What needs more than 56 bits, as every negative number does, has one or two bytes more.
-        tails, too_long = _decode_words(overlapping(padded, "<u2")[starts[unfinished] + 8])
-        if too_long.any():
-            raise WireError(_TOO_LONG)
-        values[unfinished] |= tails.astype(np.uint64) << np.uint64(56)
-    return values, last_bytes.searchsorted(ends)
-
-
-def _decode_words(words: Array) -> tuple[Array, Array]:
-    """Decode, in place, the varint that starts each word. Also say which go on past their word."""
-    word, every_byte = words.dtype.type, 256**words.itemsize // 255
-    stops = ~words
-    stops &= word(0x80 * every_byte)
-    unfinished = stops == 0
-    # x ^ (x - 1) keeps the bits up to the lowest one that is set: here, those of the first varint.
-    stops ^= stops - word(1)
-    words &= stops
-    words &= word(0x7F * every_byte)
-    # Close the gaps between the 7-bit groups: first within pairs of bytes, then of pairs, and so on.
-    lane = 1
-    while lane < words.itemsize:
-        upper_lanes = int.from_bytes((bytes(lane) + b"\xff" * lane) * (words.itemsize // lane // 2), "little")
-        upper = np.bitwise_and(words, word(upper_lanes), out=stops)
-        words ^= upper
-        upper >>= word(lane)
-        words |= upper
-        lane *= 2
-    return words, unfinished
+        return octets.astype(np.int64)
+    ends = np.flatnonzero(octets < 0x80) + 1
+    sizes = np.diff(ends, prepend=0)
+    if sizes.max() > _LONGEST_VARINT:
+        raise WireError(_TOO_LONG)
+    starts = ends - sizes
+    shifts = 7 * (np.arange(len(octets)) - starts.repeat(sizes))
+    return np.bitwise_or.reduceat((octets & 0x7F).astype(np.int64) << shifts, starts)
 
 
 def encode_varint(value: int) -> bytes:

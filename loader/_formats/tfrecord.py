@@ -8,7 +8,7 @@ import io
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,12 @@ from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.extras import LazyModule
 from loader._formats.file_version import FileChangedError, FileVersion
-from loader._formats.protobuf import overlapping
+from loader._native import import_compiled
+
+if TYPE_CHECKING:
+    from loader._native import records as compiled
+else:
+    compiled = import_compiled("loader._native.records")
 
 COMPRESSION_TYPES = ("", "GZIP", "ZLIB")
 LARGEST_RECORD_BYTES = 2**30
@@ -66,11 +71,15 @@ def index_file(path: str) -> Index:
     version.sample_ends()
     with open(path, "rb", buffering=0) as file:
         size = version.size
-        position = length = 0
+        position = 0
         try:
             while position < size:
-                wanted = _HEADER_BYTES if length > _LARGE_RECORD_BYTES else _BLOCK_BYTES
+                are_large = position and position - offsets[-2] > _LARGE_RECORD_BYTES
+                wanted = _HEADER_BYTES if are_large else _BLOCK_BYTES
                 block, base = os.pread(file.fileno(), wanted, position), position
+                if compiled is not None:  # It leaves only a bad header to the loop below.
+                    offsets.fromlist(compiled.frame_ends(block, base, size, LARGEST_RECORD_BYTES))
+                    position = offsets[-1]
                 last_header = max(len(block) - _HEADER_BYTES, 0)
                 while (start := position - base) <= last_header:
                     length = _payload_length(block[start : start + _HEADER_BYTES])
@@ -86,28 +95,31 @@ def index_file(path: str) -> Index:
     return Index(version, np.frombuffer(offsets, np.int64))
 
 
-def read_records(index: Index, numbers: Sequence[int], verify: bool) -> list[bytes]:
-    """Return the payloads of some records."""
-    version, offsets = index
-    wanted = np.array(numbers)
-    starts, ends = offsets[wanted], offsets[wanted + 1]
-    sizes = ends - starts
-    if not np.count_nonzero(starts[1:] != ends[:-1]) and ends[-1] - starts[0] <= LARGEST_RECORD_BYTES:
-        (frames,) = version.read([ends[-1] - starts[0]], [starts[0]])
-    else:
-        frames = b"".join(version.read(sizes.tolist(), starts.tolist()))
-    footers = sizes.cumsum() - _FOOTER_BYTES
-    if len(frames) < footers[-1] + _FOOTER_BYTES:
+def read_record(index: Index, number: int, verify: bool) -> bytes:
+    """Return the payload of a record."""
+    block = read_run(index, number, number + 1)
+    payload = block[_HEADER_BYTES:-_FOOTER_BYTES]
+    if verify and _checksum(payload) != block[-_FOOTER_BYTES:]:
+        raise record_error(index.version.path, number, _WRONG_CHECKSUM)
+    return payload
+
+
+def read_run(index: Index, first: int, stop: int) -> bytes:
+    """Return consecutive records as they stand in the file, unchecked. They must take less than 2 GiB."""
+    start, end = index.offsets.item(first), index.offsets.item(stop)
+    (block,) = index.version.read([end - start], [start])
+    if len(block) < end - start:
         # A network file system may go on reporting the old size for a while.
-        raise FileChangedError(f"{version.path} has changed while in use: it has become shorter.")
-    payload_starts = footers - sizes + _FRAME_BYTES
-    payloads = [frames[a:b] for a, b in zip(payload_starts.tolist(), footers.tolist(), strict=True)]
-    if verify:
-        crcs = np.fromiter(map(_crc32c.value, payloads), np.int64, len(payloads))
-        wrong = _masked(crcs) != overlapping(frames, "<u4")[footers]
-        if wrong.any():
-            raise record_error(version.path, numbers[wrong.argmax()], _WRONG_CHECKSUM)
-    return payloads
+        raise FileChangedError(f"{index.version.path} has changed while in use: it has become shorter.")
+    return block
+
+
+def read_frames(index: Index, numbers: Sequence[int]) -> list[bytes]:
+    """Return each of some records as it stands in the file, unchecked."""
+    offset = index.offsets.item
+    starts = list(map(offset, numbers))
+    sizes = [offset(number + 1) - start for number, start in zip(numbers, starts, strict=True)]
+    return index.version.read(sizes, starts)
 
 
 def stream_records(version: FileVersion, compression: str, verify: bool) -> Iterator[bytes]:
@@ -136,13 +148,10 @@ def stream_records(version: FileVersion, compression: str, verify: bool) -> Iter
             raise record_error(path, number, _wrong_format(path, compression, number) or problem) from None
 
 
-def _masked(crc: Any) -> Any:
-    """Scramble a CRC, or an int64 array of them, as the format stores it."""
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
 def _checksum(data: bytes) -> bytes:
-    return int.to_bytes(_masked(_crc32c.value(data)), 4, "little")
+    """The CRC, scrambled as the format stores it."""
+    crc: int = _crc32c.value(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
 # Lengths repeat, so most headers need checking only once.

@@ -32,6 +32,8 @@ from loader.transforms.parse_example import ParseExample
 __all__ = ["TFRecordDataset"]
 
 _CACHED_SHUFFLE_ROWS = 10_000
+# Larger records gain nothing from being read together, and would leave the cache before their turn.
+_LARGEST_MEAN_BYTES = 32 * 1024
 
 
 class TFRecordDataset(SourceDataset):
@@ -192,13 +194,14 @@ class _IndexedRecords(FileRows):
 
     def read(self, index: int) -> Row:
         file, number = self.find(index)
-        (record,) = self._records(file, [number])
+        record = tfrecord.read_record(self._indexes[file], number, self._files.verify)
         return parse_located(record, self._files.features, self._paths[file], number)
 
     def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column] | None:
-        if not self._are_small(indices):
+        if not example_columns.IS_COMPILED or self._mean_bytes > _LARGEST_MEAN_BYTES:
             return None
-        return example_columns.parse_together(self.by_file(indices, self._records), self._files.features)
+        files = self._files
+        return example_columns.parse_frames(self._blocks(indices), len(indices), files.features, files.verify)
 
     def describe(self, index: int) -> str:
         file, number = self.find(index)
@@ -208,8 +211,13 @@ class _IndexedRecords(FileRows):
     def _mean_bytes(self) -> int:
         return sum(index.version.size for index in self._indexes) // len(self)
 
-    def _are_small(self, indices: Sequence[int]) -> bool:
-        return example_columns.pays_together(len(indices), len(indices) * self._mean_bytes)
-
-    def _records(self, file: int, numbers: list[int]) -> list[bytes]:
-        return tfrecord.read_records(self._indexes[file], numbers, self._files.verify)
+    def _blocks(self, indices: Sequence[int]) -> list[bytes]:
+        """The records as they stand in their files: in one block, if they follow each other."""
+        first, count = indices[0], len(indices)
+        if indices[-1] == first + count - 1 and list(indices) == list(range(first, first + count)):
+            file, number = self.find(first)
+            index = self._indexes[file]
+            offsets = index.offsets[number : number + count + 1]
+            if len(offsets) > count and offsets[-1] - offsets[0] <= tfrecord.LARGEST_RECORD_BYTES:
+                return [tfrecord.read_run(index, number, number + count)]
+        return self.by_file(indices, lambda file, numbers: tfrecord.read_frames(self._indexes[file], numbers))

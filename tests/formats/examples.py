@@ -1,13 +1,15 @@
 """Builds `tf.train.Example` messages: with the protobuf library, and by hand in every legal encoding."""
 
+import contextlib
 import struct
 
 import numpy as np
 from hypothesis import strategies as st
 
 from loader._core.columnar import values_of
+from loader._core.errors import DataError
 from loader._formats import tfrecord
-from loader._formats.example_columns import parse_together
+from loader._formats.example_columns import parse_frames, parse_plainly, parse_together
 
 
 def example_class():
@@ -76,6 +78,8 @@ def write_records(path, records, compress=bytes):
 def same(actual, expected):
     """Whether two arrays have the same type, shape and bits."""
     expected = np.asarray(expected)
+    if actual.dtype == expected.dtype == object:
+        return actual.tolist() == expected.tolist()
     return (actual.dtype, actual.shape, actual.tobytes()) == (
         expected.dtype,
         expected.shape,
@@ -138,7 +142,31 @@ def odd_examples(draw):
     return draw(_UNKNOWN) + b"".join(some(lambda: message(1, some(map_entry, 1)), 1))
 
 
-def parse_rows(records, features):
-    """Each record's columns by the bulk parser, or None if that declines."""
-    columns = parse_together(records, features)
+def rows_of(columns):
     return columns and list(map(list, zip(*map(values_of, columns), strict=True)))
+
+
+def parse_rows(records, features):
+    """Each record's columns by the compiled parser, or None if that declines."""
+    return rows_of(parse_together(records, features))
+
+
+def plain_rows(records, features):
+    """Each record's columns by the plain parser, or None if that refuses one."""
+    with contextlib.suppress(DataError):
+        return [parse_plainly(record, features) for record in records]
+
+
+def same_rows(actual, expected):
+    return all(same(*pair) for rows in zip(actual, expected, strict=True) for pair in zip(*rows, strict=True))
+
+
+def check_against_twin(records, features):
+    """Return the compiled parser's rows, if it gives any. They must be its twin's, framed or not."""
+    rows = parse_rows(records, features)
+    framed = rows_of(parse_frames([b"".join(map(tfrecord.frame, records))], len(records), features, True))
+    assert (rows is None) == (framed is None)
+    if rows is not None:
+        expected = plain_rows(records, features)
+        assert expected is not None and same_rows(rows, expected) and same_rows(framed, expected)
+    return rows

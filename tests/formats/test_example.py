@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from loader._core.errors import DataError
 from loader._formats import example as codec
 from loader._formats import protobuf
-from loader._formats.example_columns import Feature, features_of, parse_record, parse_together
+from loader._formats.example_columns import Feature, features_of, parse_plainly, parse_record, parse_stacked
 from tests.formats.examples import (
     INT64S,
     NAMES,
@@ -18,7 +18,6 @@ from tests.formats.examples import (
     floats,
     ints,
     odd_examples,
-    parse_rows,
     same,
     strings,
     varint,
@@ -72,31 +71,15 @@ def test_unusual_encodings_mean_what_they_mean_to_protobuf(record):
     assert by_us(record) == by_library(record)
 
 
-@settings(seeded, max_examples=40)
-@given(KINDS, st.data())
-def test_the_batch_parser_follows_features_in_any_order_among_others(kinds, data):
-    records = []
-    for _ in range(3):
-        features = draw_features(data, data.draw(KINDS) | kinds)
-        entries = [serialize({name: feature}) for name, feature in features.items()]
-        bodies = [record[next(protobuf.fields(record, 0, len(record)))[1] :] for record in entries]
-        records += [field(1, b"".join(data.draw(st.permutations(bodies))))] * 3
-    wanted = features_of(records[0], list(kinds))
-    for record, row in zip(records(records, wanted), strict=True):
-        assert all(map(same, row, parse_record(record, wanted)))
-
-
 @seeded
-@given(st.lists(st.lists(INT64S, max_size=20), min_size=1, max_size=5), st.integers(0, 9))
-def test_runs_of_varints_of_every_width(runs, padding):
-    encoded = [b"".join(varint(value, padding) for value in run) for run in runs]
-    values, ends = protobuf.decode_varint_runs(b"".join(encoded), np.cumsum(list(map(len, encoded))))
-    assert [part.tolist() for part in np.split(values.astype(np.int64), ends[:-1])] == runs
+@given(st.lists(INT64S, max_size=20), st.integers(0, 9))
+def test_varints_of_every_width(values, padding):
+    assert protobuf.decode_varints(b"".join(varint(value, padding) for value in values)).tolist() == values
 
 
 @settings(seeded, max_examples=100)
 @given(KINDS, st.data())
-def test_absent_and_kindless_features_are_empty_in_a_batch_and_alone(kinds, data):
+def test_absent_and_kindless_features_are_empty(kinds, data):
     types = {"int64_list": np.int64, "float_list": np.float32, "bytes_list": np.uint8}
     wanted = [Feature(name, np.dtype(types[kind])) for name, kind in kinds.items()]
     records, expected = [], []
@@ -115,41 +98,24 @@ def test_absent_and_kindless_features_are_empty_in_a_batch_and_alone(kinds, data
                 for kind, values in zip(kinds.values(), lists, strict=True)
             ]
         )
-    for record, row, right in zip(records * 2(records * 2, wanted), expected * 2, strict=True):
-        assert all(map(same, row, right)) and all(map(same, parse_record(record, wanted), right))
+    for record, right in zip(records, expected, strict=True):
+        for parse in (parse_record, parse_plainly):
+            assert all(map(same, parse(record, wanted), right))
 
 
 GOOD = example(a=ints(1, 300, -2), b=floats(0.5), c=strings(b"xy"))
 
 
-def test_every_damaged_byte_is_treated_alike_in_a_batch_and_alone():
-    wanted, agreed = features_of(GOOD), 0
-    for position in range(len(GOOD)):
-        for flip in (0x01, 0x08, 0x80):
-            record = GOOD[:position] + bytes([GOOD[position] ^ flip]) + GOOD[position + 1 :]
-            if rows := parse_rows([GOOD] * 7 + [record], wanted):
-                assert all(map(same, rows[-1], parse_record(record, wanted)))
-                agreed += 1
-    assert agreed > 30
-
-
-@pytest.mark.parametrize("size", [127, 128, 2**14 - 1, 2**14, 70_000])
-def test_lengths_of_one_two_and_three_bytes_in_a_batch(size):
-    records = [example(a=ints(*[1] * size), b=ints(2))] + [example(a=ints(), b=ints(3))] * 7
-    rows = parse_rows(records, features_of(records[0]))
-    assert [(len(a), b.item()) for a, b in rows] == [(size, 2)] + [(0, 3)] * 7
-
-
 def test_the_last_of_a_repeated_name_wins_in_a_batch():
     record = field(1, entry("a", ints(1)) + entry("b", ints(2)) + entry("a", ints(3)))
-    assert parse_together([record] * 8, features_of(record))[0].tolist() == [[3]] * 8
+    assert parse_stacked([record] * 8, features_of(record))[0].tolist() == [[3]] * 8
 
 
 def test_an_unwanted_feature_is_not_decoded():
     record = example(a=ints(7), broken=b"\xff\xff")
     wanted = features_of(record, ["a"])
     assert parse_record(record, wanted)[0].tolist() == [7]
-    assert parse_together([record] * 8, wanted)[0].tolist() == [[7]] * 8
+    assert parse_stacked([record] * 8, wanted)[0].tolist() == [[7]] * 8
 
 
 @pytest.mark.parametrize(

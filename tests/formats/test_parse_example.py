@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import loader as ds
+from loader._formats import example_columns
 from loader.transforms import ParseExample
 from tests.formats.examples import example, field, floats, ints, same, strings
 
@@ -59,6 +60,7 @@ def test_before_and_after_batch_give_the_same(columns_list):
         assert same(a, np.outer(i, [100, 0])) and same(b, np.float32(i)[:, None]) and same(i, np.arange(25))
 
 
+@pytest.mark.skipif(not example_columns.IS_COMPILED, reason="needs the compiled parser")
 def test_a_batch_that_follows_parses_all_of_its_rows_at_once(monkeypatch):
     monkeypatch.setattr("loader._formats.example_columns.parse_record", None)
     operation = parser("int32", [])

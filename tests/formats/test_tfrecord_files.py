@@ -18,7 +18,7 @@ RECORDS = [b"first", b"", b"third" * 3]
 
 def read_indexed(path):
     index = tfrecord.index_file(path)
-    return tfrecord.read_records(index, range(index.num_records), True)
+    return [tfrecord.read_record(index, number, True) for number in range(index.num_records)]
 
 
 def read_streamed(path, compression=""):

@@ -1,6 +1,10 @@
-"""Coverage-guided fuzzing of the parsers in `targets.py`. Run it with `make fuzz`."""
+"""Coverage-guided fuzzing of the parsers in `targets.py`. Run it with `make fuzz`.
+
+The compiled parsers are built apart, by clang, with AddressSanitizer and with libFuzzer's coverage.
+"""
 
 import argparse
+import importlib
 import os
 import subprocess
 import sys
@@ -9,16 +13,41 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["loader._formats"]):
-    from tests.fuzz.targets import TARGETS
-
-BUILD = Path(__file__).parents[2] / "build" / "fuzz"
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build" / "fuzz"
+SANITIZED = BUILD / "sanitized"
 LIMITS = ["-max_len=4096", "-timeout=2", "-rss_limit_mb=1024"]
+COMPILER = {
+    "CC": "clang",
+    "LDSHARED": "clang -shared",
+    "CFLAGS": "-fsanitize=address,fuzzer-no-link,shift,array-bounds -fsanitize-trap=shift,array-bounds",
+}
+SANITIZER = {
+    "LD_PRELOAD": str(Path(atheris.path()) / "asan_with_fuzzer.so"),
+    # Python never frees some memory, and its own allocator would hide where small objects end.
+    "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=64",
+    "PYTHONMALLOC": "malloc",
+}
+
+
+def build_sanitized():
+    folders = ["--build-lib", SANITIZED, "--build-temp", BUILD / "objects"]
+    command = [sys.executable, "setup.py", "-q", "build", "--force", *folders]
+    subprocess.run(command, cwd=ROOT, env=os.environ | COMPILER, check=True)
+
+
+def targets():
+    """Imported late, so that `fuzz` can choose the build."""
+    return importlib.import_module("tests.fuzz.targets").TARGETS
 
 
 def fuzz(name, seconds, scratch):
     """Hand this process over to libFuzzer, which ends it."""
-    check, seeds = TARGETS[name]
+    sys.path.insert(0, str(SANITIZED))
+    with atheris.instrument_imports(include=["loader._formats"]):
+        check, seeds = targets()[name]
+    compiled = importlib.import_module("loader._native.records")
+    assert Path(compiled.__file__).is_relative_to(SANITIZED), f"{compiled} is not the sanitized build"
     corpus = BUILD / name
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds()):
@@ -35,18 +64,22 @@ def fuzz(name, seconds, scratch):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
-    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--targets", nargs="+", help="names from targets.py (default: all)")
     parser.add_argument("--seconds", type=int, default=30, help="for each target (default: 30)")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.scratch:
         fuzz(arguments.targets[0], arguments.seconds, arguments.scratch)
+    names = arguments.targets or list(targets())
+    if unknown := set(names) - set(targets()):
+        parser.error(f"{sorted(unknown)} are not among the targets {list(targets())}")
+    build_sanitized()
     failed = []
-    for name in arguments.targets:
+    for name in names:
         print(f"Fuzzing {name} for {arguments.seconds} s", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
             options = ["--targets", name, "--seconds", str(arguments.seconds), "--scratch", scratch]
-            if subprocess.call([sys.executable, "-m", "tests.fuzz", *options]):
+            if subprocess.call([sys.executable, "-m", "tests.fuzz", *options], env=os.environ | SANITIZER):
                 failed.append(name)
     print(f"Failed: {', '.join(failed)}. The inputs are in {BUILD}{os.sep}." if failed else "No failures.")
     return bool(failed)

@@ -9,6 +9,7 @@ import io
 import json
 import shutil
 import zlib
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -16,7 +17,7 @@ from PIL import Image
 
 from loader._core.errors import DataError
 from loader._formats import tfrecord
-from loader._formats.example_columns import Feature, features_of, parse_record
+from loader._formats.example_columns import Feature, features_of, parse_frames
 from loader._formats.file_version import FileVersion
 from loader._formats.image import simplejpeg
 from loader._formats.image_jpeg import read_jpeg
@@ -24,7 +25,18 @@ from loader._formats.mindrecord_reader import open_set, select_fields
 from loader._formats.mindrecord_rows import RowCodec
 from loader.vision import Inter
 from loader.vision.resizing import resize, sampled_rows
-from tests.formats.examples import example, field, floats, ints, parse_rows, same, strings
+from tests.formats.examples import (
+    check_against_twin,
+    example,
+    field,
+    floats,
+    ints,
+    plain_rows,
+    rows_of,
+    same,
+    same_rows,
+    strings,
+)
 from tests.formats.stored import FIXTURES
 
 EXAMPLE = example(a=ints(1, 300, -2, 2**40), b=floats(0.5, 2), c=strings(b"xy", b"z"))
@@ -33,6 +45,7 @@ SCHEMA = [
     Feature("b", np.dtype("f8"), (2,)),
     Feature("c", np.dtype(str)),
 ]
+OPTIONAL = [Feature("a", np.dtype("i8")), Feature("c", np.dtype("u1"))]
 CODEC = RowCodec(
     {name: {"type": name} for name in ["int32", "int64", "float32", "float64", "string", "bytes"]}
     | {f"{name}s": {"type": name, "shape": [-1, 2]} for name in ["int32", "int64", "float32"]}
@@ -51,32 +64,60 @@ def rewrite(path, data):
 
 
 def check_example(data, scratch):
-    for features, neighbour in [(SCHEMA, EXAMPLE), (outcome(features_of, data), data)]:
-        if features:
-            alone = outcome(parse_record, data, features)
-            if together := parse_rows([neighbour] * 4 + [data] * 4, features):
-                assert alone is not None
-                assert all(map(same, together[-1], alone))
+    for features, records in [(SCHEMA, [EXAMPLE, data]), (outcome(features_of, data), [data, data])]:
+        if features and check_against_twin(records, features) is None:
+            plain_rows(records, features)
 
 
 def example_seeds():
-    return [EXAMPLE, example(a=ints(*range(0, 9000, 90))), example(a=field(3, b"\x08\x01\x08\x02"))]
+    return [
+        EXAMPLE,
+        example(a=ints(*range(0, 90_000, 900), -1)),
+        example(a=field(3, b"\x08\x01\x4b\x08\x03\x4c\x08\x02"), b=field(2, b"\x0d1234")),
+    ]
+
+
+def with_sound_headers(data):
+    """No fuzzer finds a checksum, so give each length the right one."""
+    data, start = bytearray(data), 0
+    while start + 12 <= len(data):
+        length = bytes(data[start : start + 8])
+        data[start + 8 : start + 12] = tfrecord.frame(length)[-4:]
+        start += int.from_bytes(length, "little") + 16
+    return bytes(data)
+
+
+def offsets_or_error(path):
+    try:
+        return tfrecord.index_file(path).offsets.tolist()
+    except DataError as error:
+        return str(error)
 
 
 def check_tfrecord(data, scratch):
-    path = scratch / "file"
-    rewrite(path, data)
-    version = FileVersion(str(path))
-    streamed = [outcome(list, tfrecord.stream_records(version, kind, False)) for kind in ("", "GZIP", "ZLIB")]
-    index = outcome(tfrecord.index_file, str(path))
-    assert (index is None) == (streamed[0] is None)
-    if streamed[0]:
-        assert tfrecord.read_records(index, range(index.num_records), False) == streamed[0]
+    path = str(scratch / "file")
+    for content in dict.fromkeys([data, with_sound_headers(data)]):
+        rewrite(scratch / "file", content)
+        version = FileVersion(path)
+        streamed = outcome(list, tfrecord.stream_records(version, "", False))
+        for compression in ("GZIP", "ZLIB"):
+            outcome(list, tfrecord.stream_records(version, compression, False))
+        with mock.patch.object(tfrecord, "compiled", None):
+            expected = offsets_or_error(path)
+        assert offsets_or_error(path) == expected
+        assert isinstance(expected, str) == (streamed is None)
+        if streamed:
+            index = tfrecord.index_file(path)
+            assert [tfrecord.read_record(index, n, False) for n in range(index.num_records)] == streamed
+        for verify in (False, True):
+            records = outcome(list, tfrecord.stream_records(version, "", verify))
+            if rows := rows_of(parse_frames([content], len(streamed or [b""]), OPTIONAL, verify)):
+                assert same_rows(rows, plain_rows(records, OPTIONAL))
 
 
 def tfrecord_seeds():
     plain = b"".join(map(tfrecord.frame, [EXAMPLE, b"", b"abc"]))
-    return [plain, gzip.compress(plain, mtime=0), zlib.compress(plain)]
+    return [plain, tfrecord.frame(EXAMPLE) * 2, gzip.compress(plain, mtime=0), zlib.compress(plain)]
 
 
 def check_mindrecord_row(data, scratch):
