@@ -6,13 +6,18 @@ JOBS ?= 2
 TEST := .venvs/test/bin
 PEERS := .venvs/peers/bin
 MINDSPORE := .venvs/mindspore/bin
+NATIVE := setup.py $(wildcard $(foreach kind,pyx pxd h,loader/_native/*.$(kind) workers/_native/*.$(kind)))
+# The tests that reach compiled code. They run a second time, with its plain Python twins.
+TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/test_parse_example.py \
+	tests/formats/test_tfrecord_files.py tests/sources/test_tfrecord_dataset.py \
+	tests/vision/test_fusion.py tests/vision/test_pipelines.py
 
-.PHONY: demo test lint pytest interop package bench soak fuzz clean
+.PHONY: demo test lint pytest twins interop package bench soak fuzz clean
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digit_lines.py
 
-test: lint pytest
+test: lint pytest twins
 
 lint: .venvs/test/ready
 	$(TEST)/ruff check .
@@ -22,6 +27,9 @@ lint: .venvs/test/ready
 
 pytest: .venvs/test/ready
 	$(TEST)/pytest -q -n $(JOBS) --ignore=tests/interop $(ARGS)
+
+twins: .venvs/test/ready
+	BATCHLOADER_PURE_PYTHON=1 $(TEST)/pytest -q -n $(JOBS) $(TWIN_TESTS)
 
 interop: .venvs/peers/ready .venvs/mindspore/ready
 	$(MINDSPORE)/pytest -q tests/interop/mindspore tests/pins
@@ -40,15 +48,19 @@ fuzz: .venvs/fuzz/ready
 	.venvs/fuzz/bin/python -m tests.fuzz $(ARGS)
 
 clean:
-	rm -rf .venvs build dist
+	rm -rf .venvs build dist loader/_native/*.so workers/_native/*.so
 
 .venvs/test/ready: ALSO = "$(NUMPY)"
 .venvs/demo/ready: EXTRAS =
 EXTRAS = [vision,records]
+# A module that does not compile is an error, except in the demo.
+.venvs/demo/ready: REQUIRE_NATIVE = 0
+REQUIRE_NATIVE = 1
 
-# pip leaves an editable install uncompiled, which under PYTHONDONTWRITEBYTECODE every process would pay for.
-.venvs/%/ready: requirements/%.txt pyproject.toml
+# An editable install builds the compiled modules in place. It leaves the Python ones without bytecode, which
+# under PYTHONDONTWRITEBYTECODE every process would pay for.
+.venvs/%/ready: requirements/%.txt pyproject.toml $(NATIVE)
 	$(PYTHON) -m venv .venvs/$*
-	.venvs/$*/bin/pip install -q -r $< -e ".$(EXTRAS)" $(ALSO)
+	BATCHLOADER_REQUIRE_NATIVE=$(REQUIRE_NATIVE) .venvs/$*/bin/pip install -q -r $< -e ".$(EXTRAS)" $(ALSO)
 	.venvs/$*/bin/python -m compileall -q loader workers
 	touch $@

@@ -25,7 +25,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: bash .ci/install-data
-      - run: make pytest NUMPY=${{ matrix.numpy }}
+      - run: make pytest twins NUMPY=${{ matrix.numpy }}
 
   peers:
     runs-on: ubuntu-latest

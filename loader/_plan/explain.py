@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from loader._native import missing_modules
 from loader._plan.index_samplers import Shard
 from loader._plan.nodes import ENDLESS, Barrier, Node, Read, Sample
 from loader._plan.planner import LOADED, Plan, Subplan
@@ -10,6 +11,8 @@ from loader._plan.planner import LOADED, Plan, Subplan
 def explain(plan: Plan) -> str:
     """List the stages in the order that rows pass them, under headings that say where each group runs."""
     lines = ["debug mode: everything runs in the calling thread"] if plan.settings.debug_mode else []
+    if missing := missing_modules():
+        lines.append(f"slower Python code runs in place of the compiled modules {', '.join(missing)}")
     for subplan in plan.subplans.values():
         nodes = [node for node in subplan.fused_stage_of if not isinstance(node, Barrier)]
         if subplan.number:

@@ -18,6 +18,7 @@ BUILD = ROOT / "build" / "fuzz"
 SANITIZED = BUILD / "sanitized"
 LIMITS = ["-max_len=4096", "-timeout=2", "-rss_limit_mb=1024"]
 COMPILER = {
+    "BATCHLOADER_REQUIRE_NATIVE": "1",
     "CC": "clang",
     "LDSHARED": "clang -shared",
     "CFLAGS": "-fsanitize=address,fuzzer-no-link,shift,array-bounds -fsanitize-trap=shift,array-bounds",
@@ -25,7 +26,7 @@ COMPILER = {
 SANITIZER = {
     "LD_PRELOAD": str(Path(atheris.path()) / "asan_with_fuzzer.so"),
     # Python never frees some memory, and its own allocator would hide where small objects end.
-    "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=64",
+    "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=64:malloc_context_size=2",
     "PYTHONMALLOC": "malloc",
 }
 
