@@ -16,7 +16,7 @@ operations, give it `contenders` instead, or as well. `prepare` writes its data 
             yield ((batch,) for batch in data.as_numpy_iterator())
 
     WORKLOADS = [
-        Workload("records", "TFRecord files", rows=8192, target=1.2, prepare=write_files, contenders=[
+        Workload("records", "TFRecord files", rows=8192, prepare=write_files, contenders=[
             Contender("batchloader", with_loader, role="ours", imports=("loader",)),
             Contender("tf.data", with_tf_data, settings=grid(prefetch=[2, 8]), imports=("tensorflow",)),
         ])
@@ -34,6 +34,6 @@ an underscore are helpers, and are passed over.
 | `race` | Starts the contenders of one workload and lets them take turns |
 | `host` | Imports a library once, and forks a trainer process for each of its settings |
 | `consumer` | The timed loop in a trainer process |
-| `report` | Stored results, the table and the chart |
+| `report` | Stored results, the tables and the chart |
 | `claims` | Epoch boundaries, memory and scaling, for this library alone |
 """

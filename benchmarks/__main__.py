@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-from benchmarks import report
+from benchmarks import claims, report
 from benchmarks.model import BUILD, Contender, Workload, all_workloads
 from benchmarks.race import Rules, Track, log
 
@@ -62,24 +62,30 @@ def main() -> int:
         all_settings=arguments.all_settings,
     )
     worth_storing = not arguments.quick and not arguments.contenders and rules.runs >= 3
-    results = []
+    results, began = [], time.perf_counter()
     with contextlib.closing(Track(rules)) as track:
         for workload in map(workloads.get, arguments.workloads):
             log(f"{workload.name}: {workload.title}")
             start, earlier_failures = time.perf_counter(), track.failures
-            entries = track.race(workload, choose(workload, arguments.contenders))
+            contenders = choose(workload, arguments.contenders)
+            entries = track.race(workload, contenders)
             log(f"  took {time.perf_counter() - start:.0f} s")
             if entries:
-                results.append(report.result_of(workload, rules, entries))
+                left_out = {each.name for each in contenders} - {entry["name"] for entry in entries}
+                results.append(report.result_of(workload, rules, entries, sorted(left_out)))
                 if worth_storing and track.failures == earlier_failures:
                     report.store(results[-1])
     if not results:
         log("No contender ran.")
         return 1
-    print(report.tables(results))
+    print(report.summary(results), report.details(results), sep="\n\n")
     if worth_storing:
+        if set(arguments.workloads) == set(workloads):
+            print("", claims.measure(rules.workers), sep="\n")
         report.draw_chart(results, BUILD / "chart.svg")
-        log(f"The chart and the results are in {BUILD}.")
+        log(
+            f"The chart and the results are in {BUILD}. It took {(time.perf_counter() - began) / 60:.0f} min."
+        )
     return 1 if track.failures else 0
 
 

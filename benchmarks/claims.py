@@ -20,6 +20,7 @@ from benchmarks.workloads import tiny_rows
 
 MIB = 2**20
 FEW_ROWS = 100_000
+LONG_RUN_SECONDS = 20
 
 
 def open_epochs(name, workers):
@@ -112,21 +113,26 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.claims", description=__doc__)
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=20, help="the length of the long run (default: 20)")
-    arguments = parser.parse_args()
+def measure(workers, seconds=LONG_RUN_SECONDS):
+    """Run every trial, and store and return their table."""
     rows = [
-        in_fresh_process(between_epochs, arguments.workers),
-        in_fresh_process(long_run, arguments.workers, arguments.seconds),
-        in_fresh_process(slow_consumer, arguments.workers, arguments.seconds / 4),
-        ten_times_the_rows(arguments.workers),
+        in_fresh_process(between_epochs, workers),
+        in_fresh_process(long_run, workers, seconds),
+        in_fresh_process(slow_consumer, workers, seconds / 4),
+        ten_times_the_rows(workers),
     ]
     table = report.table(["Claim", "Trial", "Measured"], rows)
     report.CLAIMS.parent.mkdir(parents=True, exist_ok=True)
     report.CLAIMS.write_text(table)
-    print(table)
+    return table
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.claims", description=__doc__)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=LONG_RUN_SECONDS, help="the length of the long run")
+    arguments = parser.parse_args()
+    print(measure(arguments.workers, arguments.seconds))
 
 
 if __name__ == "__main__":

@@ -34,24 +34,20 @@ class Contender:
         epochs: A generator function, called as `epochs(job, **settings)`. It builds the loader and then
             yields, without end, one iterable of batches for each epoch. It is closed after the race.
         role: A `"peer"` counts towards the fastest peer, and runs again with the allocator tuned. The
-            `"ceiling"` always has it tuned. A `"reference"` is only shown, or named as a `rival`.
+            `"bare"` loop always has it tuned. A `"reference"` is only shown.
         settings: The variants worth trying, as keyword arguments. The best is reported.
         imports: Modules to import before the clock starts. Contenders with the same list share the cost.
         environment: Which interpreter runs it.
         launcher: Words to put before that interpreter's command, such as `("env", "NAME=value")`.
-        rival: For ours, the contender to compare with in place of the fastest peer.
-        target: For ours, the ratio to reach in place of the workload's: one, or one per workload name.
     """
 
     name: str
     epochs: Callable[..., Iterator[Iterable[Batch]]]
-    role: Literal["ours", "peer", "ceiling", "reference"] = "peer"
+    role: Literal["ours", "peer", "bare", "reference"] = "peer"
     settings: Sequence[Settings] = ({},)
     imports: tuple[str, ...] = ()
     environment: Literal["peers", "mindspore"] = "peers"
     launcher: tuple[str, ...] = ()
-    rival: str | None = None
-    target: float | Mapping[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -61,9 +57,6 @@ class Workload:
     Attributes:
         rows: The rows that an epoch delivers, or a function of the job that counts them. An epoch should
             take the slowest contender about a second at most.
-        target: The ratio to the fastest peer that this library should reach.
-        beats_ceiling: Whether this library is meant to do less work than the ceiling, which then does not
-            cap the target.
         recipe: Makes the recipe, from the data folder. The standard contenders run workloads that have one.
         prepare: Fills an empty folder with data files. It runs once; delete the folder to run it again.
             It raises `Unavailable` if this machine lacks what they are made from.
@@ -78,8 +71,6 @@ class Workload:
     name: str
     title: str
     rows: int | Callable[[Job], int]
-    target: float | None = None
-    beats_ceiling: bool = False
     recipe: Callable[[Path], Recipe] | None = None
     prepare: Callable[[Path], None] | None = None
     contenders: Sequence[Contender] = ()

@@ -83,7 +83,7 @@ class Track:
                         lane.runs.append(lane.trainer.run(seconds))
                 _retire_behind(lanes, STILL_IN_THE_RACE)
             _retire_behind(lanes, 1.0)
-            return [_figures(workload, lane) for lane in _running(lanes)]
+            return [_figures(lane) for lane in _running(lanes)]
         finally:
             for lane in lanes:
                 lane.retire()
@@ -96,7 +96,7 @@ class Track:
         settings = contender.settings
         if not self.rules.all_settings:
             settings = workload.shortlist.get(contender.name, settings)
-        allocators = [contender.role == "ceiling"]
+        allocators = [contender.role == "bare"]
         if contender.role == "peer" and self.rules.tuned_peers and not workload.waits:
             allocators.append(True)
         return [Lane(contender, tuned, setting) for tuned in allocators for setting in settings]
@@ -161,16 +161,13 @@ def _retire_behind(lanes: Sequence[Lane], share: float) -> None:
             lane.retire()
 
 
-def _figures(workload: Workload, lane: Lane) -> dict[str, Any]:
+def _figures(lane: Lane) -> dict[str, Any]:
     contender = lane.contender
-    target = workload.target if contender.target is None else contender.target
     speeds = [run["rows_per_second"] for run in lane.runs]
     log(f"  {lane.speed:>10,.0f} rows/s  {lane}: {min(speeds):,.0f} to {max(speeds):,.0f}")
     return {
         "name": contender.name,
         "role": contender.role,
-        "rival": contender.rival,
-        "target": target[workload.name] if isinstance(target, Mapping) else target,
         "tuned": lane.tuned,
         "settings": describe(lane.settings),
         "rows_per_second": lane.speed,

@@ -25,8 +25,10 @@ class Recipe:
     turns the rows of one task into batches.
 
     Attributes:
-        source: Has a length, and gives a tuple with one value for each of `columns`.
+        source: Has a length, and gives a tuple with one value for each of `columns`. Without a `transform`
+            it may have `__getitems__`, which every contender then calls for each batch.
         transform: A function of the first column.
+        transform_batch: A function from a dict of stacked columns to another, as for `map_batches`.
         collate: Replaces stacking. It is a `per_batch_map`: it takes a list per column and a BatchInfo
             (None from other loaders), and returns an array for each of `output_columns`.
         boundaries: If given, rows are bucketed by the length of the first column, which is padded with 0.
@@ -37,6 +39,7 @@ class Recipe:
     columns: Sequence[str]
     batch_size: int
     transform: Callable[[Any], Any] | None = None
+    transform_batch: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] | None = None
     collate: Callable[..., Columns] | None = None
     output_columns: Sequence[str] = ()
     boundaries: Sequence[int] = ()
@@ -48,6 +51,15 @@ class Recipe:
     def __getitem__(self, index: int) -> Row:
         row = self.source[index]
         return row if self.transform is None else (self.transform(row[0]), *row[1:])
+
+    @property
+    def __getitems__(self) -> Callable[[Sequence[int]], list[Row]] | None:
+        return getattr(self.source, "__getitems__", None)
+
+    @property
+    def only_stacks(self) -> bool:
+        """Whether a batch is just its rows, stacked."""
+        return not (self.transform_batch or self.collate or self.boundaries)
 
     @property
     def task_size(self) -> int:
@@ -67,7 +79,8 @@ class Recipe:
 
     def load(self, indices: Sequence[int]) -> list[Columns]:
         """Run one task from start to end."""
-        return self.batches([self[index] for index in indices])
+        in_bulk = self.__getitems__
+        return self.batches(in_bulk(indices) if in_bulk else [self[index] for index in indices])
 
     def batches(self, rows: Sequence[Row]) -> list[Columns]:
         """The batches of one task's rows: a single one, unless they are bucketed."""
@@ -77,7 +90,10 @@ class Recipe:
         if self.collate is not None:
             return [self.collate(*columns, None)]
         # np.array stacks small rows about twice as fast as np.stack, and large ones as fast.
-        return [tuple(np.array(column) for column in columns)]
+        batch = tuple(np.array(column) for column in columns)
+        if self.transform_batch is not None:
+            batch = tuple(self.transform_batch(dict(zip(self.columns, batch, strict=True))).values())
+        return [batch]
 
     def _buckets(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
         buckets: list[list[Row]] = [[] for _ in range(len(self.boundaries) + 1)]
@@ -87,6 +103,20 @@ class Recipe:
         for bucket in buckets:
             for start in range(0, len(bucket), self.batch_size):
                 yield bucket[start : start + self.batch_size]
+
+
+class WholeTasks:
+    """A source whose items are the batches of a task, which spares a loader its cost for each row."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.tasks = list(itertools.islice(recipe.tasks(), recipe.tasks_per_epoch))
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def __getitem__(self, number: int) -> list[Columns]:
+        return self.recipe.load(self.tasks[number])
 
 
 def _pad(rows: Sequence[Row]) -> Columns:

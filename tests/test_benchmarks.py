@@ -7,42 +7,52 @@ import pytest
 
 from benchmarks import report
 from benchmarks.consumer import Consumer
-from benchmarks.model import ROOT
+from benchmarks.model import ROOT, all_workloads
 
 
 def entry(name, role, speed, tuned=False):
     figures = {"rows_per_second": speed, "trainer_cpu": 0.1, "pss": 2**20, "first_batch": 0.01}
-    return {"name": name, "role": role, "tuned": tuned, "rival": None, "target": 3, "settings": "", **figures}
+    return {"name": name, "role": role, "tuned": tuned, "settings": "", **figures}
 
 
-def tables_of(entries, beats_ceiling=False):
-    texts = {"workload": "w", "title": "", "conditions": ""}
-    return report.tables([{**texts, "beats_ceiling": beats_ceiling, "entries": entries}])
+def result(entries, left_out=()):
+    texts = {"workload": "w", "title": "rows, batches of 4", "conditions": "a machine", "date": "today"}
+    return {**texts, "entries": entries, "left_out": left_out}
 
 
-@pytest.mark.parametrize(
-    ("ours", "ceiling", "cells"),
-    [
-        (300, 1000, "**3.00x** | 1.50x | 30% | 3x: met"),
-        (290, 1000, "**2.90x** | 1.45x | 29% | 3x: missed"),
-        (180, 200, "**1.80x** | 0.90x | 90% | 3x, capped by the ceiling at 1.70x: met"),
-        (98, 100, "**0.98x** | 0.49x | 98% | 3x, capped by the ceiling at 1.00x: missed"),
-    ],
-)
-def test_the_ratio_is_to_the_fastest_peer_and_the_ceiling_caps_the_target(ours, ceiling, cells):
+@pytest.mark.parametrize(("tuned", "cells"), [(200, "slow | **1.50x**"), (60, "PyTorch | **3.00x**")])
+def test_the_ratio_is_to_the_fastest_peer_under_either_allocator(tuned, cells):
     entries = [
-        entry("us", "ours", ours),
+        entry("loader.torch", "ours", 400),
+        entry("us", "ours", 300),
         entry("slow", "peer", 50),
-        entry("slow", "peer", 200, tuned=True),
-        entry("fast", "peer", 100),
-        entry("ceiling", "ceiling", ceiling, tuned=True),
+        entry("slow", "peer", tuned, tuned=True),
+        entry("PyTorch", "peer", 80),
+        entry("PyTorch", "peer", 100, tuned=True),
+        entry("bare loop", "bare", 1000, tuned=True),
     ]
-    assert f"| `w` | us | {ours} | fast | {cells} |" in tables_of(entries)
+    assert f"| `w` | rows | 300 | {cells} |" in report.summary([result(entries)])
+    assert "4.00x to 4.00x" in report.summary([result(entries)])
 
 
-def test_a_ceiling_that_is_meant_to_be_beaten_caps_nothing():
-    entries = [entry("us", "ours", 180), entry("fast", "peer", 100), entry("ceiling", "ceiling", 150)]
-    assert "| 120% | 3x: missed |" in tables_of(entries, beats_ceiling=True)
+def test_what_did_not_run_is_named():
+    assert "| `w` | rows | not measured |" in report.summary([result([])])
+    assert "Could not run here: Grain." in report.details([result([entry("us", "ours", 1)], ["Grain"])])
+
+
+@pytest.mark.parametrize("page", [report.README, report.PAGE], ids=lambda page: page.name)
+def test_the_pages_list_every_workload_where_the_report_writes(page):
+    text = page.read_text()
+    rewritten = report.filled(text, {"summary": "New."})
+    assert all(f"| `{name}` |" in text and f"| `{name}` |" not in rewritten for name in all_workloads())
+    assert "<!-- summary: start -->\n\nNew.\n\n<!-- summary: end -->" in rewritten
+
+
+@pytest.mark.parametrize("name", ["tiny-getitems", "tiny-map-batches"])
+def test_the_ways_to_scale_tiny_rows_give_the_same_batch(name):
+    (wanted,), (found,) = (all_workloads()[each].recipe(None).load([5, 3, 8]) for each in ("tiny-rows", name))
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 def test_a_contender_that_loses_rows_is_refused():
@@ -50,10 +60,10 @@ def test_a_contender_that_loses_rows_is_refused():
         Consumer(itertools.repeat([(np.zeros(3),)] * 2), epoch_rows=8).warm_up()
 
 
-def test_a_quick_race_reports_this_library_and_the_ceiling():
-    arguments = ["--quick", "-w", "ocr-collator", "-c", "batchloader", "ceiling"]
+def test_a_quick_race_reports_this_library_and_the_bare_loop():
+    arguments = ["--quick", "-w", "ocr-collator", "-c", "batchloader", "bare"]
     command = [sys.executable, "-m", "benchmarks", *arguments]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=100)
     assert result.returncode == 0, result.stderr
-    assert "| `ocr-collator` | batchloader |" in result.stdout
-    assert "| ceiling |" in result.stdout
+    assert "| **batchloader** |" in result.stdout
+    assert "| bare loop |" in result.stdout

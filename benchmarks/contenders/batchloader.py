@@ -10,6 +10,8 @@ def pipeline(recipe, workers):
     data = ds.GeneratorDataset(recipe.source, columns, shuffle=True, num_parallel_workers=workers)
     if recipe.transform:
         data = data.map(recipe.transform, input_columns=columns[0])
+    if recipe.transform_batch:
+        data = data.map_batches(recipe.transform_batch, recipe.batch_size)
     return batched(data, recipe)
 
 

@@ -1,9 +1,10 @@
-"""Grain's Dataset API, repeated without end so that its workers start once."""
+"""Grain's Dataset API over whole batches, repeated without end so that its workers start once."""
 
 import contextlib
 import itertools
 
 from benchmarks.model import Contender, grid, in_epochs
+from benchmarks.recipe import WholeTasks
 
 
 def epochs(job, mode, prefetch):
@@ -11,8 +12,7 @@ def epochs(job, mode, prefetch):
     import grain
 
     recipe = job.recipe
-    data = grain.MapDataset.source(recipe).shuffle(seed=0).repeat()
-    data = data.batch(recipe.task_size, batch_fn=recipe.batches)
+    data = grain.MapDataset.source(WholeTasks(recipe)).shuffle(seed=0).repeat()
     if mode == "threads":
         data = data.to_iter_dataset(grain.ReadOptions(job.workers, job.workers * prefetch))
     else:

@@ -1,23 +1,13 @@
 """MindSpore's GeneratorDataset, with one iterator for all epochs."""
 
-import itertools
-
 from benchmarks.contenders.batchloader import batched
 from benchmarks.model import Contender, Unavailable, grid
+from benchmarks.recipe import WholeTasks
 
 
-class WholeBatches:
-    """A source whose items are finished batches, which spares MindSpore its cost per row."""
-
-    def __init__(self, recipe):
-        self.recipe = recipe
-        self.tasks = list(itertools.islice(recipe.tasks(), recipe.tasks_per_epoch))
-
-    def __len__(self):
-        return len(self.tasks)
-
+class WholeBatches(WholeTasks):
     def __getitem__(self, number):
-        return self.recipe.load(self.tasks[number])[0]
+        return super().__getitem__(number)[0]
 
 
 def epochs(job, mode, unit, prefetch):
@@ -31,6 +21,8 @@ def epochs(job, mode, unit, prefetch):
         "num_parallel_workers": job.workers,
         "python_multiprocessing": mode == "processes",
     }
+    if unit == "row" and (recipe.transform_batch or recipe.__getitems__):
+        raise Unavailable("the work is done for whole batches")
     if unit == "row":
         # The transform runs inside the source: a `map` of its own would send every row once more.
         data = ds.GeneratorDataset(recipe, list(recipe.columns), **options)

@@ -27,7 +27,7 @@ def epochs_of(loader_class, job, collate, prefetch):
     recipe = job.recipe
     if collate == "arrays":
         collate_fn = recipe.batches
-    elif collate == "tensors" or recipe.collate or recipe.boundaries:
+    elif collate == "tensors" or not recipe.only_stacks:
         collate_fn = functools.partial(as_tensors, recipe)
     else:
         collate_fn = stacked_by_torch

@@ -8,7 +8,6 @@ from benchmarks.workloads import photos
 from benchmarks.workloads._photos_opencv import Files
 
 BATCH_SIZE = 16
-# This is the stricter rival: a cache's first epoch does the same, and stores the rows as well.
 COLD = "batchloader, no cache"
 
 
@@ -37,7 +36,6 @@ WORKLOADS = [
         "cached-photos",
         f"500x375 JPEGs, decoded once and cached, shuffled anew each epoch, batches of {BATCH_SIZE}",
         rows=photos.SMALL_ROWS,
-        target=5,
         prepare=photos.small,
         contenders=[
             Contender(
@@ -45,7 +43,6 @@ WORKLOADS = [
                 functools.partial(with_loader, cached=True),
                 role="ours",
                 imports=("loader",),
-                rival=COLD,
             ),
             Contender(
                 COLD, functools.partial(with_loader, cached=False), role="reference", imports=("loader",)

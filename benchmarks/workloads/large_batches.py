@@ -32,7 +32,6 @@ WORKLOADS = [
         "large-batches",
         "ready 3x224x224 float32 rows, batches of 64",
         rows=ROWS,
-        target=2.5,
         recipe=lambda folder: Recipe(ReadyImages(), ["image", "label"], batch_size=64),
         shortlist=SHORTLIST,
         position=2,

@@ -54,7 +54,6 @@ WORKLOADS = [
         "ocr-collator",
         "images of 40-160 by 100-640 floats, padded and masked by `per_batch_map`, batches of 8",
         rows=ROWS,
-        target=3,
         recipe=recipe,
         shortlist=SHORTLIST,
         position=3,

@@ -115,7 +115,6 @@ def on_two_nodes(name, position, blocks, shortlist, *others):
         name=name,
         title=f"{base.title}; the workers are on a second Ray node",
         rows=PASSES * base.rows,
-        target=1.0,
         recipe=None,
         contenders=contenders,
         shortlist={"Ray Data": shortlist},

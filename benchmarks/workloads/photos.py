@@ -172,8 +172,6 @@ WORKLOADS = [
         "500x375 JPEGs, random resized crop to 224, flip, normalize, channels first, batches of 64; "
         + EQUAL_WORK,
         rows=SMALL_ROWS,
-        target=1.6,
-        beats_ceiling=True,
         recipe=recipe(plain.for_training, 64),
         prepare=small,
         contenders=CONTENDERS,

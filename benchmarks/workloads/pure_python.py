@@ -50,7 +50,6 @@ WORKLOADS = [
         "pure-python",
         "0.5 ms of pure Python per row, batches of 32",
         rows=ROWS,
-        target=1.1,
         recipe=recipe,
         prepare=calibrate,
         shortlist=SHORTLIST,

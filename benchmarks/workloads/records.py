@@ -143,7 +143,6 @@ WORKLOADS = [
         "records",
         "TFRecord Examples of 128 ids, a mask, 32 floats and a label, batches of 256",
         rows=TOKEN_ROWS,
-        target=1.2,
         prepare=write_tokens,
         contenders=contenders(tokens, tf_tokens, TOKEN_BATCH),
         shortlist={

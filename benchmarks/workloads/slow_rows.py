@@ -31,7 +31,6 @@ WORKLOADS = [
         "slow-rows",
         "one row in 128 sleeps 60 ms, the others 0.1 ms, batches of 16",
         rows=ROWS,
-        target=1,
         recipe=lambda folder: Recipe(UnevenStorage(), ["features", "label"], batch_size=16),
         shortlist=SHORTLIST,
         waits=True,

@@ -76,7 +76,6 @@ WORKLOADS = [
         "text",
         "a Python tokenizer, `filter` and `bucket_batch_by_length`, batches of 32",
         rows=lambda job: read_corpus(job.folder)["kept"],
-        target=1,
         recipe=recipe,
         prepare=write_corpus,
         shortlist=SHORTLIST,

@@ -1,4 +1,4 @@
-"""The ceiling: bare forked processes that run the user code into ready buffers and deliver nothing."""
+"""The bare loop: forked processes that run the user's code into ready buffers and deliver nothing."""
 
 import itertools
 import multiprocessing
@@ -13,7 +13,7 @@ EPOCHS_OF_TASKS = 4
 
 
 def run_bare(make_step, tasks, job):
-    """The epochs of a ceiling. Workloads with no recipe can build theirs on this.
+    """The epochs of a bare loop. Workloads with no recipe can build theirs on this.
 
     Each process calls `make_step()` once. Whenever it is free it takes the next of `tasks`, going round
     and round, and calls `step(task)`, which does the work and returns the number of rows made.
@@ -38,7 +38,7 @@ def run_bare(make_step, tasks, job):
             elif all(process.is_alive() for process in processes):
                 time.sleep(POLL_SECONDS)
             else:
-                raise RuntimeError("A process of the ceiling died.")
+                raise RuntimeError("A process of the bare loop died.")
 
     processes = [context.Process(target=work, args=(worker,)) for worker in range(job.workers)]
     try:
@@ -54,10 +54,11 @@ def run_bare(make_step, tasks, job):
 def stacking_step(recipe):
     """Write each row straight into its place in one batch, which is used again and again."""
     source, transform = recipe.source, recipe.transform
+    in_bulk = recipe.__getitems__
     first, *others = (np.array([value] * recipe.batch_size) for value in recipe[0])
 
     def step(indices):
-        rows = [source[index] for index in indices]
+        rows = in_bulk(indices) if in_bulk else [source[index] for index in indices]
         for place, row in enumerate(rows):
             first[place] = transform(row[0]) if transform else row[0]
         for column, buffer in enumerate(others, 1):
@@ -86,9 +87,9 @@ def collating_step(recipe):
 
 def epochs(job):
     recipe = job.recipe
-    make_step = collating_step if recipe.collate or recipe.boundaries else stacking_step
+    make_step = stacking_step if recipe.only_stacks else collating_step
     tasks = list(itertools.islice(recipe.tasks(), EPOCHS_OF_TASKS * recipe.tasks_per_epoch))
     yield from run_bare(lambda: make_step(recipe), tasks, job)
 
 
-CONTENDERS = [Contender("ceiling", epochs, role="ceiling")]
+CONTENDERS = [Contender("bare loop", epochs, role="bare")]
