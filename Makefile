@@ -10,7 +10,8 @@ NATIVE := setup.py $(wildcard $(foreach kind,pyx pxd h,loader/_native/*.$(kind) 
 # The tests that reach compiled code. They run a second time, with its plain Python twins.
 TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/test_parse_example.py \
 	tests/formats/test_tfrecord_files.py tests/sources/test_tfrecord_dataset.py \
-	tests/vision/test_fusion.py tests/vision/test_pipelines.py
+	tests/vision/test_fusion.py tests/vision/test_pipelines.py \
+	tests/test_batches.py tests/test_values.py tests/engine/test_errors.py tests/workers/test_arena.py
 
 .PHONY: demo test lint pytest twins interop package bench soak fuzz clean
 
