@@ -39,7 +39,7 @@ interop: .venvs/peers/ready .venvs/mindspore/ready
 package:
 	bash .ci/check-package
 
-bench: .venvs/peers/ready .venvs/mindspore/ready
+bench: .venvs/peers/bench-ready .venvs/mindspore/ready
 	$(PEERS)/python -m benchmarks --mindspore-python $(MINDSPORE)/python $(ARGS)
 
 soak: .venvs/test/ready
@@ -50,6 +50,10 @@ fuzz: .venvs/fuzz/ready
 
 clean:
 	rm -rf .venvs build dist loader/_native/*.so workers/_native/*.so
+
+.venvs/peers/bench-ready: requirements/bench.txt .venvs/peers/ready
+	$(PEERS)/pip install -q -r $<
+	touch $@
 
 .venvs/test/ready: ALSO = "$(NUMPY)"
 .venvs/demo/ready: EXTRAS =

@@ -129,6 +129,49 @@ def with_tf_data(job, scale_by, autotune):
     yield from in_epochs(data.prefetch(2), job.rows // job.recipe.batch_size)
 
 
+def with_dali(job, crop_first, prefetch):
+    """DALI's CPU operators. With `crop_first` it decodes only the crop, and evaluates as tf.data does."""
+    from nvidia.dali import fn, pipeline_def, types
+
+    files, training = job.recipe.source, job.recipe.transform is plain.for_training
+    linear = {"interp_type": types.INTERP_LINEAR, "antialias": False}
+    crops = {"random_area": plain.AREAS, "random_aspect_ratio": plain.RATIOS}
+
+    def resized(encoded):
+        if not crop_first:
+            images = fn.decoders.image(encoded, adjust_orientation=False)
+            if training:
+                return fn.random_resized_crop(images, size=(SIDE, SIDE), **crops, **linear)
+            return fn.resize(images, resize_shorter=SHORTER_SIDE, **linear)
+        if training:
+            images = fn.decoders.image_random_crop(encoded, adjust_orientation=False, **crops)
+        else:
+            shape = fn.peek_image_shape(encoded, adjust_orientation=False, dtype=types.FLOAT)
+            side = fn.reductions.min(shape[:2]) * (SIDE / SHORTER_SIDE)
+            images = fn.decoders.image_crop(encoded, crop_h=side, crop_w=side, adjust_orientation=False)
+        return fn.resize(images, size=(SIDE, SIDE), **linear)
+
+    @pipeline_def(
+        batch_size=job.recipe.batch_size,
+        num_threads=job.workers,
+        device_id=None,
+        prefetch_queue_depth=prefetch,
+    )
+    def graph():
+        encoded, labels = fn.readers.file(files=files.paths, labels=files.labels, shuffle_after_epoch=True)
+        mirror = fn.random.coin_flip() if training else 0
+        planes = fn.crop_mirror_normalize(
+            resized(encoded), crop=(SIDE, SIDE), mean=MEAN, std=STD, mirror=mirror
+        )
+        return planes, labels
+
+    def batches(pipe):
+        while True:
+            yield [np.from_dlpack(column.as_tensor()) for column in pipe.run()]
+
+    yield from in_epochs(batches(graph()), job.rows // job.recipe.batch_size)
+
+
 CONTENDERS = [
     Contender("batchloader", with_loader, role="ours", imports=("loader",)),
     Contender(
@@ -144,6 +187,12 @@ CONTENDERS = [
         settings=grid(scale_by=["row", "batch"], autotune=[False, True]),
         imports=("tensorflow",),
     ),
+    Contender(
+        "DALI",
+        with_dali,
+        settings=grid(crop_first=[True, False], prefetch=[1, 2, 4]),
+        imports=("nvidia.dali",),
+    ),
 ]
 REDUCED_SCALE = Contender(
     "batchloader, reduced scale (other pixels)",
@@ -154,6 +203,7 @@ REDUCED_SCALE = Contender(
 SHORTLIST = {
     "MindSpore": grid(planes_first=[False, True], prefetch=[64]),
     "tf.data": [{"scale_by": "batch", "autotune": False}, {"scale_by": "row", "autotune": True}],
+    "DALI": grid(crop_first=[True], prefetch=[1, 2]),
     "PyTorch": grid(collate=["default"], prefetch=[2, 8]),
     "Grain": grid(mode=["threads", "processes"], prefetch=[2]),
     "SPDL": grid(mode=["threads"], prefetch=[1, 2]),
@@ -181,7 +231,7 @@ WORKLOADS = [
     Workload(
         "imagenet-evaluation",
         "500x375 JPEGs, resize to 256, centre crop to 224, normalize, channels first, batches of 64; "
-        "the same decoding quality for all, but tf.data crops before it resizes",
+        "the same decoding quality for all, but tf.data and DALI crop before they resize",
         rows=SMALL_ROWS,
         recipe=recipe(plain.for_evaluation, 64),
         prepare=small,
