@@ -94,6 +94,8 @@ def scale_planes(image, cnp.ndarray weights not None, bint mirrored, cnp.ndarray
     cdef Py_ssize_t y, channel, height = source.height, width = source.width
     if not (_holds_floats(weights, 2, [3, 2]) and _holds_floats(out, 3, [3, height, width])):
         raise ValueError("It needs float32 planes of the image's size, and a pair of weights for each.")
+    if not cnp.PyArray_ISWRITEABLE(out):
+        raise ValueError("The planes are read-only.")
     # Part of a batch is not read again soon, and would only push what is out of the processor's cache.
     cdef bint bypass_cache = (
         not cnp.PyArray_CHKFLAGS(out, cnp.NPY_ARRAY_OWNDATA) and width % 4 == 0 and <uintptr_t> out.data % 16 == 0
@@ -123,7 +125,7 @@ cdef bint _is_side(Py_ssize_t side) noexcept:
 cdef bint _holds_floats(cnp.ndarray array, int dimensions, cnp.npy_intp *shape) noexcept:
     return (
         cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
-        and cnp.PyArray_ISCARRAY(array)
+        and cnp.PyArray_ISCARRAY_RO(array)
         and array.ndim == dimensions
         and cnp.PyArray_CompareLists(array.shape, shape, dimensions)
     )

@@ -16,11 +16,10 @@ import numpy as np
 from PIL import Image
 
 from loader._core.errors import DataError
-from loader._formats import tfrecord
+from loader._formats import image_jpeg, tfrecord
 from loader._formats.example_columns import Feature, features_of, parse_frames
 from loader._formats.file_version import FileVersion
 from loader._formats.image import simplejpeg
-from loader._formats.image_jpeg import read_jpeg
 from loader._formats.mindrecord_reader import open_set, select_fields
 from loader._formats.mindrecord_rows import RowCodec
 from loader.vision import Inter
@@ -175,14 +174,20 @@ def check_jpeg(data, scratch):
     """The first five bytes choose a crop and the side that it is resized to, and the rest is the file."""
     # An array has no spare byte at its end, in which a read past it could hide.
     file = np.frombuffer(data[5:], np.uint8).copy().data
-    jpeg = read_jpeg(file)
+    jpeg = image_jpeg.read_jpeg(file)
     if jpeg is None or jpeg.height * jpeg.width > 1 << 18:
         return
     top, left, side = data[0] % jpeg.height, data[1] % jpeg.width, data[4] % 40 + 1
     rows = range(top, min(top + 1 + data[2], jpeg.height))
     columns = range(left, min(left + 1 + data[3], jpeg.width))
     sampled = sampled_rows(range(side), len(rows), side, Inter.LINEAR)
-    image = outcome(jpeg.decode, rows, columns, 1, None if sampled is None else top + sampled)
+    sampled = None if sampled is None else top + sampled
+    if image_jpeg.compiled:
+        # The sanitizer cannot see what the system's libjpeg writes.
+        guarded = np.zeros((jpeg.height + 64, jpeg.width, 3), np.uint8)
+        image_jpeg.compiled.decode_region(file, rows, columns, sampled, guarded[32:-32])
+        assert not guarded[: 32 + top].any() and not guarded[32 + rows.stop :].any()
+    image = outcome(jpeg.decode, rows, columns, 1, sampled)
     try:
         whole = simplejpeg.decode_jpeg(file)
     except ValueError:

@@ -41,13 +41,13 @@ def images(data):
 
 def test_the_planner_fuses_and_the_result_stays(folder, monkeypatch):
     data = load(folder, recipe())
-    assert "Decode+RandomResizedCrop" in data.explain() and "Normalize+HWC2CHW" in data.explain()
+    assert "Decode+RandomResizedCrop" in data.explain() and "Flip+Normalize+HWC2CHW" in data.explain()
     assert data.output_shapes() == [[4, 3, 32, 32], [4]]
     fused = images(data)
     for kind in (vision.Decode, vision.Normalize):
         monkeypatch.setattr(kind, "fuse", lambda self, following: None)
     data = load(folder, recipe())
-    assert "Decode+" not in data.explain()
+    assert "Decode+" not in data.explain() and "Flip+" not in data.explain()
     assert np.abs(fused - images(data)).max() < 1e-5
 
 
