@@ -11,6 +11,7 @@ from typing import Any
 from loader._core import checks, extras
 from loader._core.errors import DatasetError, pipeline_error
 from loader._engine.refs import BadRow
+from loader._engine.tasks import Made
 from workers.executor import Executor, FailureListener, Handler, Launcher, Options
 from workers.pool import Pool
 
@@ -75,9 +76,10 @@ def launcher(executor: object) -> Launcher:
 
 def _stop_at_a_file_that_the_node_lacks(outcome: Any, node: str) -> Any:
     """Such a row is not bad, so no error mode may skip it: the rows would depend on who ran the task."""
-    keys, error, _ = outcome
-    failures = [(position, key.error) for position, key in enumerate(keys) if type(key) is BadRow]
-    for position, failure in [*failures, (len(keys), error)]:
+    values, error, _ = outcome
+    failures = [(place, ref.error) for place, ref in enumerate(values) if type(ref) is BadRow]
+    failures += [(0, failure) for made in values if type(made) is Made for _, failure in made.bad]
+    for place, failure in [*failures, (len(values), error)]:
         if (missing := _missing_only_there(failure)) is not None:
             lack = pipeline_error(
                 f"The Ray node {node} lacks the file {missing.filename}, which this machine has. "
@@ -87,7 +89,9 @@ def _stop_at_a_file_that_the_node_lacks(outcome: Any, node: str) -> Any:
                 failure.index if failure.indices is None else failure.indices,
             )
             lack.__cause__ = missing
-            return outcome._replace(values=keys[:position], error=lack)
+            if place == len(values):
+                return outcome._replace(error=lack)
+            return outcome._replace(values=[], error=lack, notes=None)
     return outcome
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing.util
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -75,14 +75,18 @@ class BaseIterator:
 
     def stats(self) -> IteratorStats:
         """Rows, time spent waiting, how busy the workers are, shared memory, restarts and rows left out."""
-        return self._meter.read(self._workers, len(self._progress.skipped))
+        run = self._progress.run
+        return self._meter.read(self._workers, len(self._progress.skipped), run.buffered_bytes if run else 0)
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far this iterator has been consumed, as a small dict that survives JSON."""
         return self._progress.save()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from `state`. Raises ValueError for one that is damaged, newer or from another pipeline."""
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Go on from `state`, or from a list of the states of all shards, whose number may have changed.
+
+        Raises ValueError for a state that is damaged, newer or from another pipeline.
+        """
         with self._turnstile.lock:
             self._progress.load(state)
             self._thread = _ThisThread()

@@ -211,6 +211,38 @@ class Grower:
         details = {"boundaries": [2, 4], "sizes": sizes, "drop": self.flag(0.3), "fill": 0}
         return Op("bucket", op, name=self.some(op)[0], function=function, **details)
 
+    def by_size(self, op):
+        return Op("by_size", op, function=named("size", lambda *values: total(*values) % 7), fill=0)
+
+    def map_batches(self, op):
+        names = self.names(2)
+
+        def spread(batch):
+            totals = [total(*row) for row in zip(*batch.values(), strict=True)]
+            kept = [value for value in totals for _ in range(value % 3)]
+            return {
+                names[0]: np.array(kept, np.int64),
+                names[1]: [np.arange(value % 3 + 1) for value in kept],
+            }
+
+        return Op("map_batches", op, function=spread, names=names, size=self.rng.choice([1, 3, 4]))
+
+    def shuffle_all(self, op):
+        source = op
+        while serial.is_filtered(source) and source.kind not in ("concat", "cache"):
+            source = source.inputs[0]
+        if not serial.is_indexed(source, serial.Run(SEED, 0)):
+            raise serial.Invalid
+        return Op("shuffle_all", op)
+
+    def shard(self, op):
+        # Whether a padded shard is indexed under an error mode takes more than the interpreter knows.
+        even = self.rng.choice(["drop", None] + ["pad"] * (not self.bad_rows and not self.caches))
+        if is_sharded(op):
+            raise serial.Invalid
+        count = self.rng.randint(1, 3)
+        return Op("shard", op, num_shards=count, shard_id=self.rng.randrange(count), even=even)
+
     def cache(self, op):
         return Op("cache", op, size=self.rng.choice([0, 0, 0, 2**-9]))  # the small one holds a few rows
 
@@ -256,15 +288,16 @@ class Grower:
         return Op("flat_map", op, function=function, names=self.names(1))
 
 
-OPERATORS = [
+MINDSPORES_OPERATORS = [
     *("map", "map", "builtin", "filter", "project", "rename", "take", "skip", "repeat", "endless", "shuffle"),
     *("batch", "padded_batch", "per_batch_map", "collate_fn", "bucket", "batch_sampler"),
     *("zip", "concat", "sample", "split", "flat_map"),
 ]
+OPERATORS = [*MINDSPORES_OPERATORS, "map_batches", "by_size", "shuffle_all", "shard"]
 
 
 def is_sharded(op):
-    return any(getattr(member, "sampler", "") == "shard" for member in op.walk())
+    return any(getattr(member, "sampler", "") == "shard" or member.kind == "shard" for member in op.walk())
 
 
 def anywhere(seed):
@@ -382,6 +415,14 @@ class Builder:
                 return data.bucket_batch_by_length(
                     [op.name], op.boundaries, op.sizes, op.function, drop_remainder=op.drop
                 )
+            case "by_size":
+                return data.batch_by_size(6, op.function)
+            case "map_batches":
+                return data.map_batches(op.function, op.size, output_columns=op.names, **self.where())
+            case "shuffle_all":
+                return data.shuffle()
+            case "shard":
+                return data.shard(op.num_shards, op.shard_id, even=op.even)
             case "cache":
                 return data.cache(self.ds.DatasetCache(size=op.size))
             case "zip":

@@ -54,7 +54,7 @@ def epoch_of(op, seed, epoch, mode="RETURN"):
 
 
 def columns(op):
-    if not op.inputs or op.kind in ("project", "flat_map"):
+    if not op.inputs or op.kind in ("project", "flat_map", "map_batches"):
         return list(op.names)
     names = columns(op.inputs[0])
     if op.kind == "zip":
@@ -82,8 +82,8 @@ def rows(op, run):
 def below(op, run, number=0):
     """The input of an operator that goes by position. Which rows a filter lets through must be known."""
     source = op.inputs[number]
-    counts = {"SKIP": (*BATCHES, "take", "skip", "repeat"), "REPLACE": BATCHES}.get(run.mode, ())
-    if is_filtered(source) or op.kind in counts or op.kind == "bucket":
+    counts = {"SKIP": (*GROUPS, "take", "skip", "repeat"), "REPLACE": GROUPS}.get(run.mode, ())
+    if is_filtered(source) or op.kind in counts or op.kind in ("bucket", "by_size"):
         return settled(rows(source, run), run)
     return rows(source, run)
 
@@ -123,7 +123,13 @@ def permuted(items, key):
 
 
 def reorderings(op):
-    own = {"shuffle": 1, "sample": 1, "split": 1 + getattr(op, "randomize", 0)}.get(op.kind, 0)
+    own = {
+        "shuffle": 1,
+        "shuffle_all": 1,
+        "shard": 1,
+        "sample": 1,
+        "split": 1 + getattr(op, "randomize", 0),
+    }.get(op.kind, 0)
     return 0 if op.kind == "flat_map" else own + max(map(reorderings, op.inputs), default=0)
 
 
@@ -138,6 +144,44 @@ def shuffle(op, run):
             yield buffer[slot]
             buffer[slot] = row
     yield from permuted(buffer, key)
+
+
+def shuffle_all(op, run):
+    """It goes below the filters, and whatever else works row by row above them."""
+    source = op.inputs[0]
+    if is_filtered(source):
+        lowered = Op("shuffle_all", source.inputs[0])
+        return rows(Op(source.kind, lowered, **source.arguments), run)
+    return iter(permuted(list(below(op, run)), (run.order, reorderings(op))))
+
+
+def shard(op, run):
+    source, count = op.inputs[0], op.num_shards
+    stream, first_rows = below(op, run), []
+    while group := list(itertools.islice(stream, count if op.even else op.shard_id + 1)):
+        first_rows += group[: count - len(first_rows)]
+        if op.shard_id < len(group) and (op.even != "drop" or len(group) == count):
+            yield group[op.shard_id]
+        elif op.even == "pad" and is_indexed(source, run):
+            yield first_rows[(op.shard_id - len(group)) % len(first_rows)]
+        elif op.even == "pad":
+            yield group[op.shard_id % len(group)]
+        if not op.even:
+            list(itertools.islice(stream, count - op.shard_id - 1))
+
+
+def is_indexed(op, run):
+    """Whether the row at any position is known without making one."""
+    if op.kind == "flat_map":
+        return True
+    counts = {"SKIP": (*GROUPS, "take", "skip", "repeat"), "REPLACE": GROUPS}.get(run.mode, ())
+    streams = ("generator", "generator_object", "iterable", "filter", "bucket", "by_size", "map_batches")
+    return (
+        op.kind not in (*streams, *counts, "batch_sampler")
+        and not callable(getattr(op, "size", None))
+        and getattr(op, "sampler", None) != "user"
+        and all(is_indexed(source, run) for source in op.inputs)
+    )
 
 
 def sample(op, run):
@@ -259,7 +303,7 @@ def combined(op, group, info):
     if any(row is BAD for row in group):
         return BAD
     lists = {name: [row[name].copy() for row in group] for name in group[0]}
-    if op.kind in ("padded_batch", "bucket"):
+    if op.kind in ("padded_batch", "bucket", "by_size"):
         return {name: pad(values, op.fill) for name, values in lists.items()}
     if op.kind in ("batch", "batch_sampler"):
         return {name: stack(values) for name, values in lists.items()}
@@ -298,7 +342,28 @@ def bucket(op, run):
     yield from (combined(op, group, None) for group in waiting if group and not op.drop)
 
 
+def by_size(op, run):
+    """With a `max_size` of 6, the sizes 0 to 1, 2, 3 and 4 to 6 share a bucket."""
+    waiting = {6: [], 3: [], 2: [], 1: []}
+    for row in below(op, run):
+        count = 6 // max(1, op.function(*row.values()))
+        waiting[count].append(row)
+        if len(waiting[count]) == count:
+            yield combined(op, waiting[count], None)
+            waiting[count] = []
+    yield from (combined(op, group, None) for group in waiting.values() if group)
+
+
+def map_batches(op, run):
+    stream = below(op, run)
+    while group := list(itertools.islice(stream, op.size)):
+        result = op.function({name: [row[name].copy() for row in group] for name in group[0]})
+        for values in zip(*result.values(), strict=True):
+            yield dict(zip(result, map(np.array, values), strict=True))
+
+
 BATCHES = ("batch", "padded_batch", "per_batch_map", "collate_fn")
+GROUPS = (*BATCHES, "map_batches")
 OPERATORS = {
     **dict.fromkeys(("indexed", "slices", "generator", "generator_object", "iterable"), source),
     **dict.fromkeys(BATCHES, batch),
@@ -315,4 +380,5 @@ OPERATORS = {
         operator.__name__: operator
         for operator in (shuffle, sample, split, repeat, concat, flat_map, batch_sampler, bucket)
     },
+    **{operator.__name__: operator for operator in (shuffle_all, shard, by_size, map_batches)},
 }

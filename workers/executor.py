@@ -8,7 +8,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -104,6 +104,37 @@ class ExecutorError(RuntimeError):
     """The executor cannot go on."""
 
 
+class Allowance(NamedTuple):
+    """The bytes that a job's results may take. Tasks that seem too large are sent back without being run.
+
+    Attributes:
+        kind: Tasks of one kind are expected to be as large as the last that the worker ran.
+        is_urgent: Whether its first task must be run all the same.
+    """
+
+    kind: Hashable
+    nbytes: int
+    is_urgent: bool
+
+
+class Thrift:
+    """Keeps a worker's jobs within their allowances."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Hashable, int] = {}
+
+    def allows(self, allowance: Allowance | None, done: int, nbytes: int) -> bool:
+        """Whether a job that has made `nbytes` in `done` tasks may run another."""
+        if allowance is None or (allowance.is_urgent and not done):
+            return True
+        return nbytes + self._latest.get(allowance.kind, 0) <= allowance.nbytes
+
+    def note(self, allowance: Allowance | None, nbytes: int) -> None:
+        """Hear the size of a task's result."""
+        if allowance is not None:
+            self._latest[allowance.kind] = nbytes
+
+
 class Job(NamedTuple, Generic[P]):
     """A few tasks for one worker, with the form in which they travel. `worker_id` None means any worker."""
 
@@ -111,10 +142,11 @@ class Job(NamedTuple, Generic[P]):
     tasks: Sequence[object]
     payload: P
     worker_id: int | None
+    allowance: Allowance | None
 
 
 class JobResult(NamedTuple):
-    """What came of a job. The results may end early, after a `WorkerFailure`: the rest was not run."""
+    """What came of a job. The results may end early, after a `WorkerFailure` or at its allowance."""
 
     ticket: int
     results: deque[Any]
@@ -163,12 +195,14 @@ class Executor(ABC, Generic[P]):
         """The shared memory that the workers have in use."""
         return 0
 
-    def submit(self, tasks: Sequence[object], worker_id: int | None = None) -> int:
+    def submit(
+        self, tasks: Sequence[object], worker_id: int | None = None, allowance: Allowance | None = None
+    ) -> int:
         """Queue a job and return its ticket. Jobs for one `worker_id` run there, in order."""
         payload = self._pack(tasks)
         with self._lock:
             self._raise_failure()
-            job = Job(next(self._tickets), tasks, payload, worker_id)
+            job = Job(next(self._tickets), tasks, payload, worker_id, allowance)
             self._unfinished[job.ticket] = job
             self._send(job)
         return job.ticket

@@ -21,6 +21,11 @@ class Inbox:
         self._ranges: dict[int, tuple[int, int]] = {}
         forks.private(self)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the file, whose pages stay in use."""
+        return 0 if self._file.closed else os.fstat(self.fileno()).st_size
+
     def fileno(self) -> int:
         """The descriptor to hand to a new process."""
         return self._file.fileno()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from workers.executor import WorkerFailure
+from workers.executor import Allowance, WorkerFailure
 from workers.packing import Layout
 
 
@@ -36,6 +36,7 @@ class RunJob(NamedTuple):
     worker_id: int | None
     layout: Layout
     blob: bytearray | InboxSpan
+    allowance: Allowance | None = None
     verdict: Verdict | None = None
 
 

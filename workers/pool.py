@@ -81,7 +81,7 @@ class Pool(Executor[_Payload]):
     @property
     def shared_bytes(self) -> int:
         with self._lock:
-            return sum(
+            return self._inbox.nbytes + sum(
                 segment.capacity for link in self._links.values() for segment in link.segments.values()
             )
 
@@ -99,7 +99,9 @@ class Pool(Executor[_Payload]):
                 payload.blob = self._inbox.write(job.ticket, payload.blob)
             except OSError as error:
                 raise _explain(error) from error
-        self._scheduler.channel.post(messages.RunJob(job.ticket, job.worker_id, payload.layout, payload.blob))
+        self._scheduler.channel.post(
+            messages.RunJob(job.ticket, job.worker_id, payload.layout, payload.blob, job.allowance)
+        )
 
     def _withdraw(self, ticket: int) -> None:
         self._inbox.free(ticket)

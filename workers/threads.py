@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from workers.executor import Executor, ExecutorError, Job, JobResult, WorkerFailure
+from workers.executor import Executor, ExecutorError, Job, JobResult, Thrift, WorkerFailure
 
 JOIN_SECONDS = 1.0
 WATCH_SECONDS = 0.1
@@ -30,6 +30,7 @@ class Threads(Executor[None]):
         self._waiting: queue.SimpleQueue[Job[None] | None] = queue.SimpleQueue()
         self._so_far: dict[int, deque[object]] = {}  # the results of each running job
         self._hang: Exception | None = None
+        self._thrift = Thrift()
         self.threads = [threading.Thread(target=self._serve, name="loader", daemon=True) for _ in range(size)]
         for thread in self.threads:
             thread.start()
@@ -83,9 +84,12 @@ class Threads(Executor[None]):
         for task in job.tasks:
             if self._failure is not None:
                 return
+            if not self._thrift.allows(job.allowance, len(results), nbytes):
+                break
             try:
                 results.append(self._run(task))
-                nbytes += self._weigh(results[-1])
+                nbytes += (size := self._weigh(results[-1]))
+                self._thrift.note(job.allowance, size)
             except BaseException as error:
                 results.append(WorkerFailure.raised("running a task", error))
         self._deliver(JobResult(job.ticket, results, time.perf_counter() - began, nbytes))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from workers.executor import Executor
+from workers.executor import Allowance, Executor, JobResult, WorkerFailure
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ BYTES_PER_WORKER = 128 << 20
 
 # Estimates rise at once and fall slowly, so tasks that are sometimes slow or large are sent one by one.
 _DECAY = 0.9
+# Tasks that vary a little in size are not sent back.
+_SLACK = 1.25
 
 
 def feed_from(tasks: Iterable[T]) -> Feed[T]:
@@ -29,18 +31,21 @@ def feed_from(tasks: Iterable[T]) -> Feed[T]:
 
 @dataclass(slots=True, eq=False)
 class _Slot(Generic[T]):
-    """A job that was submitted, with its results once they are collected."""
+    """A job, with its results once they are collected. Without a ticket it is still to be submitted."""
 
-    ticket: int
+    ticket: int | None
     tasks: list[T]
     results: deque[Any] | None = None
+    inbound_bytes: int = 0
 
 
 class Window(Generic[T]):
     """An iterator of tasks with their results.
 
-    It sizes its jobs and its depth by what tasks have cost so far. Results never depend on either.
-    With a `worker_id`, that worker runs all the tasks, in order.
+    It sizes its jobs and its depth by what tasks have cost so far. Results never depend on either. If tasks
+    suddenly grow, the workers send back those that they have not begun, and it submits them again in time.
+    With a `worker_id`, that worker runs all the tasks, in order. `weigh` gives the bytes that a task itself
+    holds, and `kind` is the same for windows whose tasks are alike.
     """
 
     def __init__(
@@ -52,48 +57,78 @@ class Window(Generic[T]):
         *,
         worker_id: int | None = None,
         in_order: bool = True,
+        bytes_per_worker: int = BYTES_PER_WORKER,
+        weigh: Callable[[T], int] | None = None,
+        kind: Hashable = None,
     ) -> None:
         self._executor, self._worker_id, self._in_order = executor, worker_id, in_order
         self._feed: Feed[T] | None = feed
+        self._weigh, self._kind = weigh, kind
         self._size = size = executor.size if worker_id is None else 1
         self._fewest_tasks = 2 * size
         self._most_jobs = max(self._fewest_tasks, jobs_per_worker * size)
         self._most_tasks = max(self._fewest_tasks, tasks_per_worker * size)
+        self._most_bytes = bytes_per_worker * size
         self._depth = self._fewest_tasks
         self._job_size = 1
         self._task_seconds = 0.0
         self._task_bytes = 0.0
         self._slots: deque[_Slot[T]] = deque()
+        self._backlog: deque[_Slot[T]] = deque()  # taken back out of `_slots`, and ahead of the feed
         self._task_count = 0
         self._ready: deque[tuple[T, Any]] = deque()
+        self._was_cut_short = False
+        self.inbound_bytes = 0
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> tuple[T, Any]:
-        if not self._ready:
+        while not self._ready:
+            if self._was_cut_short:
+                self._take_back()
             if not self._slots:
                 self.fill(wait=True)
             if not self._slots:
                 raise StopIteration
             slot = self._next_finished()
-            assert slot.results is not None
-            if rest := slot.tasks[len(slot.results) :]:
-                self._slots.appendleft(self._submit(rest))
-            self._task_count -= len(slot.results)
-            self._ready.extend(zip(slot.tasks, slot.results, strict=False))
+            results = slot.results
+            assert results is not None
+            self._task_count -= len(slot.tasks)
+            self.inbound_bytes -= slot.inbound_bytes
+            if rest := slot.tasks[len(results) :]:
+                if results and isinstance(results[-1], WorkerFailure):
+                    self._slots.appendleft(self._submit(rest, is_urgent=True))
+                else:
+                    self._slots.appendleft(_Slot(None, rest, deque()))
+                    self._was_cut_short = True
+            self._ready.extend(zip(slot.tasks, results, strict=False))
             self.fill()
         return self._ready.popleft()
 
+    @property
+    def load(self) -> float:
+        """The share of its memory bound that the tasks under way are expected to take."""
+        # A task's own rows are held here and in the inbox.
+        return (self._task_count * self._task_bytes + 2 * self.inbound_bytes) / self._most_bytes
+
     def fill(self, wait: bool = False) -> None:
         """Submit as many tasks as there is room for. With `wait`, one at least, unless the feed ends."""
-        while self._feed is not None and self._has_room():
-            tasks = self._feed(self._job_size, wait and not self._slots)
-            if not tasks:
-                self._feed = None if tasks is None else self._feed
-                return
-            self._slots.append(self._submit(tasks))
-            self._task_count += len(tasks)
+        while (self._backlog or self._feed is not None) and self._has_room():
+            if self._backlog:
+                slot = self._backlog.popleft()
+                if slot.results is None:
+                    slot = self._submit(slot.tasks, not self._slots)
+                else:
+                    self._task_count += len(slot.tasks)
+            else:
+                assert self._feed is not None
+                tasks = self._feed(self._job_size, wait and not self._slots)
+                if not tasks:
+                    self._feed = None if tasks is None else self._feed
+                    return
+                slot = self._submit(tasks, not self._slots)
+            self._slots.append(slot)
 
     def awaited(self) -> int | None:
         """The ticket of the job that holds the next result in order, if that is still to be collected."""
@@ -105,39 +140,68 @@ class Window(Generic[T]):
         """Cancel what is under way."""
         self._feed = None
         self._ready.clear()
+        self._backlog.clear()
         while self._slots:
-            self._executor.cancel(self._slots.pop().ticket)
+            if (ticket := self._slots.pop().ticket) is not None:
+                self._executor.cancel(ticket)
 
     def _has_room(self) -> bool:
+        if self._was_cut_short or (self.inbound_bytes and self.load > 1 and self._task_count >= self._size):
+            return False
         return len(self._slots) < self._most_jobs and self._task_count + self._job_size <= self._depth
+
+    def _take_back(self) -> None:
+        """Wait for every job, and move its results, and the tasks that it did not run, to the backlog."""
+        taken: list[_Slot[T]] = []
+        for slot in self._slots:
+            results = slot.results if slot.results is not None else self._collect([slot]).results
+            assert results is not None
+            if results:
+                taken.append(_Slot(None, slot.tasks[: len(results)], results))
+            taken += (_Slot(None, [task]) for task in slot.tasks[len(results) :])
+        self._backlog.extendleft(reversed(taken))
+        self._slots.clear()
+        self._task_count = self.inbound_bytes = 0
+        self._was_cut_short = False
 
     def _next_finished(self) -> _Slot[T]:
         slots = self._slots
+        if not self._in_order:
+            slot = next((slot for slot in slots if slot.results is not None), None) or self._collect(slots)
+            slots.remove(slot)
+            return slot
         # Until some task has shown its cost the window is shallow, so a slow first task must not hold it up.
-        if not (self._in_order and self._task_seconds):
-            slot = self._collect(slots)
-            if not self._in_order:
-                slots.remove(slot)
-                return slot
-            if slot is not slots[0]:
-                self.fill()
+        if not self._task_seconds and self._collect(slots) is not slots[0]:
+            self.fill()
         if slots[0].results is None:
             self._collect([slots[0]])
         return slots.popleft()
 
-    def _submit(self, tasks: list[T]) -> _Slot[T]:
-        return _Slot(self._executor.submit(tasks, self._worker_id), tasks)
+    def _submit(self, tasks: list[T], is_urgent: bool) -> _Slot[T]:
+        allowance = None
+        if self._worker_id is None:  # one worker's tasks must run in order
+            each = max(self._task_bytes, self._most_bytes / self._depth) if self._task_seconds else 2.0**40
+            allowance = Allowance(self._kind, int(_SLACK * each * len(tasks)), is_urgent)
+        inbound_bytes = 0 if self._weigh is None else sum(map(self._weigh, tasks))
+        slot = _Slot(self._executor.submit(tasks, self._worker_id, allowance), tasks, None, inbound_bytes)
+        self._task_count += len(tasks)
+        self.inbound_bytes += inbound_bytes
+        return slot
 
     def _collect(self, slots: Iterable[_Slot[T]]) -> _Slot[T]:
-        by_ticket = {slot.ticket: slot for slot in slots}
+        by_ticket = {slot.ticket: slot for slot in slots if slot.ticket is not None}
         finished = self._executor.collect(list(by_ticket))
+        slot = by_ticket[finished.ticket]
+        slot.results = finished.results
+        if finished.results:
+            self._learn_from(finished)
+        return slot
+
+    def _learn_from(self, finished: JobResult) -> None:
         count, size = len(finished.results), self._size
         self._task_seconds = max(finished.seconds / count, self._task_seconds * _DECAY, 1e-7)
         self._task_bytes = max(finished.nbytes / count, self._task_bytes * _DECAY, 1.0)
-        fitting = int(BYTES_PER_WORKER * size / self._task_bytes)
+        fitting = int(self._most_bytes / self._task_bytes)
         self._depth = max(self._fewest_tasks, min(fitting, self._most_tasks))
         largest_job = self._depth // (2 * size + 1)  # two for each worker, and one to spare
         self._job_size = max(1, min(int(self._executor.job_seconds / self._task_seconds), largest_job))
-        slot = by_ticket[finished.ticket]
-        slot.results = finished.results
-        return slot

@@ -10,7 +10,7 @@ import numpy as np
 
 from workers import arena, environment, procfs, segment
 from workers.channel import Channel
-from workers.executor import Handler, Options, WorkerFailure
+from workers.executor import Handler, Options, Thrift, WorkerFailure
 from workers.inbox import Inbox
 from workers.messages import InboxSpan, JobDone, NewSegment, Results, RunJob, SegmentSpan
 from workers.packing import Layout, Packer, unpack
@@ -28,6 +28,8 @@ class Worker:
         self._jobs = jobs
         self._results = results
         self._status = status
+        self._thrift = Thrift()
+        self._job_bytes = 0
         self._arena = arena.Arena(self._announce) if options.shared_memory and segment.supported() else None
 
     def serve(self, handler: Handler | bytes, worker_id: int) -> None:
@@ -59,6 +61,7 @@ class Worker:
         began = time.perf_counter()
         packer = Packer(self._arena)
         layouts: list[Layout] = []
+        self._job_bytes = 0
         if not self._status.begin(job.ticket, 0):
             return False
         for result in self._results_of(handler, job):
@@ -67,6 +70,9 @@ class Worker:
             except BaseException as error:
                 layouts.append(packer.pack(WorkerFailure.raised("pickling a result", error)))
             del result
+            nbytes = sum(size for _, size in layouts[-1])
+            self._job_bytes += nbytes
+            self._thrift.note(job.allowance, nbytes)
             if self._arena is not None:
                 packer.detach(layouts[-1], self._arena)
             if not self._status.begin(job.ticket, len(layouts)):
@@ -83,7 +89,9 @@ class Worker:
             return
         status = self._status.task
         try:
-            for task in self._tasks_of(job):
+            for done, task in enumerate(self._tasks_of(job)):
+                if job.verdict is None and not self._thrift.allows(job.allowance, done, self._job_bytes):
+                    return
                 yield handler.run(task, status)
         except GeneratorExit:
             raise

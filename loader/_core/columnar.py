@@ -157,6 +157,27 @@ def taken(column: Column, rows: Array) -> Column:
     return column.take(rows) if isinstance(column, Ragged) else column.take(rows, 0)
 
 
+def put(column: Column, rows: Array, new: Column) -> Column:
+    """Overwrite some rows. That is in place, unless the column must first become a list to hold them."""
+    if isinstance(column, np.ndarray) and isinstance(new, np.ndarray) and _are_alike(column, new):
+        column[rows] = new
+        return column
+    if not (isinstance(column, Texts) and isinstance(new, Texts)):
+        column, new = _apart(column), _apart(new)
+    for row, value in zip(rows.tolist(), new, strict=True):
+        column[row] = value
+    return column
+
+
+def _are_alike(first: Array, second: Array) -> bool:
+    return first.dtype == second.dtype and first.shape[1:] == second.shape[1:]
+
+
+def _apart(column: Column) -> list[Any]:
+    """Each row's value, in memory of its own."""
+    return values_of(column) if isinstance(column, list) else [value.copy() for value in values_of(column)]
+
+
 def concatenated(parts: Sequence[Column]) -> Column:
     """The rows of several columns, one after another."""
     numbers = [part for part in parts if not isinstance(part, list)]

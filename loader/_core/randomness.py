@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import os
 import random
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.random  # NumPy would load it on first use, which is in every worker
@@ -36,16 +38,37 @@ def seed_globals(*seed: object) -> None:
 @contextlib.contextmanager
 def globals_preserved() -> Iterator[None]:
     """Put the global generators back as they were when the block ends."""
-    torch = sys.modules.get("torch")
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    torch_state = torch and torch.default_generator.get_state()
+    state = _GlobalState.capture()
     try:
         yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        if torch:
-            torch.default_generator.set_state(torch_state)
+        state.restore()
+
+
+class _GlobalState(NamedTuple):
+    python: tuple[Any, ...]
+    numpy: Any
+    torch: Any
+
+    @classmethod
+    def capture(cls) -> _GlobalState:
+        torch = sys.modules.get("torch")
+        return cls(
+            random.getstate(), np.random.get_state(), torch and torch.default_generator.get_state().numpy()
+        )
+
+    def restore(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+        if self.torch is not None and (torch := sys.modules.get("torch")):
+            torch.default_generator.set_state(torch.from_numpy(self.torch.copy()))
+
+
+class DrawState(NamedTuple):
+    """Where a task's random numbers stand, so that another task can go on from there."""
+
+    generators: dict[int, np.random.Generator]
+    of_globals: _GlobalState | None
 
 
 class Draws:
@@ -64,6 +87,16 @@ class Draws:
 
     def __exit__(self, *exception: object) -> None:
         _active.draws = self._outer
+
+    def save(self, with_globals: bool) -> DrawState:
+        """Where its generators stand, and perhaps the global ones."""
+        return DrawState(self._generators, _GlobalState.capture() if with_globals else None)
+
+    def restore(self, state: DrawState) -> None:
+        """Go on from a saved state, which stays as it is."""
+        self._generators = copy.deepcopy(state.generators)
+        if state.of_globals is not None:
+            state.of_globals.restore()
 
     def generator(self, stream: int | None) -> np.random.Generator:
         """Return a stream's generator. Operations that the planner cannot see share their stage's."""

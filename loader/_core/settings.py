@@ -69,6 +69,7 @@ class Settings:
     check_replay: bool = True
     debug_mode: bool = False
     do_copy: bool = False
+    pool_size: int | None = None  # only `Dataset.iterator` sets it
     # Kept for programs that set them. They have no effect.
     parallel_convert: bool = False
     fast_recovery: bool = True

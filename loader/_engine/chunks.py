@@ -1,71 +1,76 @@
-"""Many small loaded rows as a few arrays, which cross a process boundary far faster than many would."""
+"""Chunks: the runs of rows before a barrier that share their random numbers, and how many go into a task.
+
+Where a chunk starts decides seeded draws, so that must never change. How many make a task decides nothing.
+"""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from loader._core.columns import SMALL_BYTES
-from loader._core.errors import Origin
-from loader._engine.refs import LoadedRow
+from loader._core.dtypes import Array
 
-_FEWEST_ROWS = 4
+FIRST_ROWS = 8
+"""These are a chunk each. If one of them is large at any stage, so is every later row."""
 
+LARGE_ROW_BYTES = 640 << 10
 
-class Chunk:
-    """Stands for a list of loaded refs. It is pickled column by column, and unpickled as that list."""
-
-    def __init__(self, refs: list[LoadedRow]) -> None:
-        self._refs = refs
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        rows = [ref.row for ref in self._refs if ref.row is not None]
-        shells = [(ref.origin, ref.row is not None, ref.checksum, ref.identity) for ref in self._refs]
-        return _rejoined, (shells, [_joined(column) for column in zip(*rows, strict=True)])
+LARGEST = 64
+_TASK_SECONDS = 0.01
+_TASK_BYTES = 4 << 20
+_MOST_TASK_ROWS = 1024
 
 
-def compact(refs: list[Any]) -> Any:
-    """Return something that unpickles as `refs`."""
-    if len(refs) >= _FEWEST_ROWS and set(map(type, refs)) == {LoadedRow}:
-        return Chunk(refs)
-    return refs
+def _growing_starts() -> Array:
+    """Chunks start small, so that a short dataset still spreads over the workers."""
+    starts = [0]
+    while (size := 1 + starts[-1] // FIRST_ROWS) < LARGEST:
+        starts.append(starts[-1] + size)
+    return np.array(starts)
 
 
-def _joined(column: Sequence[Any]) -> tuple[Any, list[tuple[int, ...]] | None]:
-    if set(map(type, column)) == {np.ndarray}:
-        dtype = column[0].dtype
-        if dtype.kind in "biufc" and all(
-            value.dtype is dtype and value.nbytes <= SMALL_BYTES for value in column
-        ):
-            flat = np.frombuffer(b"".join([value.tobytes() for value in column]), dtype)
-            return flat, [value.shape for value in column]
-    return column, None
+_STARTS = _growing_starts()
 
 
-def _rejoined(
-    shells: list[tuple[Origin, bool, int, object]], columns: list[tuple[Any, list[tuple[int, ...]] | None]]
-) -> list[LoadedRow]:
-    rows = zip(*itertools.starmap(_split, columns), strict=True)
-    return [
-        LoadedRow(origin, list(next(rows)) if is_kept else None, checksum, identity)
-        for origin, is_kept, checksum, identity in shells
-    ]
+def chunk_starts(positions: Array, single: bool) -> Array:
+    """Where the chunk of each position starts. With `single`, each row is a chunk."""
+    if single:
+        return positions
+    late = positions - (positions - _STARTS[-1]) % LARGEST
+    return np.where(positions < _STARTS[-1], _STARTS[_STARTS.searchsorted(positions, "right") - 1], late)
 
 
-def _split(flat: Any, shapes: list[tuple[int, ...]] | None) -> Sequence[Any]:
-    if shapes is None:
-        return list(flat)
-    values, end = [], 0
-    for shape in shapes:
-        start = end
-        if len(shape) == 1:
-            end += shape[0]
-            values.append(flat[start:end])
-        else:
-            end += math.prod(shape)
-            values.append(flat[start:end].reshape(shape) if shape else flat[start, ...])
-    return values
+def whole_chunks(positions: Array, end: int, single: bool) -> Array:
+    """All positions before `end` that share a chunk with one of these."""
+    starts = np.unique(chunk_starts(positions, single))
+    sizes = np.minimum(1 if single else np.minimum(LARGEST, 1 + starts // FIRST_ROWS), end - starts)
+    rows: Array = (starts - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum())
+    return rows
+
+
+def chunks_of(positions: Array, single: bool) -> list[tuple[int, int]]:
+    """The start of each chunk that these positions reach, with how many of them it has."""
+    starts = chunk_starts(positions, single)
+    edges = [0, *(np.flatnonzero(starts[1:] != starts[:-1]) + 1).tolist(), len(starts)]
+    return [(int(starts[first]), end - first) for first, end in itertools.pairwise(edges)]
+
+
+def rows_to_fill(positions: Array, rows: int, single: bool) -> int:
+    """How many of these positions it takes to have `rows`, and the rest of the last one's chunk."""
+    starts = chunk_starts(positions, single)
+    return int(starts.searchsorted(starts[rows - 1], "right"))
+
+
+class Pace:
+    """Sizes one subplan's tasks by what its rows have cost, so that the trainer handles few large blocks."""
+
+    def __init__(self) -> None:
+        self.rows_per_task = 1
+        self._rows = 0
+
+    def note(self, rows: int, seconds: float, nbytes: int) -> None:
+        """Hear what a task cost. Tasks grow with the rows delivered, so that a short run wastes little."""
+        self._rows += rows
+        fitting = rows * min(_TASK_SECONDS / (seconds or 1e-9), _TASK_BYTES / (nbytes or 1))
+        self.rows_per_task = max(1, min(int(fitting), self._rows // FIRST_ROWS, _MOST_TASK_ROWS))

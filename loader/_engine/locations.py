@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loader._engine.program import Task
 from loader._engine.refs import BadRow, BatchRef, origin_of
+from loader._engine.tasks import Task
 from loader._plan import nodes
-from loader._plan.batching import Batch, Measure, is_batched
+from loader._plan.batching import Batch, Measure
 from loader._plan.planner import Plan
 from loader._plan.source import IndexedSource
 from loader._runtime.tasks import Location
@@ -21,8 +21,8 @@ def locate(plan: Plan, task: Task | None, status: TaskStatus | None) -> Location
     if status.stage < 0:
         return Location()
     node = plan.nodes[status.stage]
-    if is_batched(node) or isinstance(node, nodes.Sample):
-        ref = task.refs[status.item] if task is not None and status.item < len(task.refs) else None
+    if isinstance(node, nodes.Sample) or any(isinstance(member, Batch) for member in node.walk()):
+        ref = list(task.refs)[status.item] if task is not None and status.item < len(task.refs) else None
         return Location(node.label, None if ref is None or isinstance(ref, BadRow) else origin_of(ref))
     sources = [member.source for member in node.walk() if isinstance(member, nodes.Read)]
     if len(sources) == 1 and isinstance(sources[0], IndexedSource):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from loader._engine.epochs import EpochContext
 from loader._engine.refs import BatchRef, ConcatRef, RowRef, ZipRef
 from loader._engine.shuffle_buffer import buffered
 from loader._plan import nodes
-from loader._plan.batching import Batch
+from loader._plan.batching import Batch, Buckets
 from loader._plan.computed_orders import TableSeed
 from loader._plan.index_samplers import IndexMap, IndexSampler
 from loader._plan.lazy_tables import grouped, recently_used
@@ -22,28 +23,48 @@ from loader._plan.resharding import Redealt
 Order = Callable[[Array], list[RowRef]]
 """Maps positions in one pass of a node, at least one, to their references."""
 
-# A look-up has a fixed cost in each input that it reaches, so it takes many source rows at once.
-_FIRST_LOOKUP_ROWS = 64
 _LOOKUP_ROWS = 4096
 _LOOKUP_ROWS_PER_INPUT = 64
+_SOURCES_AT_ONCE = 1 << 16
 
 
-def refs_in_order(node: nodes.Node, current: EpochContext, start: int = 0) -> Iterator[RowRef]:
-    """Yield an indexed node's references from position `start` on."""
-    length = node.length or 0
-    if start >= length:
-        return
-    order, rows_per_ref = order_of(node, current), _rows_per_ref(node)
+class Positions(NamedTuple):
+    """One pass over an indexed node.
+
+    Attributes:
+        rows_per_ref: The source rows behind one reference.
+        rows_per_lookup: How many source rows make a call of `order` worth its fixed cost.
+    """
+
+    length: int
+    order: Order
+    rows_per_ref: int
+    rows_per_lookup: int
+
+
+def positions_of(node: nodes.Node, current: EpochContext) -> Positions:
+    """The pass over an indexed node. Its order is built when it is first used."""
+    order = functools.cache(lambda: order_of(node, current))
     most_rows = max(_LOOKUP_ROWS, _LOOKUP_ROWS_PER_INPUT * max(len(below.inputs) for below in node.walk()))
-    rows = _FIRST_LOOKUP_ROWS
-    while start < length:
-        end = min(start + max(1, rows // rows_per_ref), length)
-        yield from order(np.arange(start, end))
-        start, rows = end, min(4 * rows, most_rows)
+    return Positions(node.length or 0, lambda positions: order()(positions), _rows_per_ref(node), most_rows)
+
+
+def positional(node: nodes.Node) -> nodes.Node | None:
+    """An indexed node with the same references, if there is one. A filter drops rows only at a barrier."""
+    if node.indexed:
+        return node
+    if not isinstance(node, nodes.RowWise | nodes.Concat):
+        return None
+    inputs = [found for child in node.inputs if (found := positional(child)) is not None]
+    if len(inputs) < len(node.inputs):
+        return None
+    return node.over(*inputs) if isinstance(node, nodes.Concat) else inputs[0]
 
 
 def _rows_per_ref(node: nodes.Node) -> int:
     below = max(map(_rows_per_ref, node.inputs), default=1)
+    if isinstance(node, Batch) and isinstance(node.size, Buckets):
+        return below * node.size.sizes[len(node.size.sizes) // 2]
     return below * node.size if isinstance(node, Batch) and isinstance(node.size, int) else below
 
 
@@ -62,6 +83,8 @@ def order_of(node: nodes.Node, current: EpochContext) -> Order:
             return order_of(node.input, current.fixed(node.seed))
         case Batch(size=int() as size):
             return _batches(order_of(node.input, current), node.input.length or 0, size, current.epoch)
+        case Batch(size=Buckets() as buckets):
+            return _bucketed(order_of(node.input, current), buckets, current.epoch)
         case nodes.Zip():
             orders = [order_of(child, current.branch(number)) for number, child in enumerate(node.inputs)]
             return lambda positions: [
@@ -79,7 +102,9 @@ def order_of(node: nodes.Node, current: EpochContext) -> Order:
 
 def shuffle_seed(node: nodes.Node, current: EpochContext) -> object:
     """The seed of a node's random order. It differs from those of the shuffles below it."""
-    seed = current.shuffle_seed, _reorderings(node)
+    seed: tuple[object, ...] = current.shuffle_seed, _reorderings(node)
+    if isinstance(node, nodes.Shuffle) and node.seed is not None:
+        seed = ("own", node.seed, None if current.is_fixed else current.epoch, *current.repetitions), seed[1]
     return TableSeed(seed) if current.tables else seed
 
 
@@ -108,9 +133,31 @@ def _batches(order: Order, rows: int, size: int, epoch: int) -> Order:
     return batches
 
 
+def _bucketed(order: Order, buckets: Buckets, epoch: int) -> Order:
+    """The batches that a `BucketStream` would make of all source rows."""
+    assert buckets.row_sizes is not None
+    n = len(buckets.row_sizes)
+    runs = np.array_split(np.arange(n), -(-n // _SOURCES_AT_ONCE))
+    sources = np.concatenate([np.array(order(positions)) for positions in runs])
+    numbers = buckets.numbers_of(buckets.row_sizes)[sources]
+    by_bucket, counts = numbers.argsort(kind="stable"), np.bincount(numbers).tolist()
+    spans = []
+    for number, (count, end) in enumerate(zip(counts, itertools.accumulate(counts), strict=True)):
+        starts = np.arange(end - count, end, buckets.sizes[number])
+        ends = np.minimum(starts + buckets.sizes[number], end)
+        is_full = ends - starts == buckets.sizes[number]
+        spans.append([np.where(is_full, by_bucket[ends - 1], n + number), starts, ends])
+    finished_at, starts, ends = np.concatenate(spans, axis=1)
+    in_turn, rows = finished_at.argsort(), sources[by_bucket]
+    return lambda positions: [
+        BatchRef(epoch, position, rows[starts[batch] : ends[batch]].tolist())
+        for position, batch in zip(positions.tolist(), in_turn[positions].tolist(), strict=True)
+    ]
+
+
 def _repeated(node: nodes.Repeat, current: EpochContext) -> Order:
     repetition = recently_used(lambda number: order_of(node.input, current.repetition(number)))
-    return lambda positions: _from_parts(repetition, *np.divmod(positions, node.input.length or 1))
+    return lambda positions: from_parts(repetition, *np.divmod(positions, node.input.length or 1))
 
 
 def _concatenated(node: nodes.Concat, current: EpochContext) -> Order:
@@ -126,7 +173,7 @@ def _concatenated(node: nodes.Concat, current: EpochContext) -> Order:
 
     def order(positions: Array) -> list[RowRef]:
         numbers = np.searchsorted(offsets, positions, side="right") - 1
-        return _from_parts(part, numbers, positions - offsets[numbers])
+        return from_parts(part, numbers, positions - offsets[numbers])
 
     return order
 
@@ -137,12 +184,12 @@ def _redealt(node: Redealt, current: EpochContext) -> Order:
     def order(positions: Array) -> list[RowRef]:
         turns = node.dealt + (node.shard_id + positions * node.num_shards) % node.left
         within, numbers = np.divmod(turns, len(node.inputs))
-        return _from_parts(shard, numbers, within)
+        return from_parts(shard, numbers, within)
 
     return order
 
 
-def _from_parts(part: Callable[[int], Order], numbers: Array, positions: Array) -> list[RowRef]:
+def from_parts(part: Callable[[int], Order], numbers: Array, positions: Array) -> list[RowRef]:
     """Look up `positions[i]` in part `numbers[i]`, asking each part once."""
     if not np.count_nonzero(numbers != numbers[0]):
         return part(int(numbers[0]))(positions)

@@ -12,12 +12,15 @@ from loader._core.columns import Row
 from loader._core.errors import pipeline_error
 from loader._core.randomness import globals_preserved
 from loader._core.settings import ErrorSamplesMode
+from loader._engine.checkpoints import BEGINNING
 from loader._engine.epochs import EpochContext
 from loader._engine.run import EpochSlice, Run
 from loader._engine.state import Cursor
 from loader._plan.nodes import ENDLESS, Barrier, Node, Repeat
 from loader._plan.planner import Plan
 from workers.executor import ExecutorError
+
+_ROWS_AT_ONCE = 1024
 
 
 def one_pass(root: Node) -> Node:
@@ -36,8 +39,11 @@ def count_rows(root: Node) -> int:
     tolerant = ErrorSamplesMode.REPLACE if mode is ErrorSamplesMode.SKIP else mode
     plan = Plan(root, dataclasses.replace(settings.current, error_samples_mode=tolerant))
     run = Run(plan, serial=not any(isinstance(node, Barrier) for node in plan.nodes))
-    with dry_run(run) as current:
-        return sum(1 for _ in run.streams.refs(plan.root, current))
+    with (
+        dry_run(run) as current,
+        contextlib.closing(run.opener.open(plan.root, current, BEGINNING, False)) as stream,
+    ):
+        return sum(map(len, itertools.takewhile(len, map(stream.read, itertools.repeat(_ROWS_AT_ONCE)))))
 
 
 def first_rows(root: Node, count: int | None) -> Iterator[Row]:
@@ -53,6 +59,7 @@ def dry_run(run: Run) -> Iterator[EpochContext]:
     with globals_preserved(), contextlib.closing(run):
         try:
             run.start()
-            yield Cursor.starting(run.plan.settings, 0).context_for(run.plan.root, 0, dry_run=True)
+            context = Cursor.starting(run.plan.settings, 0).context_for(run.plan.root, 0)
+            yield dataclasses.replace(context, dry_run=True)
         except ExecutorError as error:
             raise pipeline_error(str(error)) from error

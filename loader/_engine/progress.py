@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from loader._core.columns import Row
 from loader._core.errors import DatasetError, pipeline_error
 from loader._core.settings import Settings
-from loader._engine import probes, state
+from loader._engine import probes, resuming, state
+from loader._engine.checkpoints import Checkpoint, Wanted
 from loader._engine.recovery import SkippedRow
-from loader._engine.run import Delivered, EpochRows, EpochSlice, Run
-from loader._engine.state import Cursor
+from loader._engine.run import EpochSlice, InThisThread, Run
+from loader._engine.state import Checkpoints, Cursor
 from loader._plan import resharding
 from loader._plan.nodes import Node, Project
 from loader._plan.planner import Plan, shards_of
@@ -25,6 +26,7 @@ from workers.executor import ExecutorError, Launcher
 
 # An endless sampler has no pass to finish, so catching one up gives up after this many times the rows.
 _LONGEST_PASS = 64
+_STEPS_BETWEEN_FORGETTING = 256
 
 
 class Position(NamedTuple):
@@ -32,14 +34,13 @@ class Position(NamedTuple):
 
     cursor: Cursor
     rows: int
-    checksum: int
     has_failed: bool
 
 
 class _OpenEpoch(NamedTuple):
     cursor: Cursor
     start: int
-    rows: EpochRows
+    rows: InThisThread | Prefetcher[Row]
 
 
 class Progress:
@@ -72,6 +73,8 @@ class Progress:
         self._open: _OpenEpoch | None = None
         self._used_up: Cursor | None = None  # that of the last epoch that was found to be at its end
         self._closed = self._has_failed = False
+        self._forget_at = 0
+        self.steps_kept = 2  # how far back a `mark` may lie when it is saved
 
     @property
     def epochs_done(self) -> int:
@@ -103,19 +106,19 @@ class Progress:
         if delivered is None:
             self._end_epoch()
             return None
-        cursor.position, cursor.replay_checksum = cursor.position + 1, delivered.checksum
-        return delivered.row
+        cursor.position += 1
+        return delivered
 
     def position(self) -> Position:
         """What `go_back` takes."""
         cursor = self._cursor
-        return Position(cursor, cursor.position, cursor.replay_checksum, self._has_failed)
+        return Position(cursor, cursor.position, self._has_failed)
 
     def go_back(self, position: Position) -> None:
         """Undo a `next_row`, however far it got. Unless a thread holds the rows, the run starts anew."""
         cursor = position.cursor
         self._cursor, self._has_failed = cursor, position.has_failed
-        cursor.position, cursor.replay_checksum = position.rows, position.checksum
+        cursor.position = position.rows
         rows = self._open and self._open.rows
         if not isinstance(rows, Prefetcher) or rows.has_raised or self.run is None or self.run.runner.closed:
             self._stop_run()
@@ -139,16 +142,15 @@ class Progress:
     def save(self, mark: Cursor | None = None) -> dict[str, Any]:
         """The cursor, or an earlier `mark`, in its stored form."""
         pipeline = fingerprint(self._pipeline, self._settings)
-        return state.dump(mark or self.mark(), pipeline, self._shard_counts())
+        return state.dump(mark or self.mark(), pipeline, shards_of(self.root))
 
     def load(self, stored: object) -> None:
-        """Move to a stored cursor."""
-        cursor, old_shards = state.parse(stored, fingerprint(self._pipeline, self._settings))
-        if old_shards != self._shard_counts() and (cursor.position or cursor.first_shards):
-            self._check_can_reshard(old_shards, cursor.first_shards)
-            cursor.dealt += cursor.position * resharding.rows_per_step(self.root) * old_shards[0]
-            cursor.first_shards = cursor.first_shards or old_shards[0]
-            cursor.position = 0
+        """Move to a stored cursor. A list has the states of all shards."""
+        has_all = isinstance(stored, list | tuple) and bool(stored)
+        pipeline = fingerprint(self._pipeline, self._settings)
+        listed = stored if isinstance(stored, list | tuple) and stored else [stored]
+        states = [state.parse(each, pipeline) for each in listed]
+        cursor = resuming.cursor_from(states, self.root, Plan(self.root, self._settings), has_all)
         _catch_up(self.root, cursor.sampler_passes)
         self._move_to(cursor)
         if self._on_load is not None:
@@ -163,7 +165,7 @@ class Progress:
         if cursor.epochs_done == self._num_epochs and not cursor.position:
             self._closed = True
 
-    def _row_at(self, cursor: Cursor) -> Delivered | None:
+    def _row_at(self, cursor: Cursor) -> Row | None:
         run, epoch = self.run, self._open
         if run is None or run.runner.is_inherited:
             self._open = epoch = None
@@ -174,8 +176,21 @@ class Progress:
         if epoch is None or epoch.cursor is not cursor:
             if not cursor.position:
                 cursor.sampler_passes = self._sampler_passes()
-            slices = self._slices(run.plan.root, dataclasses.replace(cursor))
-            self._open = epoch = _OpenEpoch(cursor, cursor.position, run.open(next(slices), slices))
+            checkpoint = cursor.checkpoints.at(cursor.position)
+            slices = self._slices(run.plan.root, dataclasses.replace(cursor), checkpoint)
+            rows, stream = run.open(next(slices), slices)
+            cursor.checkpoints = Checkpoints(
+                cursor.position, checkpoint, None if run.plan.root.indexed else stream
+            )
+            self._open = epoch = _OpenEpoch(cursor, cursor.position, rows)
+            self._forget_at = cursor.position + self.steps_kept + _STEPS_BETWEEN_FORGETTING
+        if (stream := cursor.checkpoints.stream) is not None:
+            run.look_ahead()
+            if cursor.position >= self._forget_at:
+                kept = stream.checkpoint(Wanted(cursor.position - self.steps_kept), forgets=True)
+                # That takes time for each pending row, so it is done less often if there are many.
+                pending = max(len(below.wanted.pending) for below in kept.walk())
+                self._forget_at = cursor.position + max(_STEPS_BETWEEN_FORGETTING, pending // 16)
         return epoch.rows.item(cursor.position - epoch.start)
 
     def _end_epoch(self) -> None:
@@ -190,13 +205,14 @@ class Progress:
         if not self.has_epochs_left():
             self._stop_run()
 
-    def _slices(self, root: Node, cursor: Cursor) -> Iterator[EpochSlice]:
+    def _slices(self, root: Node, cursor: Cursor, checkpoint: Checkpoint | None) -> Iterator[EpochSlice]:
         rest = root
         if cursor.first_shards:
             rest = resharding.redealt(root, cursor.first_shards, cursor.dealt, *shards_of(root)[0])
-        current = cursor.context_for(root, cursor.epoch, cursor.dealt)
-        yield EpochSlice(rest, current, cursor.position, cursor.replay_checksum)
         later = None if self._last_epoch_count is None else self._last_epoch_count - cursor.epochs_done - 1
+        current = cursor.context_for(root, cursor.epoch)
+        is_last = self._num_epochs == 1 and self._on_load is None  # a loop over a dataset has others after it
+        yield EpochSlice(rest, dataclasses.replace(current, is_last=is_last), cursor.position, checkpoint)
         for epoch in itertools.islice(itertools.count(cursor.epoch + 1), later):
             yield EpochSlice(root, cursor.context_for(root, epoch))
 
@@ -207,26 +223,6 @@ class Progress:
 
     def _sampler_passes(self) -> list[int]:
         return [sampler.count_so_far.passes for sampler, _ in state.user_samplers(self.root)]
-
-    def _shard_counts(self) -> list[int]:
-        return sorted({count for count, _ in shards_of(self.root)})
-
-    def _check_can_reshard(self, old_shards: list[int], first_shards: int) -> None:
-        if not len(old_shards) == len(set(shards_of(self.root))) == 1:
-            obstacle = "its sources are sharded in different ways"
-        elif not Plan(self.root, self._settings).root.indexed:
-            obstacle = (
-                "it is not indexed: it has a generator, a filter, buckets, a callable batch size, "
-                "a user sampler or an error mode"
-            )
-        elif not resharding.can_redeal(self.root, first_shards or old_shards[0]):
-            obstacle = "its offset makes the shards uneven"
-        else:
-            return
-        raise ValueError(
-            f"The state has num_shards {old_shards} and this pipeline has {self._shard_counts()}. "
-            f"The pipeline cannot change its number of shards in mid-epoch, because {obstacle}."
-        )
 
 
 def _catch_up(root: Node, sampler_passes: list[int]) -> None:

@@ -13,6 +13,7 @@ from typing import NoReturn, TypeVar, cast
 
 import numpy as np
 
+from loader._core.columnar import weigh
 from loader._core.columns import (
     Row,
 )
@@ -40,7 +41,7 @@ Rows = Iterator[Row | None]
 class Context(Draws):
     """What the readers of one task share."""
 
-    __slots__ = ("layouts", "reads_in_bulk", "status", "stopwatch")
+    __slots__ = ("largest_row", "layouts", "reads_in_bulk", "status", "stopwatch")
     stopwatch: Stopwatch
 
     def __init__(
@@ -50,6 +51,7 @@ class Context(Draws):
         super().__init__(seed, lambda: draw_ids[status.stage])
         self.status, self.reads_in_bulk = status, reads_in_bulk
         self.layouts: Layouts = {}
+        self.largest_row = 0
 
     def note_row(self, origin: Origin) -> None:
         """Mark the source row that the next stages work on."""
@@ -93,6 +95,21 @@ class LoadedReader(Reader):
             return Block(copies, refs.origins)
         rows = [ref.row for ref in refs if isinstance(ref, LoadedRow) and ref.row]
         return Block(list(map(list, zip(*rows, strict=True))), [None] * len(rows))
+
+
+class WeighingReader(Reader):
+    """Stands in front of another reader, and notes the size of its largest row."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def read(self, ref: RowRef, context: Context) -> Row | None:
+        row = self._reader.read(ref, context)
+        context.largest_row = max(context.largest_row, sum(map(weigh, row or ())))
+        return row
+
+    def describe_row(self, ref: RowRef) -> str:
+        return self._reader.describe_row(ref)
 
 
 class SourceReader(Reader):

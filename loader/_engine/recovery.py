@@ -1,15 +1,12 @@
-"""What becomes of filtered and bad rows where a plan is barrier."""
+"""Keeps count of the bad rows that an error mode leaves out."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from loader._core.columns import copy_nested
 from loader._core.errors import DatasetError, locate, pipeline_error
 from loader._core.settings import ErrorSamplesMode, Settings
-from loader._engine.refs import BadRow, LoadedRow
 from loader._runtime.failures import logger
 
 
@@ -25,34 +22,20 @@ class SkippedRow:
 
 
 class Recovery:
-    """Applies the error mode, and appends to `skipped` what it leaves out."""
+    """A run's error mode and budget. It appends the rows that are left out to `skipped`."""
 
     def __init__(self, settings: Settings, skipped: list[SkippedRow] | None) -> None:
-        self._mode, self._budget = settings.error_samples_mode, settings.error_samples_budget
+        self.replaces = settings.error_samples_mode is ErrorSamplesMode.REPLACE
+        self._budget = settings.error_samples_budget
         self._skipped = skipped
         self._counts: Counter[int] = Counter()
 
-    def good_rows(self, refs: Iterable[LoadedRow | BadRow], epoch: int) -> Iterator[LoadedRow]:
-        """Yield the rows that were kept. A bad one is replaced by the last good one, or the next."""
-        replaces = self._mode is ErrorSamplesMode.REPLACE
-        spare = None
-        owed: list[DatasetError] = []
-        for ref in refs:
-            if isinstance(ref, BadRow):
-                self._note(ref.error, epoch)
-                if replaces:
-                    owed.append(ref.error)
-            elif ref.row is not None:
-                if replaces:
-                    spare = _copy(ref)  # the consumer may change the row itself
-                yield ref
-            while owed and spare is not None:
-                owed.pop()
-                yield _copy(spare)
-        if owed:
-            raise owed[0]
+    def count(self, rows: int, epoch: int) -> None:
+        """Charge the budget for rows that failed before a resume."""
+        self._counts[epoch] += rows
 
-    def _note(self, error: DatasetError, epoch: int) -> None:
+    def note(self, error: DatasetError, epoch: int) -> None:
+        """Record a bad row, or raise if it is one too many."""
         origin = error.index if error.indices is None else error.indices
         self._counts[epoch] += 1
         if self._budget is not None and self._counts[epoch] > self._budget:
@@ -63,7 +46,3 @@ class Recovery:
         if self._skipped is not None:
             self._skipped.append(SkippedRow(epoch, error.stage, error.index, error.indices, str(error)))
             logger.warning("Left out a bad row at %s: %s", locate(error.stage, origin), error._reason)
-
-
-def _copy(loaded: LoadedRow) -> LoadedRow:
-    return loaded._replace(row=copy_nested(loaded.row))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import array
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +57,10 @@ class Block:
     @classmethod
     def of(cls, rows: Sequence[Row], refs: Sequence[RowRef], with_identities: bool) -> Block:
         """The block of `rows`, which were made from `refs`."""
-        columns = list(map(columnar.joined, zip(*rows, strict=True)))
+        columns = [
+            np.array(values) if type(values[0]) is int else columnar.joined(values)  # ints are lengths
+            for values in zip(*rows, strict=True)
+        ]
         if set(map(type, refs)) <= {int}:
             return cls(columns, np.array(refs, np.int64))
         origins = list(map(origin_of, refs))
@@ -110,13 +113,31 @@ class Block:
             marks and [marks[row] for row in rows.tolist()],
         )
 
+    def put(self, places: Array, rows: Block) -> None:
+        """Overwrite some rows, in a block that `take` has made."""
+        self.columns = [
+            columnar.put(old, places, new) for old, new in zip(self.columns, rows.columns, strict=True)
+        ]
+        if self.marks is not None or rows.marks is not None:
+            self.marks = self.mark_list()
+            for place, mark in zip(places.tolist(), rows.mark_list(), strict=True):
+                self.marks[place] = mark
+        if isinstance(self.origins, np.ndarray) and isinstance(rows.origins, np.ndarray):
+            self.origins[places] = rows.origins
+        else:
+            self.origins = self.origin_list()
+            for place, origin in zip(places.tolist(), rows.origin_list(), strict=True):
+                self.origins[place] = origin
+
     def origin_list(self) -> list[Origin]:
         """Each row's origin."""
         return self.origins.tolist() if isinstance(self.origins, np.ndarray) else self.origins
 
     def mark_list(self) -> list[tuple[int, object]]:
         """Each row's checksum and identity."""
-        return self.marks or [(origin, None) for origin in np.asarray(self.origins).tolist()]
+        return self.marks or [
+            (origin if isinstance(origin, int) else 0, None) for origin in self.origin_list()
+        ]
 
 
 class BatchRef(NamedTuple):
@@ -158,9 +179,30 @@ def origin_of(ref: RowRef) -> Origin:
     if isinstance(ref, LoadedRow):
         return ref.origin
     if isinstance(ref, BatchRef):
+        origins: Iterable[Origin]
         origins = ref.rows.origin_list() if isinstance(ref.rows, Block) else map(origin_of, ref.rows)
+        # The rows that `map_batches` made of one batch share that batch's list.
+        origins = {
+            id(rows) if isinstance(rows, list) else ~place: rows for place, rows in enumerate(origins)
+        }.values()
         return [row for rows in origins for row in (rows if isinstance(rows, list) else [rows or 0])]
     return origin_of(ref.rows[0] if isinstance(ref, ZipRef) else ref.row)
+
+
+def size_of(ref: RowRef | BadRow) -> int:
+    """The bytes of the loaded rows in a reference."""
+    if type(ref) is LoadedRow:
+        return sum(map(columnar.weigh, ref.row or ()))
+    if isinstance(ref, BatchRef | ZipRef):
+        return size_of_refs(ref.rows)
+    return size_of(ref.row) if isinstance(ref, ConcatRef) else 0
+
+
+def size_of_refs(refs: Refs | Sequence[RowRef]) -> int:
+    """The bytes of the loaded rows in a run."""
+    if isinstance(refs, Block):
+        return refs.nbytes
+    return 0 if set(map(type, refs)) == {int} else sum(map(size_of, refs))
 
 
 def length_of(ref: RowRef) -> int:

@@ -8,6 +8,7 @@ the buffer holds. When the input ends, a permutation of the slots drains it.
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def buffered(n: int, size: int, seed: object) -> IndexMap:
         return permutation(n, seed)
     if n <= _CHUNK_STEPS:
         held = np.arange(size)
-        delivered = _exchange(held, slot_draws(seed).integers(size, size=n - size), np.arange(size, n))
+        delivered = exchange(held, slot_draws(seed).integers(size, size=n - size), np.arange(size, n))
         order: Array = np.concatenate([delivered, held[permutation(size, seed)(np.arange(size))]])
         return order.take
     buffer = _Buffer(n - size, size, seed)
@@ -49,7 +50,28 @@ def buffered(n: int, size: int, seed: object) -> IndexMap:
     return picks
 
 
-def _exchange(held: Array, slots: Array, entering: Array) -> Array:
+def held_before(step: int, size: int, seed: object) -> Array:
+    """The row in each slot before a step, while the input lasts."""
+    return _Buffer(step, size, seed).held_at_the_end()
+
+
+def slots_from(step: int, size: int, seed: object) -> Callable[[int], Array]:
+    """Return a function that draws the slots of the next so many steps, from `step` on."""
+    source, rest = _slots.setdefault((size, type(seed), seed), _Slots(size, seed)), np.arange(0)
+
+    def draw(count: int) -> Array:
+        nonlocal step, rest
+        while len(rest) < count:
+            chunk, within = divmod(step, _CHUNK_STEPS)
+            rest = np.concatenate([rest, source.of_chunk(chunk, _CHUNK_STEPS)[within:]])
+            step += _CHUNK_STEPS - within
+        slots, rest = rest[:count], rest[count:]
+        return slots
+
+    return draw
+
+
+def exchange(held: Array, slots: Array, entering: Array) -> Array:
     """Put each entering row into its slot of `held`, in turn. Return the rows that they displace."""
     leaving: Array = held[slots]
     # A slot that is drawn again gives the row that its previous draw put there.
@@ -124,17 +146,21 @@ class _Buffer:
     def delivered(self, part: int) -> Array:
         """The rows that leave in the steps of a part."""
         self._seek(part)
-        rows = _exchange(self._held, *self._steps_of(part))
+        rows = exchange(self._held, *self._steps_of(part))
         self._next_part = part + 1
         return rows
 
     def drained(self, positions: Array) -> Array:
         """The rows that leave at these positions after the last step."""
         if self._drain is None:
-            self._seek(-(-self.steps // self.part_steps))
-            self._drain, self._drain_order = self._held.copy(), permutation(self._size, self._seed)
+            self._drain, self._drain_order = self.held_at_the_end(), permutation(self._size, self._seed)
         rows: Array = self._drain[self._drain_order(positions)]
         return rows
+
+    def held_at_the_end(self) -> Array:
+        """The row in each slot after the last step."""
+        self._seek(-(-self.steps // self.part_steps))
+        return self._held.copy()
 
     def _seek(self, part: int) -> None:
         if part < self._next_part:

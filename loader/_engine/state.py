@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
 import secrets
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from loader._core.settings import UNSEEDED, Settings
-from loader._engine.epochs import EpochContext
+from loader._engine.checkpoints import Checkpoint, Wanted, packed, unpacked
+from loader._engine.epochs import EpochContext, Handover
+from loader._engine.streams.base import Stream
 from loader._plan import nodes
 from loader._plan.batching import Batch
 from loader._plan.planner import shards_of
@@ -19,7 +22,25 @@ from loader._plan.user_sampler import UserSampler
 
 VERSION = 2
 
-_SINCE_VERSION_2 = ("whole_orders", "replay_checksum")
+_SINCE_VERSION_2 = {"whole_orders": True, "shard_ids": [], "checkpoint": "", "handover": ""}
+_PLAIN_FIELDS = (
+    *("seed", "seeded", "epoch", "epochs_done", "position", "sampler_passes"),
+    *("first_shards", "dealt", "whole_orders"),
+)
+
+
+class Checkpoints(NamedTuple):
+    """An epoch's checkpoints: the `first`, for `position`, and later ones from the `stream` that runs it."""
+
+    position: int = 0
+    first: Checkpoint | None = None
+    stream: Stream | None = None
+
+    def at(self, position: int) -> Checkpoint | None:
+        """None if the position alone says where to go on."""
+        if self.stream is None or position == self.position:
+            return self.first
+        return self.stream.checkpoint(Wanted(position))
 
 
 @dataclass
@@ -38,8 +59,9 @@ class Cursor:
     dealt: int = 0
     # Whether this epoch began under version 1, whose orders were drawn whole at any size.
     whole_orders: bool = False
-    # That of the rows consumed, which a replay must match. 0 if it is not needed, or not known.
-    replay_checksum: int = 0
+    # These two are for a plan that is not indexed.
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    handover: Handover | None = None
 
     @classmethod
     def starting(cls, settings: Settings, epoch: int) -> Cursor:
@@ -47,16 +69,30 @@ class Cursor:
         seeded = settings.seed != UNSEEDED
         return cls(settings.seed if seeded else secrets.randbits(53), seeded, epoch)
 
-    def context_for(
-        self, root: nodes.Node, epoch: int, dealt: int = 0, dry_run: bool = False
-    ) -> EpochContext:
+    def context_for(self, root: nodes.Node, epoch: int) -> EpochContext:
         """The pass over `root` in `epoch`. Shards must agree on their order even without a seed."""
         shards = shards_of(root)
         order_seed = UNSEEDED if shards and not self.seeded else self.seed
-        siblings_differ = not (self.seeded or shards)
-        tables = self.whole_orders and epoch == self.epoch
-        seed = self.seed, epoch, shards, dealt
-        return EpochContext(epoch, (order_seed, epoch), seed, siblings_differ, dry_run, tables)
+        context = EpochContext(
+            epoch, (order_seed, epoch), (self.seed, epoch, shards, 0), not (self.seeded or shards)
+        )
+        if epoch != self.epoch:
+            return context
+        return dataclasses.replace(
+            context,
+            seed=(self.seed, epoch, shards, len(self.handover.history) if self.handover else self.dealt),
+            tables=self.whole_orders,
+            is_version_1=self.whole_orders,
+            handover=self.handover,
+        )
+
+
+class Stored(NamedTuple):
+    """A state that has been read: its cursor, and the shards that it was saved on."""
+
+    cursor: Cursor
+    num_shards: list[int]
+    shard_ids: list[int]
 
 
 def user_samplers(root: nodes.Node) -> list[tuple[UserSampler, nodes.Node]]:
@@ -69,17 +105,26 @@ def user_samplers(root: nodes.Node) -> list[tuple[UserSampler, nodes.Node]]:
     return found
 
 
-def dump(cursor: Cursor, pipeline: str, shards: list[int]) -> dict[str, Any]:
+def dump(cursor: Cursor, pipeline: str, shards: Sequence[tuple[int, int]]) -> dict[str, Any]:
     """Return the stored form."""
-    return sealed({"fingerprint": pipeline, "num_shards": shards, **dataclasses.asdict(cursor)}, VERSION)
+    checkpoint, handover = cursor.checkpoints.at(cursor.position), cursor.handover
+    fields = {
+        "fingerprint": pipeline,
+        "num_shards": sorted({count for count, _ in shards}),
+        "shard_ids": sorted({shard_id for _, shard_id in shards}),
+        **{name: copy.copy(getattr(cursor, name)) for name in _PLAIN_FIELDS},
+        "checkpoint": "" if checkpoint is None else packed(checkpoint.to_json()),
+        "handover": "" if handover is None else packed(handover.to_json()),
+    }
+    return sealed(fields, VERSION)
 
 
-def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
-    """Return the cursor and the shard counts of a stored state, or raise ValueError with the reason."""
+def parse(state: object, pipeline: str) -> Stored:
+    """Read a stored state, or raise ValueError with the reason."""
     example = dump(Cursor(0, False, 0), "", [])
     if isinstance(state, Mapping) and state.get("version") == 1:
         fields = {name: like for name, like in example.items() if name not in _SINCE_VERSION_2}
-        stored = {**check_sealed(state, fields), "whole_orders": True, "replay_checksum": 0}
+        stored = {**check_sealed(state, fields), **_SINCE_VERSION_2}
     else:
         stored = dict(check_sealed(state, example))
     if stored["fingerprint"] != pipeline:
@@ -87,8 +132,14 @@ def parse(state: object, pipeline: str) -> tuple[Cursor, list[int]]:
             "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
             "the columns, the source's length or the error mode have changed."
         )
-    cursor = Cursor(**{item.name: stored[item.name] for item in dataclasses.fields(Cursor)})
-    return cursor, stored["num_shards"]
+    cursor = Cursor(**{name: stored[name] for name in _PLAIN_FIELDS})
+    try:
+        first = Checkpoint.from_json(unpacked(stored["checkpoint"])) if stored["checkpoint"] else None
+        cursor.handover = Handover.from_json(unpacked(stored["handover"])) if stored["handover"] else None
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
+        raise ValueError(f"The state is damaged: its checkpoint cannot be read ({error}).") from error
+    cursor.checkpoints = Checkpoints(cursor.position, first)
+    return Stored(cursor, stored["num_shards"], stored["shard_ids"])
 
 
 def sealed(fields: Mapping[str, Any], version: int) -> dict[str, Any]:

@@ -8,9 +8,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from loader._core import checks
 from loader._core.casts import check_constant
 from loader._core.checks import INT32_MAX
+from loader._core.dtypes import Array
 from loader._core.operation import Operation
 from loader._core.settings import check_worker_count
 from loader._plan.batching import BatchInfo, Buckets, Collator, Padding, PadShape
@@ -122,6 +125,18 @@ def buckets(boundaries: object, sizes: object) -> Buckets:
             f"bucket_batch_sizes must be one longer than bucket_boundaries, got {counts} and {edges}."
         )
     return Buckets(tuple(edges), tuple(counts))
+
+
+def row_sizes(sizes: object, max_size: int) -> Array:
+    """Read the array of `batch_by_size`, into a copy."""
+    array = np.asarray(sizes)
+    if array.ndim != 1 or array.dtype.kind not in "iu":
+        raise checks.wrong_type("size", sizes, "a function, or an array with an int for each row")
+    if len(outside := np.flatnonzero((array < 0) | (array > max_size))):
+        raise ValueError(
+            f"Each size must be from 0 to max_size, {max_size}, but row {outside[0]} has {array[outside[0]]}."
+        )
+    return array.astype(np.int32)
 
 
 def split_sizes(sizes: object, count_rows: Callable[[], int]) -> list[int]:

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from loader._core.dtypes import ColumnSpec
+import numpy as np
+
+from loader._core.dtypes import Array, ColumnSpec
 from loader._core.operation import Specs, name_of
+from loader._plan import nodes
 from loader._plan.column_mapping import ColumnMapping, positions_of
+from loader._plan.index_samplers import Shuffled
 from loader._plan.nodes import ENDLESS, Node, RowWise, Stage
 from loader._plan.user_sampler import UserSampler
 
@@ -35,12 +39,30 @@ class BatchInfo:
         return f"BatchInfo(epoch={self._epoch}, batch={self._batch})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Buckets:
-    """Groups rows by the length that a `Measure` node appended to them."""
+    """Groups rows by the length that a `Measure` node appended to them.
+
+    Attributes:
+        max_size: That of `batch_by_size`, if it made the buckets.
+        row_sizes: The length of each source row, in place of a `Measure`.
+    """
 
     boundaries: tuple[int, ...]
     sizes: tuple[int, ...]
+    max_size: int | None = None
+    row_sizes: Array | None = None
+
+    def numbers_of(self, lengths: Array) -> Array:
+        """The bucket of each length."""
+        return np.searchsorted(self.boundaries, lengths, "right").astype(np.min_scalar_type(len(self.sizes)))
+
+    @cached_property
+    def batch_count(self) -> int:
+        """How many batches all source rows make."""
+        assert self.row_sizes is not None
+        counts = np.bincount(self.numbers_of(self.row_sizes), minlength=len(self.sizes))
+        return int(-(-counts // np.array(self.sizes)).sum())
 
 
 @dataclass(frozen=True)
@@ -107,6 +129,8 @@ class Batch(Stage):
 
     @property
     def label(self) -> str:
+        if isinstance(self.size, Buckets) and self.size.max_size:
+            return f"batch_by_size({self.size.max_size})"
         if isinstance(self.size, Buckets):
             return f"bucket_batch_by_length({list(self.size.boundaries)}, {list(self.size.sizes)})"
         details = [name_of(self.size) if callable(self.size) else str(self.size)]
@@ -144,10 +168,14 @@ class Batch(Stage):
             return n
         if isinstance(self.size, int):
             return n // self.size if self.drop_remainder else -(-n // self.size)
+        if isinstance(self.size, Buckets):
+            return self.size.batch_count if self.indexed else None
         return self.size.count(n) if isinstance(self.size, UserSampler) else None
 
     @cached_property
     def indexed(self) -> bool:
+        if isinstance(self.size, Buckets):
+            return self.size.row_sizes is not None and _has_each_source_row_once(self.input)
         return self.input.indexed and isinstance(self.size, int)
 
     @property
@@ -174,6 +202,71 @@ class Batch(Stage):
         return n if n is not None and n < self.size else None
 
 
+def _has_each_source_row_once(node: Node) -> bool:
+    if isinstance(node, nodes.Sample):
+        sampler = node.sampler
+        keeps_all = isinstance(sampler, Shuffled) and not sampler.replacement and sampler.limit is None
+    else:
+        keeps_all = isinstance(node, RowWise | nodes.Read | nodes.ShuffleBuffer | nodes.FixedOrder)
+    return keeps_all and node.indexed and all(map(_has_each_source_row_once, node.inputs))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MapBatches(Batch):
+    """Groups of rows, each made into a block by a function. Without `outputs`, only its names are given."""
+
+    function: Callable[[dict[str, Any]], Any]
+    outputs: tuple[str, ...] | None
+
+    @property
+    def label(self) -> str:
+        return f"map_batches({name_of(self.function)}, {self.size})"
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        _ = self.input.columns
+        return ("block",)
+
+    @cached_property
+    def specs(self) -> Specs:
+        return (ColumnSpec(),)
+
+    @property
+    def user_code(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Unbatch(Node):
+    """The rows of the blocks that its input makes. `batched` says whether each of those is a batch."""
+
+    names: tuple[str, ...]
+    batched: bool = False
+
+    @property
+    def label(self) -> str:
+        return "unbatch"
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        _ = self.input.columns
+        return self.names
+
+    @cached_property
+    def specs(self) -> Specs:
+        return (ColumnSpec(),) * len(self.names)
+
+    @cached_property
+    def length(self) -> int | None:
+        return ENDLESS if self.input.length == ENDLESS else None
+
+    @cached_property
+    def indexed(self) -> bool:
+        return False
+
+
 def is_batched(node: Node) -> bool:
     """Whether the rows of `node` are batches."""
-    return any(isinstance(member, Batch) for member in node.walk())
+    if isinstance(node, Unbatch):
+        return node.batched
+    return isinstance(node, Batch) or any(map(is_batched, node.inputs))

@@ -69,7 +69,9 @@ def sink_caches(root: Node) -> Node:
         def sink(node: Node, branch: Branch) -> Node:
             if isinstance(node, Cached):
                 return node
-            if isinstance(node, Read | Map | Filter | Project) or (isinstance(node, Batch) and node.collator):
+            if isinstance(node, Read | Map | Filter | Project) or (
+                isinstance(node, Batch) and node.user_code
+            ):
                 namespace = (*cache.namespace, _stage_name(node, branch))
                 return dataclasses.replace(cache, inputs=(under_cache(node, branch),), namespace=namespace)
             return _on_inputs(sink, node, branch)
@@ -95,9 +97,9 @@ def _on_inputs(change: Callable[[Node, Branch], Node], node: Node, branch: Branc
 def _stage_name(node: Node, branch: Branch) -> str:
     """A name for a stage's rows that means the same rows in every plan of one pipeline.
 
-    It is made of the user's stages up to this one. Barriers, samplers, repeats and the like are left out: they
-    change no row, and come and go with the error mode, `use_sampler` and the getters. Fused maps have other
-    labels than the same maps apart, which is right, as they may round differently.
+    It is made of the user's stages up to this one. Barriers, samplers, repeats and the like are left out:
+    they change no row, and come and go with the error mode, `use_sampler` and the getters. Fused maps have
+    other labels than the same maps apart, which is right, as they may round differently.
     """
     stages = [
         (member.label, len(member.inputs))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from loader._core.dtypes import Array
 from loader._plan import index_samplers, nodes
-from loader._plan.batching import Batch, Buckets, Padding
+from loader._plan.batching import Batch, Buckets, Measure, Padding
 from loader._plan.nodes import Node
 
+_BUCKET_GROWTH = 1.15
 # A stream cannot be permuted without holding all of it.
 _SPLIT_BUFFER = 10_000
 # A split treats what follows a shuffle buffer over more rows as a stream. Its division must never change.
@@ -28,6 +31,61 @@ def bucketed(
 ) -> Node:
     """Measure each row where it is made, and batch by that length."""
     return Batch((measure(inputs),), buckets, drop_remainder, padding=padding)
+
+
+def buckets_up_to(max_size: int, row_sizes: Array | None) -> Buckets:
+    """Buckets that are each a little wider than the last, and take as many rows as `max_size` allows."""
+    largest, sizes = [0], []
+    while largest[-1] < max_size:
+        sizes.append(max(1, max_size // max(largest[-1] + 1, int(largest[-1] * _BUCKET_GROWTH))))
+        largest.append(max_size // sizes[-1])
+    return Buckets(tuple(size + 1 for size in largest[1:]), (*sizes, 1), max_size, row_sizes)
+
+
+def batched_by_size(
+    inputs: tuple[Node, ...], buckets: Buckets, size: Callable[..., int] | None, padding: Padding
+) -> Node:
+    """Batch by a function of the row or, without one, by the sizes that `buckets` has."""
+    if size is not None:
+        measured = Measure(inputs, inputs[0].columns, _AtMost(size, buckets.boundaries[-1] - 1))
+        return Batch((measured,), buckets, padding=padding)
+    assert buckets.row_sizes is not None
+    source, *others = inputs[0].walk()
+    if not source.indexed or any(isinstance(node, nodes.Read | Batch) for node in others):
+        raise ValueError(
+            "An array of sizes needs the unbatched rows of one random-access source. Give a function."
+        )
+    if source.length != len(buckets.row_sizes):
+        raise ValueError(f"size has {len(buckets.row_sizes)} items, but the source has {source.length} rows.")
+    return Batch(inputs, buckets, padding=padding)
+
+
+@dataclass(frozen=True)
+class _AtMost:
+    """A size function that refuses a row which no batch could hold."""
+
+    func: Callable[..., int]
+    max_size: int
+
+    def __call__(self, *columns: object) -> int:
+        if (size := self.func(*columns)) > self.max_size:
+            raise ValueError(
+                f"The row has size {size}, and max_size is {self.max_size}. Filter it out or cut it."
+            )
+        return size
+
+
+def shuffled(inputs: tuple[Node, ...], seed: int | None) -> Node:
+    """All rows in a random order. That is done before a filter, where it takes only indices."""
+    (rows,) = inputs
+    if rows.indexed and rows.length != nodes.ENDLESS:
+        return nodes.Sample(inputs, index_samplers.Shuffled(), seed=seed)
+    if isinstance(rows, nodes.RowWise):
+        return rows.over(shuffled(rows.inputs, seed))
+    raise ValueError(
+        f"shuffle() needs a buffer_size after {rows.label}, whose rows cannot all be reached by index. "
+        "Or shuffle earlier in the pipeline."
+    )
 
 
 def split_part(inputs: tuple[Node, ...], seed: int, randomize: bool, start: int, count: int) -> Node:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -55,9 +53,10 @@ class IndexSampler(ABC):
     def pick(self, n: int, seed: object) -> IndexMap:
         """One pass's picks. `seed` decides whatever is random."""
 
-    def pick_from_stream(self, items: Iterator[Any]) -> Iterator[Any] | None:
-        """Pick from items of unknown number without keeping them, if this sampler can."""
-        return None
+    @property
+    def picks_from_streams(self) -> bool:
+        """Whether it can pick from rows of unknown number without keeping them."""
+        return False
 
     @property
     @abstractmethod
@@ -82,8 +81,9 @@ class Span(IndexSampler):
     def pick(self, n: int, seed: object) -> IndexMap:
         return lambda positions: positions + self.start
 
-    def pick_from_stream(self, items: Iterator[Any]) -> Iterator[Any]:
-        return itertools.islice(items, self.start, self.limit and self.start + self.limit)
+    @property
+    def picks_from_streams(self) -> bool:
+        return True
 
     @property
     def signature(self) -> str:
@@ -121,7 +121,8 @@ class Shard(IndexSampler):
     offset: int = -1
 
     @property
-    def _first(self) -> int:
+    def first(self) -> int:
+        """The position of its first row."""
         if not 0 <= self.shard_id < self.num_shards or self.offset > self.num_shards:
             raise pipeline_error(
                 "A shard needs 0 <= shard_id < num_shards and offset <= num_shards, got "
@@ -131,24 +132,43 @@ class Shard(IndexSampler):
         return (self.shard_id - max(self.offset, 0)) % self.num_shards
 
     def _available(self, n: int) -> int:
-        first = self._first
+        first = self.first
         return -(-(n if self.offset < 0 else n - first) // self.num_shards)
 
     def pick(self, n: int, seed: object) -> IndexMap:
         order = permutation(n, seed) if self.shuffle else np.asarray
-        first = self._first
+        first = self.first
         return lambda positions: order((first + positions * self.num_shards) % n)
 
-    def pick_from_stream(self, items: Iterator[Any]) -> Iterator[Any] | None:
-        if self.shuffle or self.offset < 0:
-            return None
-        return itertools.islice(itertools.islice(items, self._first, None, self.num_shards), self.limit)
+    @property
+    def picks_from_streams(self) -> bool:
+        return not self.shuffle and self.offset >= 0
 
     @property
     def signature(self) -> str:
         return ("shuffled shard" if self.shuffle else "shard") + (
             f", offset {self.offset}" if self.offset >= 0 else ""
         )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Share(Shard):
+    """What `Dataset.shard` picks. `even` is "pad", "drop" or None."""
+
+    even: str | None
+
+    def _available(self, n: int) -> int:
+        if self.even == "drop":
+            return n // self.num_shards
+        return -(-(n if self.even else n - self.shard_id) // self.num_shards)
+
+    @property
+    def picks_from_streams(self) -> bool:
+        return True
+
+    @property
+    def signature(self) -> str:
+        return f"shard, even={self.even}"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

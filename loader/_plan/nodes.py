@@ -13,7 +13,7 @@ from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, DataError, library_error, pipeline_error
 from loader._core.operation import Specs, infer_steps, name_of, runs_user_code
 from loader._plan.column_mapping import ColumnMapping, distinct, positions_of
-from loader._plan.index_samplers import IndexSampler
+from loader._plan.index_samplers import IndexSampler, Share
 from loader._plan.source import IndexedSource, Source, StreamSource
 from loader._plan.user_sampler import UserSampler
 
@@ -150,7 +150,14 @@ class Read(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class Sample(Node):
+class Shuffle(Node):
+    """The base of nodes that may reorder rows. With a `seed` of its own, the configured one plays no part."""
+
+    seed: int | None = dataclasses.field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Shuffle):
     """The rows that a sampler picks."""
 
     sampler: IndexSampler | UserSampler
@@ -162,6 +169,8 @@ class Sample(Node):
     @cached_property
     def length(self) -> int | None:
         n = self.input.length
+        if n == ENDLESS and isinstance(self.sampler, Share):
+            return n
         if n == ENDLESS:
             raise pipeline_error("A sampler cannot pick from an endless dataset.", self.label)
         return None if n is None else self.sampler.count(n)
@@ -335,7 +344,7 @@ class Repeat(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class ShuffleBuffer(Node):
+class ShuffleBuffer(Shuffle):
     """Rows drawn at random from a buffer that the input keeps full."""
 
     size: int

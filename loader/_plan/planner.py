@@ -66,10 +66,14 @@ class Plan:
     def pool_size(self) -> int:
         """The number of worker processes, which may be none."""
         stages = [node for node, place in self.places.items() if place.in_workers and isinstance(node, Stage)]
-        asked = [node.request.workers or 0 for node in stages if not _only_follows(node)]
+        asked = [
+            node.request.workers or 0 for node in stages if self.settings.pool_size or not _only_follows(node)
+        ]
         if not asked:
             return 0
         asked += [count for node in stages if (count := node.request.workers or 0) > 1]
+        if self.settings.pool_size is not None:
+            return self.settings.pool_size
         return max(asked) or self.settings.num_parallel_workers
 
     def _place(self, node: Node) -> tuple[Place, bool]:
@@ -90,6 +94,8 @@ class Plan:
     def _choose(self, stage: Stage, neighbour: Place, after_workers: bool) -> Place:
         workers, processes = stage.request.workers, stage.request.processes
         threads = Place(False, workers or self.settings.num_parallel_workers)
+        if self.settings.pool_size is not None and processes is not False:
+            workers, processes, threads = 2, True, Place(False, 2)  # whatever can run in workers does
         if isinstance(stage, Read):
             if not stage.indexed or threads.threads == 1:
                 return TRAINER
@@ -121,7 +127,7 @@ class Plan:
         return not any(member.user_code or not _is_made_by_index(member) for member in node.walk())
 
     def _subplan(self, number: int, root: Node) -> Subplan:
-        # Sources in the trainer go first, so that the workers' stages stay in one fused stage wherever those are.
+        # Sources in the trainer go first, so that the workers' stages stay fused wherever those are.
         reads_here = any(
             isinstance(node, Read) and self.places.get(node) == TRAINER for node in walk_subplan(root)
         )

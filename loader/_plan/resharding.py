@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from loader._plan.batching import Batch
-from loader._plan.index_samplers import Shard
+from loader._plan.index_samplers import Shard, Share
 from loader._plan.nodes import ENDLESS, Node, RowWise, Sample
 
 
@@ -36,7 +36,27 @@ class Redealt(Node):
 
     @cached_property
     def length(self) -> int:
-        return ENDLESS if self.left == ENDLESS else -(-self.left // self.num_shards)
+        if self.left == ENDLESS:
+            return ENDLESS
+        samplers = (node.sampler for node in self.input.walk() if isinstance(node, Sample))
+        share = next((sampler for sampler in samplers if isinstance(sampler, Share)), None)
+        if share is not None:
+            return dataclasses.replace(share, num_shards=self.num_shards, shard_id=self.shard_id).count(
+                self.left
+            )
+        return -(-self.left // self.num_shards)
+
+
+def unpadded_length(shard: Node) -> int:
+    """The rows of an indexed shard, without those at its end that only even it."""
+    core = shard
+    while isinstance(core, RowWise):
+        core = core.input
+    if isinstance(core, Sample) and isinstance(core.sampler, Shard) and core.length != ENDLESS:
+        return min(
+            shard.length or 0, len(range(core.sampler.first, core.input.length or 0, core.sampler.num_shards))
+        )
+    return shard.length or 0
 
 
 def rows_per_step(root: Node) -> int:

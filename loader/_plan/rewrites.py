@@ -8,9 +8,10 @@ from collections.abc import Iterable
 
 from loader._core.operation import Operation, Transform
 from loader._core.settings import ErrorSamplesMode
-from loader._plan.batching import Batch, Buckets
+from loader._plan.batching import Batch, Measure, Unbatch
 from loader._plan.caching import sink_caches
 from loader._plan.nodes import Barrier, Concat, Filter, Map, Node, Read, Repeat, Request, RowWise, Skip, Take
+from loader._plan.user_sampler import UserSampler
 
 
 def canonical(root: Node, mode: ErrorSamplesMode) -> Node:
@@ -99,9 +100,10 @@ def insert_barriers(root: Node, mode: ErrorSamplesMode) -> Node:
         return isinstance(node, Filter) or (passes_gaps and any(map(may_be_filtered, node.inputs)))
 
     def needs_barrier(consumer: Node, node: Node) -> bool:
-        if isinstance(consumer, Batch) and not (isinstance(consumer.size, int) or callable(consumer.size)):
-            # A batch sampler names its rows, so they are never left out.
-            return isinstance(consumer.size, Buckets)
+        if isinstance(consumer, Unbatch) or isinstance(node, Measure):
+            return True
+        if isinstance(consumer, Batch) and isinstance(consumer.size, UserSampler):
+            return False  # a batch sampler names its rows, so they are never left out
         if may_be_filtered(node) and not isinstance(consumer, RowWise | Concat):
             return True
         return isinstance(consumer, counters.get(mode, ())) and may_be_bad(node)

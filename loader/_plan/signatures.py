@@ -15,7 +15,7 @@ import numpy as np
 from loader._core.operation import Operation
 from loader._core.settings import Settings
 from loader._plan import nodes
-from loader._plan.batching import Batch, Buckets, Measure
+from loader._plan.batching import Batch, Buckets, MapBatches, Measure, Unbatch
 from loader._plan.caching import Cached
 from loader._plan.index_samplers import Listed, Weighted
 from loader._plan.user_sampler import UserSampler
@@ -55,12 +55,14 @@ def _signature(node: nodes.Node) -> str:
             return f"fixed order(seed {node.seed})"
         case Measure():
             return f"length({_of_function(node.function) if node.function else node.names[0]})"
+        case MapBatches():
+            return f"map_batches({_of_function(node.function)}, {node.size})"
         case Batch():
             return _of_batch(node)
     return _PLAIN[type(node)]
 
 
-_PLAIN = {nodes.Zip: "zip", nodes.Concat: "concat", Cached: "cache"}
+_PLAIN = {nodes.Zip: "zip", nodes.Concat: "concat", Cached: "cache", Unbatch: "unbatch"}
 
 
 def _of_batch(node: Batch) -> str:
@@ -83,6 +85,10 @@ def _details(node: nodes.Node) -> list[object]:
     match node:
         case nodes.Read(indexed=True):
             return [node.length]
+        case nodes.Shuffle(seed=int()):
+            return ["seed", node.seed]
+        case Batch(size=Buckets(row_sizes=np.ndarray() as sizes)):
+            return [zlib.crc32(np.ascontiguousarray(sizes, "<i8").data)]
         case Batch():
             return [node.drop_remainder]
         case nodes.Sample(sampler=Listed() as sampler):

@@ -61,8 +61,11 @@ class StreamSource(Source):
     """`(num_shards, shard_id)`, if this is one shard of the data."""
 
     @abstractmethod
-    def rows(self, rng: np.random.Generator) -> Iterator[Row]:
-        """Yield one pass, as `IndexedSource.read` returns rows. All shards get the same `rng`."""
+    def rows(self, rng: np.random.Generator, is_last: bool) -> Iterator[Row]:
+        """Yield one pass, as `IndexedSource.read` returns rows.
+
+        All shards get the same `rng`. `is_last` says that the iterator will ask for no other pass.
+        """
 
     def length(self) -> int | None:
         """The rows in a pass, or None if they must be counted."""

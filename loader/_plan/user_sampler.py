@@ -27,6 +27,7 @@ class UserSampler:
     count_so_far: PassCount
     limit: int | None = None
     is_sampler: bool = False
+    picks_from_streams = False
 
     @property
     def signature(self) -> str:

@@ -12,7 +12,7 @@ from loader._core.columnar import Column, converted
 from loader._core.columns import Row, copy_nested, is_empty_list, to_column
 from loader._core.dtypes import ColumnSpec, text_type, without_width
 from loader._core.operation import Specs
-from loader._core.replay import replayable
+from loader._core.replay import Recording, replayable
 from loader._plan.source import IndexedSource, Source, StreamSource
 
 Types = Sequence[np.dtype[Any] | None]
@@ -120,8 +120,10 @@ class UserStream(UserSource, StreamSource):
     def length(self) -> int | None:
         return self._stated and min(self._stated, self._limit or self._stated)
 
-    def rows(self, rng: np.random.Generator) -> Iterator[Row]:
+    def rows(self, rng: np.random.Generator, is_last: bool) -> Iterator[Row]:
         values = self.data if isinstance(self.data, Iterable) else self.data()
+        if isinstance(values, Recording):
+            values = values.items(may_forget=is_last)
         count = 0
         for count, value in enumerate(itertools.islice(values, self._limit), 1):
             if self._stated is not None and count > self._stated:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Generic, TypeVar
 
 from workers.doorbell import Doorbell
@@ -14,23 +14,40 @@ from workers.threads import WATCH_SECONDS, Watch
 T = TypeVar("T")
 
 _LOST_RING_SECONDS = 1.0  # a Ctrl-C can cut a ring short
+_MOST_BYTES = 8 << 20
 
 
 class Prefetcher(Generic[T]):
-    """Holds up to `depth` items. An exception reaches the consumer after the items before it.
+    """Holds up to `depth` items, and fewer if they `weigh` much. An exception follows the items before it.
 
     The thread starts when the first item is asked for. A Ctrl-C in the consumer never reaches the generator.
     """
 
-    def __init__(self, items: Generator[T, None, None], depth: int, watch: Watch) -> None:
+    def __init__(
+        self, items: Generator[T, None, None], depth: int, weigh: Callable[[T], int], watch: Watch
+    ) -> None:
         self._unclaimed = [items]
-        self._depth, self._watch = depth, watch
-        self._ready: deque[tuple[int, T]] = deque()
+        self._depth, self._weigh, self._watch = depth, weigh, watch
+        self._ready: deque[tuple[int, T, int]] = deque()  # with its number, and the bytes made before it
+        self._bytes_made = 0
+        self._lent = 0  # `item` keeps the one that it has returned
         self._has_item, self._has_room = Doorbell(), Doorbell()
         self._started = self._finished = self._stopped = False
         self._failure: BaseException | None = None
         self.threads: list[threading.Thread] = []
         self.has_raised = False
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the items that it holds."""
+        try:
+            return self._bytes_made - self._ready[0][2]
+        except IndexError:
+            return 0
+
+    def start(self) -> None:
+        """Start the thread now."""
+        self._await_item(False)
 
     def feed(self, count: int, wait: bool) -> list[T] | None:
         """Take up to `count` items. None at the end."""
@@ -42,7 +59,7 @@ class Prefetcher(Generic[T]):
 
     def item(self, number: int) -> T | None:
         """Return an item and drop those before it. None at the end. Asking again gives the same."""
-        ready = self._ready
+        ready, self._lent = self._ready, 1
         while ready and ready[0][0] < number:
             ready.popleft()
         self._make_room()
@@ -56,7 +73,9 @@ class Prefetcher(Generic[T]):
 
     def _make_room(self) -> None:
         # Waking the producer for every item would spend more on switching threads than on small rows.
-        if len(self._ready) <= self._depth // 2:
+        if (len(self._ready) <= self._depth // 2 and self.nbytes <= _MOST_BYTES // 2) or len(
+            self._ready
+        ) <= self._lent:
             self._has_room.ring()
 
     def _await_item(self, wait: bool) -> bool:
@@ -87,8 +106,10 @@ class Prefetcher(Generic[T]):
         except IndexError:
             return
         try:
-            for entry in enumerate(items):
-                self._ready.append(entry)
+            for number, item in enumerate(items):
+                before, self._bytes_made = self._bytes_made, self._bytes_made + self._weigh(item)
+                self._ready.append((number, item, before))
+                del item
                 self._has_item.ring()
                 if not self._await_room():
                     break
@@ -99,8 +120,12 @@ class Prefetcher(Generic[T]):
         self._has_item.ring()
 
     def _await_room(self) -> bool:
-        while len(self._ready) >= self._depth and not self._stopped:
+        while self._is_full() and not self._stopped:
             room = self._has_room.listen()
-            if len(self._ready) >= self._depth and not self._stopped:
+            if self._is_full() and not self._stopped:
                 room.acquire(timeout=_LOST_RING_SECONDS)
         return not self._stopped
+
+    def _is_full(self) -> bool:
+        count = len(self._ready)
+        return count >= self._depth or (count > self._lent and self.nbytes > _MOST_BYTES)

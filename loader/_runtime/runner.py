@@ -50,6 +50,11 @@ class Runner:
         """Whether this process is a fork of the one that the workers and threads belong to."""
         return os.getpid() != self._pid
 
+    @property
+    def prefetched_bytes(self) -> int:
+        """The size of what its prefetchers hold."""
+        return sum(each.nbytes for each in self._threaded.copy() if isinstance(each, Prefetcher))
+
     def start_pool(
         self, launch: Launcher, handler: Handler, size: int, parts: Iterable[tuple[str, object]], advice: str
     ) -> None:
@@ -73,9 +78,11 @@ class Runner:
         """Start threads that call `run` on each task."""
         return self._adopted(Threads(count, run, weigh, self.watchdog.check))
 
-    def prefetcher(self, items: Generator[T, None, None], depth: int) -> Prefetcher[T]:
+    def prefetcher(
+        self, items: Generator[T, None, None], depth: int, weigh: Callable[[T], int]
+    ) -> Prefetcher[T]:
         """Have a thread run `items` ahead."""
-        return self._adopted(Prefetcher(items, depth, self.watchdog.check))
+        return self._adopted(Prefetcher(items, depth, weigh, self.watchdog.check))
 
     @contextlib.contextmanager
     def ending(self, threaded: H) -> Iterator[H]:

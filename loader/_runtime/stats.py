@@ -20,9 +20,10 @@ class IteratorStats:
         wait_seconds: How much of that the trainer spent waiting for data.
         workers: The number of worker processes.
         worker_utilization: The share of the workers' time that was spent on tasks, from 0 to 1.
-        shared_bytes: The shared memory that the workers hold now.
+        shared_bytes: The shared memory that the workers hold now, with the rows on their way to them.
         restarts: How often a worker or the scheduler was replaced.
         skipped_rows: The rows that the error mode left out.
+        buffered_bytes: The rows that wait in the trainer process now, for a worker or for the loop.
     """
 
     steps: int
@@ -34,6 +35,7 @@ class IteratorStats:
     shared_bytes: int
     restarts: int
     skipped_rows: int
+    buffered_bytes: int = 0
 
 
 class Meter:
@@ -63,7 +65,7 @@ class Meter:
         if executor is not None and executor not in self._executors:
             self._executors.append(executor)
 
-    def read(self, workers: int, skipped_rows: int = 0) -> IteratorStats:
+    def read(self, workers: int, skipped_rows: int = 0, buffered_bytes: int = 0) -> IteratorStats:
         """The counters as they stand, for an iterator with so many `workers`."""
         seconds = self.seconds
         busy = sum(executor.busy_seconds for executor in self._executors)
@@ -77,4 +79,5 @@ class Meter:
             shared_bytes=sum(executor.shared_bytes for executor in self._executors),
             restarts=sum(executor.restarts for executor in self._executors),
             skipped_rows=skipped_rows,
+            buffered_bytes=buffered_bytes,
         )

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from loader._core import checks, settings, unbuilt
+from numpy.typing import ArrayLike
+
+from loader._core import checks, ranks, settings, unbuilt
 from loader._core.checks import INT32_MAX
+from loader._engine import probes
 from loader._formats.text import TextRows
 from loader._plan import arguments, composites, nodes
-from loader._plan.batching import Batch, BatchInfo, Measure
+from loader._plan.batching import Batch, BatchInfo, MapBatches, Measure, Unbatch, is_batched
+from loader._plan.index_samplers import Share
 from loader._plan.nodes import Node
 from loader._plan.planner import shards_of
 from loader.cache import DatasetCache, cached
@@ -153,10 +157,89 @@ class Dataset(Pipeline):
         )
         return Dataset([self], build)
 
-    def shuffle(self, buffer_size: int) -> Dataset:
-        """Draw rows at random from a buffer of `buffer_size`. Over an indexed input it holds only indices."""
+    def batch_by_size(
+        self, max_size: int, size: Callable[..., int] | ArrayLike, *, pad_info: PadInfo | None = None
+    ) -> Dataset:
+        """Batch rows of like size, padded, so that their number times the largest size is at most `max_size`.
+
+        `size` is a function of the row's columns, or an array with a size for each row of the source. With
+        the array and all rows, batches are known beforehand, so a `shard` after this gives equal steps.
+        `pad_info` is as in `padded_batch`, but None pads all columns.
+        """
+        limit = checks.integer("max_size", max_size, 1, INT32_MAX)
+        build = partial(
+            composites.batched_by_size,
+            buckets=composites.buckets_up_to(
+                limit, None if callable(size) else arguments.row_sizes(size, limit)
+            ),
+            size=size if callable(size) else None,
+            padding=arguments.padding({} if pad_info is None else pad_info),
+        )
+        batched = BatchDataset([self], build)
+        batched._node()  # an array that does not fit the source is refused here
+        return batched
+
+    def map_batches(
+        self,
+        function: Callable[[dict[str, Any]], Mapping[str, Any]],
+        batch_size: int = 1000,
+        *,
+        output_columns: Columns | None = None,
+        num_parallel_workers: int | None = None,
+        python_multiprocessing: bool | None = None,
+    ) -> Dataset:
+        """Call `function` on `batch_size` rows as a dict of columns, and give the rows of its result.
+
+        A column is an array, or a list if its values are text, dicts or of different shapes. The result may
+        have any number of rows. Without `output_columns`, their names are learnt from a call on the first
+        batch, in this process. The other arguments are those of `map`.
+        """
+        build = partial(
+            MapBatches,
+            function=checks.function("function", function),
+            size=checks.integer("batch_size", batch_size, 1, INT32_MAX),
+            request=arguments.request(num_parallel_workers, python_multiprocessing),
+        )
+        names = checks.optional_column_names("output_columns", output_columns)
+
+        def unbatched(inputs: tuple[Node, ...]) -> Node:
+            nonlocal names
+            if names is None:
+                first = next(probes.first_rows(build(inputs, outputs=None), 1), None)
+                names = inputs[0].columns if first is None else tuple(first[0])
+            return Unbatch((build(inputs, outputs=names),), names, is_batched(inputs[0]))
+
+        return Dataset([self], unbatched)
+
+    def shuffle(self, buffer_size: int | None = None, *, seed: int | None = None) -> Dataset:
+        """Put the rows in a new random order each epoch. A `seed` takes the place of the configured one.
+
+        With a `buffer_size` they are drawn from a buffer of so many. Without one, all rows of a
+        random-access source are shuffled. Over an indexed input, neither holds more than indices.
+        """
+        seed = checks.optional_integer("seed", seed)
+        if buffer_size is None:
+            shuffled = Dataset([self], partial(composites.shuffled, seed=seed))
+            shuffled._node()  # a stream is refused here
+            return shuffled
         size = checks.integer("buffer_size", buffer_size, 2, INT32_MAX)
-        return Dataset([self], partial(nodes.ShuffleBuffer, size=size))
+        return Dataset([self], partial(nodes.ShuffleBuffer, size=size, seed=seed))
+
+    def shard(
+        self, num_shards: int | None = None, shard_id: int | None = None, *, even: str | None = "pad"
+    ) -> Dataset:
+        """Keep this rank's part: every `num_shards`-th row, from row `shard_id`.
+
+        By default those come from `torch.distributed`, JAX, or `RANK` and `WORLD_SIZE`, and else all rows are
+        kept. `even="pad"` repeats a few rows, and "drop" leaves a few out, so that all parts are equally
+        long. None gives each row once.
+        """
+        if even not in ("pad", "drop", None):
+            raise ValueError(f"even must be 'pad', 'drop' or None, got {even!r:.80}.")
+        count, number = ranks.check_shards(num_shards, shard_id) or ranks.of_this_process()
+        return Dataset(
+            [self], partial(nodes.Sample, sampler=Share(num_shards=count, shard_id=number, even=even))
+        )
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Make an epoch of `count` passes, each shuffled anew. None or -1 never ends."""

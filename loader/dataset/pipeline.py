@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -63,6 +64,24 @@ class Pipeline:
     def children(self) -> list[Any]:
         """The datasets that this one reads from."""
         return list(self._inputs)
+
+    def iterator(
+        self,
+        num_epochs: int = -1,
+        *,
+        num_workers: int | None = None,
+        framework: str | None = None,
+        executor: object = None,
+    ) -> DictIterator:
+        """Return an iterator of dicts of plain arrays, or of a `framework`'s, for `num_epochs` loops.
+
+        With `num_workers`, every stage that may run in workers does, on a pool of that size. 0 makes the same
+        rows in the calling thread. `executor="ray"` runs the workers on a Ray cluster.
+        """
+        if checks.optional_integer("num_workers", num_workers):
+            settings.check_worker_count("num_workers", num_workers)
+        progress = self._progress(None, num_epochs, executor, num_workers)
+        return DictIterator(progress, frameworks.wrapper(framework is None, framework), _copies(False))
 
     def create_dict_iterator(
         self,
@@ -164,7 +183,7 @@ class Pipeline:
     def get_batch_size(self) -> int:
         """The size of the last `batch`: 1 if there is none, and -1 if it varies."""
         for node in self._lineage():
-            if isinstance(node, Batch) and not isinstance(node.size, Buckets):
+            if type(node) is Batch and not (isinstance(node.size, Buckets) and node.size.max_size is None):
                 return node.size if isinstance(node.size, int) else -1
         return 1
 
@@ -234,7 +253,13 @@ class Pipeline:
         cursor.epochs_done, cursor.position = epochs, position
         return cursor
 
-    def _progress(self, columns: tuple[str, ...] | None, num_epochs: int, executor: object) -> Progress:
+    def _progress(
+        self,
+        columns: tuple[str, ...] | None,
+        num_epochs: int,
+        executor: object,
+        num_workers: int | None = None,
+    ) -> Progress:
         if checks.integer("num_epochs", num_epochs, -1, checks.INT32_MAX) == 0:
             raise pipeline_error(
                 "num_epochs must be positive, or -1 for any number.", headline=SYNTAX_HEADLINE
@@ -245,7 +270,13 @@ class Pipeline:
         # Whoever sets an epoch twice means to repeat it.
         watcher = self._repeated_shuffle.note_epoch if self._epoch() is None else None
         return Progress(
-            self._node(), columns, settings.current, cursor, count, launch, on_first_epoch=watcher
+            self._node(),
+            columns,
+            dataclasses.replace(settings.current, pool_size=num_workers),
+            cursor,
+            count,
+            launch,
+            on_first_epoch=watcher,
         )
 
 

@@ -56,6 +56,7 @@ class DeviceIterator(BaseIterator):
         self._as_dict = checks.boolean("as_dict", as_dict)
         self._on_host = checks.column_names("host_columns", host_columns) if host_columns else ()
         super().__init__(dataset._progress(None, num_epochs, executor), None, False)
+        self._progress.steps_kept += self._prefetch + 1
         self._names = self.get_col_names()
         if unknown := [name for name in self._on_host if name not in self._names]:
             raise ValueError(f"host_columns names {unknown}, but the columns are {self._names}.")
@@ -72,8 +73,7 @@ class DeviceIterator(BaseIterator):
         """Return how far this iterator has been consumed, as a small dict that survives JSON."""
         return self._progress.save(self._consumed())
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from `state`. Raises ValueError for one that is damaged, newer or from another pipeline."""
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         super().load_state_dict(state)
         self._drop_queue(None)
 

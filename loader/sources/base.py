@@ -8,6 +8,7 @@ from typing import Any
 
 from loader._core import checks, settings
 from loader._core.errors import pipeline_error
+from loader._core.ranks import ArgumentConflict, check_shards
 from loader._engine import probes
 from loader._plan import arguments, index_samplers, nodes
 from loader._plan.source import IndexedSource, Source
@@ -22,20 +23,6 @@ from loader.samplers import (
     Shuffle,
     shuffles,
 )
-
-
-class ArgumentConflict(ValueError, RuntimeError):
-    """Arguments that do not go together. MindSpore raises one base for generators and the other for files."""
-
-
-def check_shards(num_shards: object, shard_id: object) -> tuple[int, int] | None:
-    """Return `(num_shards, shard_id)`, or None if neither is given."""
-    if (num_shards is None) != (shard_id is None):
-        raise ArgumentConflict("num_shards and shard_id must be given together.")
-    if num_shards is None:
-        return None
-    count = checks.integer("num_shards", num_shards, 1, checks.INT32_MAX)
-    return count, checks.integer("shard_id", shard_id, 0, count - 1)
 
 
 def choose_sampler(

@@ -10,6 +10,7 @@ from typing import Any
 from loader._core import checks
 from loader._core.columns import copy_nested
 from loader._core.dtypes import to_dtype
+from loader._core.ranks import check_shards
 from loader._core.replay import replayable
 from loader._plan.batching import Batch, Collator
 from loader._plan.nodes import Node
@@ -18,7 +19,7 @@ from loader._plan.user_sampler import PassCount, UserSampler
 from loader._plan.user_source import Types, UserRows, UserStream
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
 from loader.schema import Schema, schema_columns
-from loader.sources.base import SourceDataset, check_shards, choose_sampler
+from loader.sources.base import SourceDataset, choose_sampler
 from loader.sources.tables import by_position
 
 logger = logging.getLogger("loader")

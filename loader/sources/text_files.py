@@ -18,13 +18,14 @@ from loader._core.errors import DataError
 from loader._core.files import FileNames, find_files
 from loader._core.operation import Specs
 from loader._core.paths import faults_reported
+from loader._core.ranks import check_shards
 from loader._formats.csv_numbers import NumberColumn
 from loader._formats.csv_syntax import Dialect
 from loader._formats.delimited import CsvScanner
 from loader._formats.text import Span, TextFile, TextRows
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
-from loader.sources.base import SourceDataset, check_shards
+from loader.sources.base import SourceDataset
 from loader.sources.record_files import FileRows, FileSampler, shuffle_mode
 
 logger = logging.getLogger("loader")

@@ -16,6 +16,7 @@ from loader._core.errors import DataError
 from loader._core.files import FileNames, find_files
 from loader._core.operation import Specs
 from loader._core.paths import faults_reported
+from loader._core.ranks import check_shards
 from loader._formats import example_columns, tfrecord
 from loader._formats.example_columns import Feature
 from loader._formats.file_version import FileVersion
@@ -23,7 +24,7 @@ from loader._plan import arguments, nodes
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.schema import Schema
-from loader.sources.base import SourceDataset, check_shards
+from loader.sources.base import SourceDataset
 from loader.sources.record_files import Deal, FileRows, FileSampler, shuffle_mode
 from loader.sources.tfrecord_shards import warn_of_unequal_shards
 from loader.sources.tfrecord_stream import ParseLocated, RecordStream, parse_located

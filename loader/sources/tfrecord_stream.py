@@ -51,7 +51,7 @@ class RecordStream(StreamSource):
     def length(self) -> int | None:
         return min(self._share, self._limit or self._share) if self._equal_rows else None
 
-    def rows(self, rng: np.random.Generator) -> Iterator[Row]:
+    def rows(self, rng: np.random.Generator, is_last: bool) -> Iterator[Row]:
         order = list(range(len(self._paths)))
         if self._mode not in (Shuffle.FALSE, Shuffle.INFILE):
             rng.shuffle(order)

@@ -52,6 +52,8 @@ STAGE_NAMES = {
     **dict.fromkeys(("batch", "per_batch_map", "collate_fn", "batch_sampler"), "batch"),
     **{kind: kind for kind in ("map", "filter", "project", "rename", "take", "skip", "repeat", "zip")},
     "builtin": "map",
+    "by_size": "batch_by_size",
+    "map_batches": "unbatch",
     "padded_batch": "padded_batch",
     "bucket": "bucket_batch_by_length",
 }
@@ -83,7 +85,7 @@ def check_explanation(text, plan):
 
 def must_be_counted(plan):
     return any(
-        op.kind in ("generator", "generator_object", "filter", "bucket")
+        op.kind in ("generator", "generator_object", "filter", "bucket", "by_size", "map_batches")
         or callable(getattr(op, "size", None))
         or getattr(op, "sampler", None) == "user"
         for op in plan.walk()

@@ -126,7 +126,7 @@ class PortableGrower(plans.Grower):
 
 def generated_plan(seed):
     """An unshuffled plan. One in six ends in a mistake."""
-    kinds = [kind for kind in plans.OPERATORS if kind not in ("collate_fn", "endless")]
+    kinds = [kind for kind in plans.MINDSPORES_OPERATORS if kind not in ("collate_fn", "endless")]
     grower = PortableGrower(seed, kinds, shuffles=False)
     plan = grower.plan()
     if seed % 6:

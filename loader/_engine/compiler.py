@@ -1,0 +1,177 @@
+"""Compiles a plan's fused stages into trees of readers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loader._core.columns import Row, ensure_row_owned
+from loader._core.errors import library_error
+from loader._core.operation import materialize
+from loader._core.settings import ErrorSamplesMode
+from loader._engine import operator_readers, readers
+from loader._engine.batch_reader import BatchReader
+from loader._engine.cache_reader import CacheNamespace, CacheReader
+from loader._engine.fused_stage import Advance, FusedStage
+from loader._engine.map_batches_reader import MapBatchesReader
+from loader._engine.readers import Context, Reader
+from loader._engine.refs import (
+    ConcatRef,
+    LoadedRow,
+    RowRef,
+    ZipRef,
+    checksum_of_ref,
+    identity_of,
+    origin_of,
+)
+from loader._plan import nodes
+from loader._plan.batching import Batch, MapBatches, Measure, is_batched
+from loader._plan.caching import Cached
+from loader._plan.planner import Plan, Subplan
+from loader._plan.rewrites import can_spoil_a_row
+from workers.arena import empty_result
+
+
+def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, timed: bool) -> FusedStage:
+    """Build a fused stage. Its results are `packed` if they leave a worker as soon as they are made."""
+    root = subplan.root
+    is_last = subplan.fused_stage_of[root] == fused
+    delivers = is_last and root is plan.root
+
+    def advance(weighs: bool) -> Advance:
+        compiler = _Compiler(plan, subplan, fused, timed, weighs)
+        if not is_last:
+            return compiler.carrier(root)
+        in_place = packed and delivers
+        return _finishing(compiler.reader(root, in_place), _materialized if in_place else ensure_row_owned)
+
+    members = [node for node, number in subplan.fused_stage_of.items() if number == fused]
+    users = [node for node in members if node.user_code]
+    # A source with one worker leaves the fused stage, so it must not decide the other stages' draws.
+    users = [node for node in users if not isinstance(node, nodes.Read)] or users
+    goes_on = plan.settings.error_samples_mode is not ErrorSamplesMode.RETURN and root is not plan.root
+    plain = advance(False)
+    return FusedStage(
+        advance=plain,
+        weighing=plain if is_batched(root) or root is plan.root else advance(True),
+        draw_ids=plan.draw_ids,
+        seeding_id=max((node.draw_id for node in users), default=None),
+        tolerated=frozenset(plan.numbers[node] for node in members if goes_on and can_spoil_a_row(node)),
+        timed=timed,
+        is_last=is_last,
+        delivers=delivers,
+        has_cache=any(isinstance(node, Cached) for node in plan.nodes),
+    )
+
+
+class _Compiler:
+    def __init__(self, plan: Plan, subplan: Subplan, fused: int, timed: bool, weighs: bool) -> None:
+        self._numbers, self._fused_stage_of, self._fused = plan.numbers, subplan.fused_stage_of, fused
+        self._timed = timed
+        caches = [node for node in plan.nodes if isinstance(node, Cached)]
+        self._has_cache = bool(caches)
+        # What a cache may spare must not count, or the chunks would depend on what it holds.
+        spared = {node for cache in caches for node in cache.input.walk()}
+        self._weighed = set(plan.nodes) - spared if weighs else set()
+
+    def reader(self, node: nodes.Node, in_place: bool = False) -> Reader:
+        """With `in_place`, a batch made here reaches the trainer as it is, so it is made in the arena."""
+        reader: Reader = readers.LoadedReader()
+        if self._fused_stage_of[node] == self._fused:
+            passes_on = in_place and not node.user_code and not isinstance(node, Batch | nodes.Zip)
+            inputs = [self.reader(child, passes_on) for child in node.inputs]
+            reader = self._reader_over(node, inputs, in_place)
+            if self._timed and reader not in inputs:
+                reader = operator_readers.TimedReader(self._numbers[node], reader, is_batched(node))
+        return readers.WeighingReader(reader) if node in self._weighed else reader
+
+    def _reader_over(self, node: nodes.Node, inputs: list[Reader], in_place: bool) -> Reader:
+        stage = self._numbers[node]
+        match node:
+            case Cached():
+                return CacheReader(node, stage, *inputs)
+            case nodes.Read():
+                return readers.SourceReader(node, stage)
+            case nodes.Map():
+                return operator_readers.MapReader(node, stage, *inputs)
+            case nodes.Filter():
+                return operator_readers.FilterReader(node, stage, *inputs)
+            case Measure():
+                return operator_readers.MeasureReader(node, stage, *inputs)
+            case nodes.Project():
+                return operator_readers.ProjectReader(node, stage, *inputs)
+            case nodes.Zip():
+                return operator_readers.ZipReader(inputs)
+            case nodes.Concat():
+                return operator_readers.ConcatReader(stage, inputs)
+            case MapBatches():
+                return MapBatchesReader(node, stage, *inputs)
+            case Batch():
+                return BatchReader(node, stage, inputs[0], empty_result if in_place else np.empty)
+            case _:
+                return inputs[0]
+
+    def carrier(self, node: nodes.Node) -> Advance:
+        """Load this fused stage's rows inside the references of a node that belongs to a later one."""
+        if self._fused_stage_of[node] == self._fused:
+            return self.loading(self.reader(node))
+        if self._fused_stage_of[node] < self._fused or not node.inputs:
+            return lambda refs, context: iter(refs)
+        inputs = list(map(self.carrier, node.inputs))
+
+        def carried(number: int, ref: RowRef, context: Context) -> Any:
+            return next(inputs[number]([ref], context))
+
+        match node:
+            case Cached():
+                namespace = CacheNamespace(node)
+                return _each(lambda ref, context: namespace.stand_in(ref) or carried(0, ref, context))
+            case Batch():
+                return _each(lambda ref, context: ref._replace(rows=list(inputs[0](ref.rows, context))))
+            case nodes.Zip():
+                return _each(
+                    lambda ref, context: ZipRef(
+                        tuple(carried(n, row, context) for n, row in enumerate(ref.rows))
+                    )
+                )
+            case nodes.Concat():
+                return _each(lambda ref, context: ConcatRef(ref.part, carried(ref.part, ref.row, context)))
+            case _:
+                return inputs[0]
+
+    def loading(self, reader: Reader) -> Advance:
+        """Replace each reference by its loaded row."""
+        has_cache = self._has_cache
+
+        def load(ref: RowRef, row: Row | None) -> RowRef:
+            row = row and _finished(ensure_row_owned, row, reader, ref)
+            return LoadedRow(
+                origin_of(ref), row, checksum_of_ref(ref), identity_of(ref) if has_cache else None
+            )
+
+        return lambda refs, context: map(load, refs, reader.rows(refs, context))
+
+
+def _each(advance: Callable[[Any, Context], RowRef]) -> Advance:
+    return lambda refs, context: map(advance, refs, itertools.repeat(context))
+
+
+def _finishing(reader: Reader, finish: Callable[[Row], Row]) -> Advance:
+    def finished(ref: RowRef, row: Row | None) -> Row | None:
+        return row and _finished(finish, row, reader, ref)
+
+    return lambda refs, context: map(finished, refs, reader.rows(refs, context))
+
+
+def _finished(finish: Callable[[Row], Row], row: Row, reader: Reader, ref: RowRef) -> Row:
+    try:
+        return finish(row)
+    except Exception as error:  # from a deferred operation
+        raise library_error(error, None, origin_of(ref), advice=reader.describe_row(ref)) from error
+
+
+def _materialized(row: Row) -> Row:
+    return list(map(materialize, row))
