@@ -357,6 +357,8 @@ def by_size(op, run):
 def map_batches(op, run):
     stream = below(op, run)
     while group := list(itertools.islice(stream, op.size)):
+        if any(row is BAD for row in group):
+            raise BadRow
         result = op.function({name: [row[name].copy() for row in group] for name in group[0]})
         for values in zip(*result.values(), strict=True):
             yield dict(zip(result, map(np.array, values), strict=True))

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workers import environment, handover, messages, procfs, scheduler, signals
+from workers import environment, handover, messages, procfs, scheduler, segment, signals
 from workers.executor import Executor, ExecutorError, FailureListener, Handler, Job, Options, WorkerFailure
 from workers.inbox import Inbox
 from workers.launch import SchedulerProcess
@@ -81,9 +81,8 @@ class Pool(Executor[_Payload]):
     @property
     def shared_bytes(self) -> int:
         with self._lock:
-            return self._inbox.nbytes + sum(
-                segment.capacity for link in self._links.values() for segment in link.segments.values()
-            )
+            lent = sum(each.capacity for link in self._links.values() for each in link.segments.values())
+            return lent + (self._inbox.nbytes if segment.supported() else 0)
 
     def _pack(self, tasks: Sequence[object]) -> _Payload:
         packer = Packer()

@@ -106,12 +106,6 @@ class Window(Generic[T]):
             self.fill()
         return self._ready.popleft()
 
-    @property
-    def load(self) -> float:
-        """The share of its memory bound that the tasks under way are expected to take."""
-        # A task's own rows are held here and in the inbox.
-        return (self._task_count * self._task_bytes + 2 * self.inbound_bytes) / self._most_bytes
-
     def fill(self, wait: bool = False) -> None:
         """Submit as many tasks as there is room for. With `wait`, one at least, unless the feed ends."""
         while (self._backlog or self._feed is not None) and self._has_room():
@@ -146,7 +140,10 @@ class Window(Generic[T]):
                 self._executor.cancel(ticket)
 
     def _has_room(self) -> bool:
-        if self._was_cut_short or (self.inbound_bytes and self.load > 1 and self._task_count >= self._size):
+        # A task's own rows are held here and in the inbox.
+        nbytes = self._task_count * self._task_bytes + 2 * self.inbound_bytes
+        is_full = self.inbound_bytes and nbytes > self._most_bytes and self._task_count >= self._size
+        if is_full or self._was_cut_short:
             return False
         return len(self._slots) < self._most_jobs and self._task_count + self._job_size <= self._depth
 

@@ -65,12 +65,18 @@ def rows_to_fill(positions: Array, rows: int, single: bool) -> int:
 class Pace:
     """Sizes one subplan's tasks by what its rows have cost, so that the trainer handles few large blocks."""
 
-    def __init__(self) -> None:
-        self.rows_per_task = 1
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._rows_per_task = 1
         self._rows = 0
+
+    def rows_for_a_task(self, rows_left: int | None) -> int:
+        """Tasks shrink towards the end of a pass, so that the workers finish together."""
+        share = self._rows_per_task if rows_left is None else rows_left // (4 * self._workers)
+        return max(1, min(self._rows_per_task, share))
 
     def note(self, rows: int, seconds: float, nbytes: int) -> None:
         """Hear what a task cost. Tasks grow with the rows delivered, so that a short run wastes little."""
         self._rows += rows
         fitting = rows * min(_TASK_SECONDS / (seconds or 1e-9), _TASK_BYTES / (nbytes or 1))
-        self.rows_per_task = max(1, min(int(fitting), self._rows // FIRST_ROWS, _MOST_TASK_ROWS))
+        self._rows_per_task = max(1, min(int(fitting), self._rows // FIRST_ROWS, _MOST_TASK_ROWS))

@@ -66,11 +66,6 @@ class Dispatcher:
         """The size of the rows that the trainer process holds for the tasks under way."""
         return sum(window.inbound_bytes for window in self._windows.copy())
 
-    @property
-    def has_memory_to_spare(self) -> bool:
-        """Whether the tasks under way take only a small part of the memory bound."""
-        return all(window.load < 0.125 for window in self._windows.copy())
-
     def finished(self, subplan: Subplan, tasks: Tasks) -> Tasks:
         """Yield each task, perhaps in parts, once all fused stages have worked on it."""
         # `lagging`: asking for the next task does work, or waits, in the thread that asks.

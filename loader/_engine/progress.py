@@ -184,13 +184,11 @@ class Progress:
             )
             self._open = epoch = _OpenEpoch(cursor, cursor.position, rows)
             self._forget_at = cursor.position + self.steps_kept + _STEPS_BETWEEN_FORGETTING
-        if (stream := cursor.checkpoints.stream) is not None:
-            run.look_ahead()
-            if cursor.position >= self._forget_at:
-                kept = stream.checkpoint(Wanted(cursor.position - self.steps_kept), forgets=True)
-                # That takes time for each pending row, so it is done less often if there are many.
-                pending = max(len(below.wanted.pending) for below in kept.walk())
-                self._forget_at = cursor.position + max(_STEPS_BETWEEN_FORGETTING, pending // 16)
+        if cursor.position >= self._forget_at and (stream := cursor.checkpoints.stream) is not None:
+            kept = stream.checkpoint(Wanted(cursor.position - self.steps_kept), forgets=True)
+            # That takes time for each pending row, so it is done less often if there are many.
+            pending = max(len(below.wanted.pending) for below in kept.walk())
+            self._forget_at = cursor.position + max(_STEPS_BETWEEN_FORGETTING, pending // 16)
         return epoch.rows.item(cursor.position - epoch.start)
 
     def _end_epoch(self) -> None:

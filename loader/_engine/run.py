@@ -14,7 +14,6 @@ import numpy as np
 from loader._core.columnar import weigh
 from loader._core.columns import Row, copy_nested
 from loader._core.errors import DatasetError, pipeline_error
-from loader._core.settings import ErrorSamplesMode
 from loader._engine import locations
 from loader._engine.checkpoints import BEGINNING, Checkpoint, Wanted
 from loader._engine.dispatch import Dispatcher, is_inline
@@ -24,7 +23,6 @@ from loader._engine.recovery import Recovery, SkippedRow
 from loader._engine.refs import LoadedRow, size_of
 from loader._engine.streams.base import Stream
 from loader._engine.streams.opening import Opener
-from loader._engine.streams.replays import is_replayed
 from loader._engine.tasks import Task, Tasks
 from loader._engine.timing import TaskTimes
 from loader._plan.batching import is_batched
@@ -96,8 +94,6 @@ class Run:
         self._subplan = plan.subplans[plan.root]
         self._all_epochs: Iterator[Row] | None = None
         self._latest: OpenEpoch | None = None
-        self._next: EpochSlice | None = None
-        self._begun_early: tuple[EpochSlice, OpenEpoch] | None = None
 
     @property
     def buffered_bytes(self) -> int:
@@ -142,21 +138,8 @@ class Run:
         # Samplers, streams and stages of the user's cannot be wound back, so they run where no Ctrl-C comes.
         if self._latest is not None and isinstance(self._latest.rows, Prefetcher):
             self.runner.end(self._latest.rows)
-        early, self._begun_early = self._begun_early, None
-        self._latest = early[1] if early and early[0] == first else self._prefetched(first)
-        self._next = next(iter(later), None) if self._can_run_ahead else None
+        self._latest = self._prefetched(first)
         return self._latest
-
-    def look_ahead(self) -> None:
-        """Begin the next epoch if this one has no more work for the workers."""
-        following, latest = self._next, self._latest
-        if following is None or latest is None or latest.stream is None:
-            return
-        if latest.stream.is_draining and self._dispatcher.has_memory_to_spare:
-            epoch, self._next = self._prefetched(following), None
-            self._begun_early = following, epoch
-            assert isinstance(epoch.rows, Prefetcher)
-            epoch.rows.start()
 
     def rows(self, epoch_slice: EpochSlice) -> Iterator[Row]:
         """Yield one epoch's rows."""
@@ -169,18 +152,7 @@ class Run:
     def close(self) -> None:
         """End every process and thread."""
         self.runner.close()
-        self._all_epochs = self._latest = self._next = self._begun_early = None
-
-    @functools.cached_property
-    def _can_run_ahead(self) -> bool:
-        """Whether nothing that the user can see would show an epoch that began early."""
-        plan = self.plan
-        return (
-            plan.pool_size > 0
-            and plan.settings.error_samples_mode is ErrorSamplesMode.RETURN
-            and not any(map(is_replayed, plan.nodes))
-            and all(place.in_workers for node, place in plan.places.items() if node.user_code)
-        )
+        self._all_epochs = self._latest = None
 
     def _stream(self, epoch_slice: EpochSlice) -> Stream:
         root = epoch_slice.root

@@ -45,10 +45,6 @@ class Prefetcher(Generic[T]):
         except IndexError:
             return 0
 
-    def start(self) -> None:
-        """Start the thread now."""
-        self._await_item(False)
-
     def feed(self, count: int, wait: bool) -> list[T] | None:
         """Take up to `count` items. None at the end."""
         if not self._ready and not self._await_item(wait):

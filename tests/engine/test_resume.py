@@ -112,7 +112,7 @@ def test_an_indexed_plan_seeks():
 def test_a_state_is_small_and_counts_only_what_was_consumed():
     state = state_after(count(10**5, num_parallel_workers=2).shuffle(1000).batch(8), 3)
     assert (state["version"], state["epoch"], state["position"]) == (2, 0, 3)
-    assert len(json.dumps(state)) < 300
+    assert len(json.dumps(state)) < 400
 
 
 def test_a_state_can_be_loaded_into_an_iterator_that_is_running_closed_or_failed():

@@ -105,7 +105,6 @@ UNREPEATABLE = {
         .filter(lambda x: True)
     ),
     "sampler": lambda: ds.GeneratorDataset(range(400), ["x"], sampler=ClockSampler()),
-    "filter": lambda: ds.GeneratorDataset(range(400), ["x"]).filter(lambda x: os.urandom(1)[0] < 200),
 }
 
 
@@ -122,6 +121,15 @@ def test_a_replay_that_gives_other_rows_raises_before_any_is_delivered(name, cap
     with one_epoch(UNREPEATABLE[name]().batch(10)) as third:
         third.load_state_dict(state)
         assert len(next(third)[0]) == 10 and "other rows in a replay" in caplog.text
+
+
+def test_a_filter_that_draws_by_the_clock_repeats_no_row_after_a_resume():
+    data = ds.GeneratorDataset(range(400), ["x"], shuffle=False).filter(lambda x: os.urandom(1)[0] < 200)
+    with one_epoch(data.batch(10)) as first, one_epoch(data.batch(10)) as second:
+        found = [x for (batch,) in itertools.islice(first, 20) for x in batch]
+        second.load_state_dict(first.state_dict())
+        found += [x for (batch,) in second for x in batch]
+    assert found == sorted(set(found)) and found[-1] > 380
 
 
 def test_draws_in_a_later_stage_on_a_thread_do_not_spoil_a_replay():

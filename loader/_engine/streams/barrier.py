@@ -177,9 +177,10 @@ class BarrierStream(Stream):
 
     def _tasks(self, limit: int | None) -> Tasks:
         (source,), producer, single = self.inputs, self._producer, self._single
-        pace = producer.pace or chunks.Pace()
+        pace = producer.pace or chunks.Pace(1)
         while self._asked != limit:
-            rows = pace.rows_per_task if limit is None else min(pace.rows_per_task, limit - self._asked)
+            rows = pace.rows_for_a_task(source.rows_left)
+            rows = rows if limit is None else min(rows, limit - self._asked)
             positions = self._positions(self._asked, rows + chunks.LARGEST)
             count = chunks.rows_to_fill(positions, rows, single)
             task = Task(producer.subplan, 0, self._current.seed, [], [], weighs_rows=limit is not None)

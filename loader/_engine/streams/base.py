@@ -36,9 +36,9 @@ class Stream(ABC):
             yield from rows
 
     @property
-    def is_draining(self) -> bool:
-        """Whether every source row that it needs has been asked for."""
-        return all(stream.is_draining for stream in self.inputs)
+    def rows_left(self) -> int | None:
+        """How many rows are still to be read, if that is known."""
+        return None
 
     def read(self, count: int) -> Refs:
         """The rows at hand, or else about `count` new ones. There are none only at the end."""

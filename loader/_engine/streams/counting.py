@@ -94,12 +94,6 @@ class ChainStream(Stream):
         if not self._unread:
             self._begin(0)
 
-    @property
-    def is_draining(self) -> bool:
-        return any(
-            part.number + 1 == self._recipe.total and part.stream.is_draining for part in self._unread[:1]
-        )
-
     def close(self) -> None:
         super().close()
         for part in self._unread:

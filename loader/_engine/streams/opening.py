@@ -52,7 +52,7 @@ class Opener:
             subplan.root: Producer(
                 subplan.number,
                 functools.partial(dispatcher.finished, subplan),
-                chunks.Pace() if _can_join_chunks(subplan.root) else None,
+                chunks.Pace(max(1, plan.pool_size)) if _can_join_chunks(subplan.root) else None,
                 is_batched(subplan.root),
                 recovery,
                 self._on_difference,

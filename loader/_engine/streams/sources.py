@@ -30,8 +30,8 @@ class IndexedStream(Stream):
         self._lookup_rows = _FIRST_LOOKUP_ROWS
 
     @property
-    def is_draining(self) -> bool:
-        return self._made == self._count and self._used >= len(self._run)
+    def rows_left(self) -> int:
+        return self._count - self._made + max(0, len(self._run) - self._used)
 
     def _more(self, count: int) -> Refs:
         positions = self._positions
@@ -61,10 +61,6 @@ class ReplayedStream(Stream):
         self._all, self._on_difference = refs, on_difference
         self._checksum = 0
         self._log = Log(2, logs)  # each row's number, and the checksum up to it
-
-    @property
-    def is_draining(self) -> bool:
-        return False
 
     def close(self) -> None:
         super().close()
