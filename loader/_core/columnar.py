@@ -200,6 +200,8 @@ def _numbers_of(column: Array | Ragged) -> Array:
 
 def weigh(value: object) -> int:
     """About how many bytes the arrays and the text in any containers take."""
+    if type(value) is int:
+        return 0
     if (nbytes := getattr(value, "nbytes", None)) is not None:
         if isinstance(value, np.ndarray) and value.dtype.hasobject:
             return weigh(value.ravel().tolist())

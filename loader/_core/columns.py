@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from loader._core import extras
+from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.strings import pack_objects, pack_strings
@@ -235,6 +236,8 @@ def ensure_owned(row: Row, position: int) -> Any:
 
 def ensure_row_owned(row: Row) -> Row:
     """Apply `ensure_owned` to every column, in place."""
+    if row_loops:
+        return row_loops.own_columns(row, ensure_owned)
     for position in range(len(row)):
         row[position] = ensure_owned(row, position)
     return row

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from loader._core.dtypes import is_number, text_type
 from loader._core.errors import DataError, DatasetError, library_error, user_error
 from loader._engine.readers import Context, Reader
 from loader._engine.refs import BatchRef, Block, RowRef, origin_of
-from loader._engine.stacking import stacked_column
+from loader._engine.stacking import joined_columns, stacked_column
 from loader._plan.batching import MapBatches
 
 
@@ -55,9 +55,7 @@ class MapBatchesReader(Reader):
         if isinstance(rows, Block):
             columns = rows.columns
         else:
-            columns = list(
-                map(columnar.joined, zip(*(ensure_row_owned(row or []) for row in rows), strict=True))
-            )
+            columns = joined_columns(cast(Iterator[Row], rows), len(self._names))
         context.status.stage = self._stage
         return columns
 

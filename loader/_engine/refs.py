@@ -9,7 +9,7 @@ from __future__ import annotations
 import array
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -179,6 +179,8 @@ def origin_of(ref: RowRef) -> Origin:
     if isinstance(ref, LoadedRow):
         return ref.origin
     if isinstance(ref, BatchRef):
+        if _are_indices(ref.rows):
+            return list(ref.rows)
         origins: Iterable[Origin]
         origins = ref.rows.origin_list() if isinstance(ref.rows, Block) else map(origin_of, ref.rows)
         # The rows that `map_batches` made of one batch share that batch's list.
@@ -230,4 +232,10 @@ def checksum_of_ref(ref: RowRef) -> int:
         return ref.checksum
     if isinstance(ref, ConcatRef):
         return chained(ref.part, checksum_of_ref(ref.row))
-    return zlib.crc32(array.array("q", map(checksum_of_ref, ref.rows)))
+    return zlib.crc32(
+        array.array("q", ref.rows if _are_indices(ref.rows) else map(checksum_of_ref, ref.rows))
+    )
+
+
+def _are_indices(refs: object) -> TypeGuard[list[int]]:
+    return type(refs) is list and set(map(type, refs)) == {int}

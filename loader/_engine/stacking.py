@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from loader._core.casts import checked_cast, conformed, constant_for, float_type_of, model_of, typed_by
-from loader._core.columnar import Column, Ragged, Texts, values_of
+from loader._core.columnar import Column, Ragged, Texts, joined, values_of
 from loader._core.columns import Deferred, Row, ensure_owned, is_empty_list, to_column
 from loader._core.compiled import row_loops
 from loader._core.dtypes import Array, text_type
@@ -157,6 +157,13 @@ def gather(rows: Iterator[Row], stacks: list[tuple[int, Stack]], lists: list[tup
             stack.add(row[position])
         for position, kept in lists:
             kept.append(ensure_owned(row, position))
+
+
+def joined_columns(rows: Iterator[Row], width: int) -> list[Column]:
+    """Copy borrowed rows into columns."""
+    lists: list[list[Any]] = [[] for _ in range(width)]
+    gather(rows, [], list(enumerate(lists)))
+    return list(map(joined, lists))
 
 
 def stacked(name: str, rows: Sequence[Any], allocate: Allocate = np.empty) -> Any:

@@ -132,6 +132,17 @@ cdef object owned(list row, Py_ssize_t position):
     return copy_of(<cnp.ndarray>array)
 
 
+def own_columns(list row, ensure_owned):
+    """The twin of `loader._core.columns.ensure_row_owned`."""
+    cdef Py_ssize_t position
+    for position in range(len(row)):
+        if is_array(row[position]):
+            row[position] = owned(row, position)
+        elif type(row[position]) is not int:
+            row[position] = ensure_owned(row, position)
+    return row
+
+
 cdef TaskStatus *fields_of(status) except NULL:
     """The memory of a `workers.executor.TaskStatus`, which the caller keeps alive."""
     cdef Py_buffer view
