@@ -21,7 +21,7 @@ _memfd_create = getattr(_libc, "memfd_create", None)
 _MFD_CLOEXEC = 1
 _MAP_FAILED = ctypes.c_void_p(-1).value
 _MAP_FIXED, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x10, 23, 25
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 def supported() -> bool:
@@ -41,13 +41,13 @@ def memory_file(label: str) -> int:
 class Segment:
     """A mapped segment. `data` keeps the mapping alive, and so does every view of it."""
 
-    __slots__ = ("__weakref__", "address", "capacity", "data", "state")
+    __slots__ = ("__weakref__", "address", "capacity", "data", "state", "whole")
 
     def __init__(self, descriptor: int, capacity: int) -> None:
         # An `mmap.mmap` would hold a descriptor for as long as a batch is kept.
         size = ALIGNMENT + capacity
         # Address space is set aside first, so that the segment can start where a huge page would.
-        boundary = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
+        boundary = HUGE_PAGE if size >= HUGE_PAGE else mmap.PAGESIZE
         room = size + boundary - mmap.PAGESIZE
         start = _map(None, room, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
         mapping = _Mapping(start, room)
@@ -56,8 +56,8 @@ class Segment:
         whole = (ctypes.c_char * size).from_address(self.address)
         whole.mapping = mapping  # type: ignore[attr-defined]
         self.capacity = capacity
-        self.state = memoryview(whole).cast("B")[:1]
-        self.data = memoryview(whole).cast("B")[ALIGNMENT:]
+        self.whole = memoryview(whole).cast("B")
+        self.state, self.data = self.whole[:1], self.whole[ALIGNMENT:]
 
     @classmethod
     def create(cls, descriptor: int, capacity: int) -> Segment:
@@ -65,15 +65,19 @@ class Segment:
         size = ALIGNMENT + capacity
         os.ftruncate(descriptor, size)
         segment = cls(descriptor, capacity)
-        # Huge pages make copies a fifth faster. Linux 6.1 and later may grant them for ranges already in use.
-        huge = size - size % _HUGE_PAGE
-        if huge:
-            for offset in range(0, huge, _HUGE_PAGE):
-                os.pwrite(descriptor, b"\0", offset)
-            _libc.madvise(segment.address, huge, _MADV_COLLAPSE)
+        segment.ask_for_huge_pages(descriptor, 0, size - size % HUGE_PAGE)
         os.posix_fallocate(descriptor, 0, size)
         _libc.madvise(segment.address, size, _MADV_POPULATE_WRITE)
         return segment
+
+    def ask_for_huge_pages(self, descriptor: int, start: int, stop: int) -> None:
+        """Back a range of the file with huge pages if the system will, which makes copies a fifth faster.
+
+        Linux 6.1 and later may grant them for ranges already in use. The contents stay as they are.
+        """
+        for end in range(start + HUGE_PAGE, stop + 1, HUGE_PAGE):
+            os.posix_fallocate(descriptor, end - 1, 1)
+        _libc.madvise(self.address + start, stop - start, _MADV_COLLAPSE)
 
     def make_private(self) -> None:
         """Put zeroed memory that no other process sees at the segment's addresses."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
-import mmap
 import os
 import pickle
 import struct
@@ -22,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers import files
+from workers import files, segment
 from workers.packing import Packer, unpack
 
 # The index is a hash table of buckets. A full bucket overflows into the next, larger level.
@@ -72,8 +71,20 @@ class _SharedFile:
         """Return bytes that are known to be there and never change, without a copy."""
         mapped = self._mapped
         if offset + nbytes > len(mapped):
-            mapped = self._mapped = memoryview(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))
+            capacity = os.fstat(self.descriptor).st_size - segment.ALIGNMENT
+            try:
+                mapped = self._mapped = segment.Segment(self.descriptor, capacity).whole.toreadonly()
+            except OSError:  # no address space left, as under `ulimit -v`
+                return files.read_at(self.descriptor, offset, nbytes).data
         return mapped[offset : offset + nbytes]
+
+    def grow_in_huge_pages(self, old_end: int, new_end: int, limit: int) -> None:
+        """Keep a huge page ready ahead of the data. Each reader would fault small ones in one by one."""
+        page = segment.HUGE_PAGE
+        start, stop = (min(end // page + 2, limit // page) * page for end in (old_end, new_end))
+        if start < stop and segment.supported():
+            mapped = segment.Segment(self.descriptor, stop - segment.ALIGNMENT)
+            mapped.ask_for_huge_pages(self.descriptor, start, stop)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._path,)
@@ -128,7 +139,18 @@ class Store:
             return
         record, digest = _encode(row), _digest(key)
         # A full disk is one more limit: the row is simply made again next time.
-        with self._locked(), contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            offset = self._insert(digest, record)
+            if offset is not None and offset >= 0:  # outside the lock, since the system may take a while
+                self._memory.grow_in_huge_pages(offset, offset + len(record), self._memory_limit)
+
+    def totals(self) -> Totals:
+        """Count what is held."""
+        return Totals(*_TOTALS.unpack(self._read_index(0, _TOTALS.size)))
+
+    def _insert(self, digest: bytes, record: bytearray) -> int | None:
+        """Write and list a record, and return its offset. None if it is there already or has no room."""
+        with self._locked():
             slot, found = self._find(digest)
             offset = None if found else self._append(record)
             if offset is not None:
@@ -136,10 +158,7 @@ class Store:
                 entry = _ENTRY.pack(digest, offset, len(record))
                 os.pwrite(self._index.descriptor, entry[len(digest) :], slot + len(digest))
                 os.pwrite(self._index.descriptor, digest, slot)
-
-    def totals(self) -> Totals:
-        """Count what is held."""
-        return Totals(*_TOTALS.unpack(self._read_index(0, _TOTALS.size)))
+        return offset
 
     def _append(self, record: bytearray) -> int | None:
         memory_rows, memory_bytes, disk_rows, disk_bytes = self.totals()

@@ -1,9 +1,11 @@
 import os
 import random
+import resource
 import signal
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 from workers import store
@@ -62,3 +64,28 @@ def test_a_row_in_memory_cannot_be_changed_through_what_is_read():
     values.add("key", [np.arange(3)])
     with pytest.raises(ValueError, match="read-only"):
         values["key"][0][0] = 1
+
+
+def test_memory_that_is_set_aside_ahead_stays_within_the_limit_and_changes_no_row():
+    limit = 15_000_000
+    values = Store(limit, None)
+    sizes = [700_001] * 8 + [5_000_000] + [700_001] * 8
+    for key, size in enumerate(sizes):
+        values.add(key, [np.full(size, key + 1, np.uint8)])
+    assert values.totals().memory_rows == 15
+    assert all((values[key][0] == key + 1).all() for key in range(15))
+    assert os.fstat(values._memory.descriptor).st_size <= limit
+
+
+def test_a_store_larger_than_the_address_space_that_is_left_is_still_read():
+    values = Store(1 << 28, None)
+    for key in range(64):
+        values.add(key, [np.full(1 << 20, key, np.uint8)])
+    if (pid := os.fork()) == 0:
+        try:
+            room = psutil.Process().memory_info().vms + (32 << 20)
+            resource.setrlimit(resource.RLIMIT_AS, (room, room))
+            os._exit(int(values[63][0][-1]))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 63
