@@ -86,9 +86,8 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.trainer_costs", description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the epoch to resume in; 0 for none")
     count = parser.parse_args().rows
-    print(
-        "| Pipeline | CPU for a batch | To indexed | Resume at 1% | At 99% | State |\n|---|---|---|---|---|---|"
-    )
+    print("| Pipeline | CPU for a batch | To indexed | Resume at 1% | At 99% | State |")
+    print("|---" * 6 + "|")
     indexed = None
     for name in PIPELINES:
         cpu = cpu_per_batch(name, 1000 if name == "generator" else 4000)

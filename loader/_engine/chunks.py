@@ -5,8 +5,6 @@ Where a chunk starts decides seeded draws, so that must never change. How many m
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from loader._core.dtypes import Array
@@ -19,7 +17,7 @@ LARGE_ROW_BYTES = 640 << 10
 LARGEST = 64
 _TASK_SECONDS = 0.01
 _TASK_BYTES = 4 << 20
-_MOST_TASK_ROWS = 1024
+_MOST_TASK_ROWS = 4096
 
 
 def _growing_starts() -> Array:
@@ -37,7 +35,9 @@ def chunk_starts(positions: Array, single: bool) -> Array:
     """Where the chunk of each position starts. With `single`, each row is a chunk."""
     if single:
         return positions
-    late = positions - (positions - _STARTS[-1]) % LARGEST
+    late: Array = positions - ((positions - _STARTS[-1]) & (LARGEST - 1))  # far faster than `%`
+    if positions.min() >= _STARTS[-1]:
+        return late
     return np.where(positions < _STARTS[-1], _STARTS[_STARTS.searchsorted(positions, "right") - 1], late)
 
 
@@ -53,13 +53,13 @@ def chunks_of(positions: Array, single: bool) -> list[tuple[int, int]]:
     """The start of each chunk that these positions reach, with how many of them it has."""
     starts = chunk_starts(positions, single)
     edges = [0, *(np.flatnonzero(starts[1:] != starts[:-1]) + 1).tolist(), len(starts)]
-    return [(int(starts[first]), end - first) for first, end in itertools.pairwise(edges)]
+    return list(zip(starts[edges[:-1]].tolist(), np.diff(edges).tolist(), strict=True))
 
 
 def rows_to_fill(positions: Array, rows: int, single: bool) -> int:
     """How many of these positions it takes to have `rows`, and the rest of the last one's chunk."""
-    starts = chunk_starts(positions, single)
-    return int(starts.searchsorted(starts[rows - 1], "right"))
+    starts = chunk_starts(positions[rows - 1 :], single)
+    return rows - 1 + int(starts.searchsorted(starts[0], "right"))
 
 
 class Pace:

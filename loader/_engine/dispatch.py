@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 from loader._core.errors import DatasetError, pipeline_error
@@ -107,7 +107,7 @@ class Dispatcher:
             feed: Feed[Task]
             if lagging:
                 feed = stack.enter_context(
-                    runner.ending(runner.prefetcher(tasks, prefetch, _inbound_bytes))
+                    runner.ending(runner.prefetcher(_singly(tasks), prefetch, _inbound_bytes))
                 ).feed
             else:
                 feed = feed_from(stack.enter_context(contextlib.closing(tasks)))
@@ -225,6 +225,11 @@ class _IndependentTasks:
             self.held.extend(tasks)
         ready = list(itertools.takewhile(lambda task: not task.continues, itertools.islice(self.held, count)))
         return [self.held.popleft() for _ in ready] or None
+
+
+def _singly(tasks: Tasks) -> Generator[list[Task], None, None]:
+    with contextlib.closing(tasks):
+        yield from ([task] for task in tasks)
 
 
 def is_inline(place: Place) -> bool:

@@ -106,7 +106,9 @@ class FusedStage:
                 break
         times = stopwatch.finish() if stopwatch else None
         if self.delivers:
-            return TaskResult(results, failure, StageNotes(layouts, times, 1) if layouts or times else None)
+            return TaskResult(
+                results, failure, StageNotes(layouts, times, len(refs)) if layouts or times else None
+            )
         values = [self._made(refs, results)] if self.is_last and results else results
         seconds = time.perf_counter() - began
         return TaskResult(
@@ -126,6 +128,8 @@ class FusedStage:
                     raise
                 result = BadRow(error)
             results.append(result)
+            if self.delivers:
+                continue
             if type(result) is list and is_last:
                 for value in result:
                     nbytes += value.nbytes if type(value) is np.ndarray else weigh(value)

@@ -204,7 +204,7 @@ def size_of_refs(refs: Refs | Sequence[RowRef]) -> int:
     """The bytes of the loaded rows in a run."""
     if isinstance(refs, Block):
         return refs.nbytes
-    return 0 if set(map(type, refs)) == {int} else sum(map(size_of, refs))
+    return 0 if not refs or type(refs[0]) is int else sum(map(size_of, refs))
 
 
 def length_of(ref: RowRef) -> int:

@@ -20,14 +20,14 @@ from loader._engine.dispatch import Dispatcher, is_inline
 from loader._engine.epochs import EpochContext
 from loader._engine.fused_stage import WorkerProgram
 from loader._engine.recovery import Recovery, SkippedRow
-from loader._engine.refs import LoadedRow, size_of
+from loader._engine.refs import LoadedRow, size_of, size_of_refs
 from loader._engine.streams.base import Stream
 from loader._engine.streams.opening import Opener
 from loader._engine.tasks import Task, Tasks
 from loader._engine.timing import TaskTimes
-from loader._plan.batching import is_batched
+from loader._plan.batching import Batch, is_batched
 from loader._plan.caching import Cached
-from loader._plan.nodes import Node
+from loader._plan.nodes import Concat, Map, Node, Read
 from loader._plan.planner import LOADED, Plan
 from loader._runtime import failures
 from loader._runtime.prefetch import Prefetcher
@@ -37,6 +37,8 @@ from workers.executor import Launcher
 from workers.pool import Pool
 
 _BATCHES_BEHIND_A_WINDOW = 3
+_RUN_BYTES = 1 << 20
+_LONGEST_RUN = 64
 
 _UNPICKLABLE_ADVICE = (
     "Open such handles on first use or in config.set_worker_init_fn(), "
@@ -163,32 +165,49 @@ class Run:
         places, stream = self._subplan.fused_stages, self._stream(epoch_slice)
         behind_window = places and not is_inline(places[-1]) and is_batched(self.plan.root)
         depth = _BATCHES_BEHIND_A_WINDOW if behind_window else self.plan.settings.prefetch_size
-        rows = self._rows(self._tasks(epoch_slice, stream))
-        return OpenEpoch(self.runner.prefetcher(rows, depth + 1, weigh), stream)
+        runs = self._runs(self._tasks(epoch_slice, stream))
+        return OpenEpoch(self.runner.prefetcher(runs, depth + 1, weigh), stream)
 
-    def _rows(self, tasks: Tasks) -> Generator[Row, None, None]:
+    def _rows(self, tasks: Tasks) -> Iterator[Row]:
+        return itertools.chain.from_iterable(self._runs(tasks))
+
+    def _runs(self, tasks: Tasks) -> Generator[list[Row], None, None]:
         has_stages, copies = bool(self._subplan.fused_stages), self._recovery.replaces
         with contextlib.closing(self._dispatcher.finished(self._subplan, tasks)) as finished:
             for task in finished:
-                for value in task.refs:
-                    yield value if has_stages else _delivered(value, copies)
+                yield task.refs if has_stages else [_delivered(row, copies) for row in task.refs]
                 if task.error is not None:
                     raise task.error
 
     def _tasks(self, epoch_slice: EpochSlice, stream: Stream) -> Tasks:
-        """Each delivered row is a task by itself, so that a resumed run can begin at any position."""
+        """Each delivered row has draws of its own, so that a resumed run can begin at any position."""
         number, seed, position = self._subplan.number, epoch_slice.current.seed, epoch_slice.start
-        weighs = LOADED in self._subplan.fused_stage_of.values() and not all(
-            map(is_inline, self._subplan.fused_stages)
-        )
+        is_here = all(map(is_inline, self._subplan.fused_stages))
+        is_loaded = LOADED in self._subplan.fused_stage_of.values()
+        only_stacks = is_here and is_loaded and all(map(_only_arranges, self._subplan.fused_stage_of))
         with contextlib.closing(stream):
             try:
                 stream.catch_up()
                 stream.drop(position - stream.start.wanted.start, epoch_slice.current.has_logs)
-                for position, ref in enumerate(stream, epoch_slice.start):
-                    yield Task(number, 0, seed, [(position, 1)], [ref], None, size_of(ref) if weighs else 0)
+                while refs := stream.read(1):
+                    # Where nothing is drawn, small rows share the cost of a task and of waking the consumer.
+                    count = _RUN_BYTES // (size_of(next(iter(refs[:1]))) + 1) if only_stacks else 1
+                    for first in range(0, len(refs), count := max(1, min(count, _LONGEST_RUN))):
+                        run = refs[first : first + count]
+                        nbytes = size_of_refs(run) if is_loaded and not is_here else 0
+                        yield Task(number, 0, seed, [(position, len(run))], run, None, nbytes)
+                        position += len(run)
             except DatasetError as error:
                 yield Task(number, 0, seed, [], [], error)
+
+
+def _only_arranges(node: Node) -> bool:
+    """Whether a node draws nothing, and makes rows about as large as those that it is given."""
+    if isinstance(node, Read):
+        return not node.indexed
+    if isinstance(node, Batch) and node.padding and any(shape for shape, _ in node.padding.columns.values()):
+        return False
+    return not node.user_code and not isinstance(node, Map | Concat)
 
 
 def _delivered(loaded: LoadedRow, may_come_twice: bool) -> Row:

@@ -36,11 +36,18 @@ class RepeatedShuffle:
 
 
 def _is_shuffled_shard(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Sample) and isinstance(node.sampler, index_samplers.Share):
+        return any(map(_shuffles, node.walk()))
     return (
         isinstance(node, nodes.Sample)
         and isinstance(node.sampler, index_samplers.Shard)
         and node.sampler.shuffle
     )
+
+
+def _shuffles(node: nodes.Node) -> bool:
+    is_sampled = isinstance(node, nodes.Sample) and isinstance(node.sampler, index_samplers.Shuffled)
+    return is_sampled or isinstance(node, nodes.ShuffleBuffer)
 
 
 def could_use_workers(plan: Plan) -> bool:

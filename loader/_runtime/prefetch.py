@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
@@ -20,13 +21,14 @@ _MOST_BYTES = 8 << 20
 class Prefetcher(Generic[T]):
     """Holds up to `depth` items, and fewer if they `weigh` much. An exception follows the items before it.
 
+    They come in runs, whose items are taken to be of one size and wake the consumer together.
     The thread starts when the first item is asked for. A Ctrl-C in the consumer never reaches the generator.
     """
 
     def __init__(
-        self, items: Generator[T, None, None], depth: int, weigh: Callable[[T], int], watch: Watch
+        self, runs: Generator[list[T], None, None], depth: int, weigh: Callable[[T], int], watch: Watch
     ) -> None:
-        self._unclaimed = [items]
+        self._unclaimed = [runs]
         self._depth, self._weigh, self._watch = depth, weigh, watch
         self._ready: deque[tuple[int, T, int]] = deque()  # with its number, and the bytes made before it
         self._bytes_made = 0
@@ -98,18 +100,20 @@ class Prefetcher(Generic[T]):
 
     def _produce(self) -> None:
         try:
-            items = self._unclaimed.pop()
+            runs = self._unclaimed.pop()
         except IndexError:
             return
         try:
-            for number, item in enumerate(items):
-                before, self._bytes_made = self._bytes_made, self._bytes_made + self._weigh(item)
-                self._ready.append((number, item, before))
-                del item
+            numbers = itertools.count()
+            for items in filter(None, runs):
+                size = self._weigh(items[0])
+                before, self._bytes_made = self._bytes_made, self._bytes_made + size * len(items)
+                self._ready.extend([(next(numbers), item, before + n * size) for n, item in enumerate(items)])
+                del items
                 self._has_item.ring()
                 if not self._await_room():
                     break
-            items.close()
+            runs.close()
         except BaseException as error:
             self._failure = error
         self._finished = True

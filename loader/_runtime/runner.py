@@ -79,10 +79,10 @@ class Runner:
         return self._adopted(Threads(count, run, weigh, self.watchdog.check))
 
     def prefetcher(
-        self, items: Generator[T, None, None], depth: int, weigh: Callable[[T], int]
+        self, runs: Generator[list[T], None, None], depth: int, weigh: Callable[[T], int]
     ) -> Prefetcher[T]:
-        """Have a thread run `items` ahead."""
-        return self._adopted(Prefetcher(items, depth, weigh, self.watchdog.check))
+        """Have a thread make `runs` of items ahead."""
+        return self._adopted(Prefetcher(runs, depth, weigh, self.watchdog.check))
 
     @contextlib.contextmanager
     def ending(self, threaded: H) -> Iterator[H]:

@@ -109,7 +109,7 @@ def test_a_resume_reads_few_rows_from_a_small_state(name):
     with opened(name, source) as resumed:
         resumed.load_state_dict(state)
         assert plain(next(resumed)) == expected
-    assert source.reads < (6000 if name == "shuffled rows" else 2500)
+    assert source.reads < (8000 if name == "shuffled rows" else 2500)
 
 
 def test_a_generator_is_replayed_but_no_later_stage_is():

@@ -40,6 +40,11 @@ class Stream(ABC):
         """How many rows are still to be read, if that is known."""
         return None
 
+    @property
+    def rows_at_hand(self) -> int:
+        """How many rows can be taken without making any."""
+        return max(0, len(self._run) - self._used)
+
     def read(self, count: int) -> Refs:
         """The rows at hand, or else about `count` new ones. There are none only at the end."""
         if self._used < len(self._run):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable
 
@@ -49,8 +50,14 @@ class BatchStream(_GroupStream):
         self._fewest, self._epoch = size if drop_remainder else 1, epoch
 
     def _more(self, count: int) -> Refs:
-        rows = self._group()
-        return [BatchRef(self._epoch, self._next_number(), rows)] if len(rows) >= self._fewest else []
+        size, rows = self._size, self._group()
+        if len(rows) < self._fewest:
+            return []
+        (source,), groups = self.inputs, [rows]
+        if more := source.rows_at_hand // size * size:
+            rows = source.take(more)
+            groups += [rows[first : first + size] for first in range(0, more, size)]
+        return list(map(BatchRef, itertools.repeat(self._epoch), self._numbers(len(groups)).tolist(), groups))
 
 
 class ShareStream(_GroupStream):

@@ -154,4 +154,4 @@ class Opener:
 
 def _can_join_chunks(root: nodes.Node) -> bool:
     """Not if the user's code makes each reference, nor where a concat's error takes a whole task with it."""
-    return not any(isinstance(node, nodes.Concat) or is_replayed(node) for node in walk_subplan(root))
+    return not [node for node in walk_subplan(root) if isinstance(node, nodes.Concat) or is_replayed(node)]

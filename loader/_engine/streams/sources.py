@@ -31,7 +31,7 @@ class IndexedStream(Stream):
 
     @property
     def rows_left(self) -> int:
-        return self._count - self._made + max(0, len(self._run) - self._used)
+        return self._count - self._made + self.rows_at_hand
 
     def _more(self, count: int) -> Refs:
         positions = self._positions
