@@ -12,8 +12,9 @@ def sharded(**options):
     return ds.GeneratorDataset(range(40), ["x"], num_shards=2, shard_id=0, **options).batch(4)
 
 
-def test_a_sharded_shuffle_that_repeats_is_warned_of_once(caplog):
-    data = sharded()
+@pytest.mark.parametrize("build", [sharded, lambda: ds.GeneratorDataset(range(40), ["x"]).shard(2, 0)])
+def test_a_sharded_shuffle_that_repeats_is_warned_of_once(caplog, build):
+    data = build()
     for _ in range(4):
         list(data.create_tuple_iterator(num_epochs=1))
     (message,) = caplog.messages

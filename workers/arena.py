@@ -27,6 +27,8 @@ SMALLEST_BYTES = 1 << 15
 _SMALLEST_HOSTED_BYTES = 1 << 18  # A temporary array pays for its segment too, and saves no copy.
 _MOST_OVERSIZE = 4
 _IDLE_TURNS = 1024
+_USUAL_BYTES = 128 << 20
+_MOST_SPARE_BYTES = 48 << 20
 _BYTE = np.dtype(np.uint8)
 
 
@@ -107,11 +109,20 @@ class Arena:
         return entry.segment.data
 
     def sweep(self) -> list[int]:
-        """Drop retired and long unused segments. Return all numbers dropped since the last call."""
-        for entry in list(self._entries.values()):
-            state = entry.segment.state[0]
-            is_idle = state == FREE and self._turn - entry.turn > _IDLE_TURNS
-            if state == RETIRED or (is_idle and entry.array() is None):
+        """Drop retired, long unused and surplus segments. Return all numbers dropped since the last call."""
+        entries = list(self._entries.values())
+        spare = [entry for entry in entries if entry.segment.state[0] == FREE and entry.array() is None]
+        # Each worker in turn may have filled the whole window, and must not keep all that.
+        excess = min(
+            sum(entry.segment.capacity for entry in entries) - _USUAL_BYTES,
+            sum(entry.segment.capacity for entry in spare) - _MOST_SPARE_BYTES,
+        )
+        for entry in spare:
+            if excess > 0 or self._turn - entry.turn > _IDLE_TURNS:
+                excess -= entry.segment.capacity
+                self._drop(entry)
+        for entry in entries:
+            if entry.segment.state[0] == RETIRED:
                 self._drop(entry)
         dropped, self._dropped = self._dropped, []
         return dropped

@@ -37,6 +37,7 @@ class _Slot(Generic[T]):
     tasks: list[T]
     results: deque[Any] | None = None
     inbound_bytes: int = 0
+    result_bytes: int = 0
 
 
 class Window(Generic[T]):
@@ -78,6 +79,7 @@ class Window(Generic[T]):
         self._task_count = 0
         self._ready: deque[tuple[T, Any]] = deque()
         self._was_cut_short = False
+        self._backlog_bytes = 0
         self.inbound_bytes = 0
 
     def __iter__(self) -> Self:
@@ -115,6 +117,7 @@ class Window(Generic[T]):
                     slot = self._submit(slot.tasks, not self._slots)
                 else:
                     self._task_count += len(slot.tasks)
+                    self._backlog_bytes -= slot.result_bytes
             else:
                 assert self._feed is not None
                 tasks = self._feed(self._job_size, wait and not self._slots)
@@ -141,9 +144,9 @@ class Window(Generic[T]):
 
     def _has_room(self) -> bool:
         # A task's own rows are held here and in the inbox.
-        nbytes = self._task_count * self._task_bytes + 2 * self.inbound_bytes
-        is_full = self.inbound_bytes and nbytes > self._most_bytes and self._task_count >= self._size
-        if is_full or self._was_cut_short:
+        others = 2 * self.inbound_bytes + self._backlog_bytes
+        is_full = others and (self._task_count + 1) * self._task_bytes + others > self._most_bytes
+        if self._was_cut_short or (is_full and self._task_count >= self._size):
             return False
         return len(self._slots) < self._most_jobs and self._task_count + self._job_size <= self._depth
 
@@ -154,7 +157,8 @@ class Window(Generic[T]):
             results = slot.results if slot.results is not None else self._collect([slot]).results
             assert results is not None
             if results:
-                taken.append(_Slot(None, slot.tasks[: len(results)], results))
+                taken.append(_Slot(None, slot.tasks[: len(results)], results, 0, slot.result_bytes))
+                self._backlog_bytes += slot.result_bytes
             taken += (_Slot(None, [task]) for task in slot.tasks[len(results) :])
         self._backlog.extendleft(reversed(taken))
         self._slots.clear()
@@ -189,7 +193,7 @@ class Window(Generic[T]):
         by_ticket = {slot.ticket: slot for slot in slots if slot.ticket is not None}
         finished = self._executor.collect(list(by_ticket))
         slot = by_ticket[finished.ticket]
-        slot.results = finished.results
+        slot.results, slot.result_bytes = finished.results, finished.nbytes
         if finished.results:
             self._learn_from(finished)
         return slot

@@ -29,7 +29,7 @@ from workers.window import BYTES_PER_WORKER, Feed, Window, feed_from
 # Prefetching counts batches. So many single rows count as one, if they are cheap enough to be sent together.
 _ROWS_PER_BATCH = 8
 # Where rows also wait in the trainer process, the windows leave some of the memory bound for them.
-_WINDOWS_SHARE = 0.6
+_WINDOWS_SHARE = 0.5
 
 _inbound_bytes = operator.attrgetter("nbytes")
 

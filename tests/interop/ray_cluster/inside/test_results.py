@@ -36,6 +36,22 @@ def test_the_image_recipe_with_random_user_code_gives_the_bytes_of_the_local_poo
     assert on_ray[:7] != on_ray[7:]
 
 
+def test_blocks_resume_on_ray_from_a_local_state():
+    def twice(batch):
+        return {"index": np.repeat(batch["index"], 2)}
+
+    ds.config.set_seed(1)
+    data = ds.GeneratorDataset(Tiles(200), ["data", "index"], num_parallel_workers=2)
+    data = (
+        data.filter(lambda index: index % 3, "index").map_batches(twice, 16, output_columns="index").batch(5)
+    )
+    with data.iterator() as here, data.iterator(executor=FAR) as there:
+        for _ in range(20):
+            next(here)
+        there.load_state_dict(here.state_dict())
+        assert [batch["index"].tolist() for batch in there] == [batch["index"].tolist() for batch in here]
+
+
 def test_rows_of_a_generator_go_out_and_come_back_through_a_filter_and_a_shuffle():
     ds.config.set_seed(1)
     source = Tiles(40)
