@@ -114,6 +114,19 @@ def check_tfrecord(data, scratch):
                 assert same_rows(rows, plain_rows(records, OPTIONAL))
 
 
+def check_compiled_records(data, scratch):
+    """Only the compiled calls, so that the sanitizer sees far more inputs than it can beside the twin."""
+    if (compiled := tfrecord.compiled) is None:
+        return
+    content = with_sound_headers(data)
+    ends = compiled.frame_ends(content, 0, len(content), 2**30)
+    for block, count, framed in [(data, 1, False), (content, len(ends), True)]:
+        found = compiled.parse_examples([block], count, [b"a", b"b", b"c", b""], 2**27, framed, len(data) % 2)
+        for feature in (found or {}).values():
+            assert feature.offsets[-1] == len(feature.values) <= len(data)
+            assert len(feature.strings()) == count
+
+
 def tfrecord_seeds():
     plain = b"".join(map(tfrecord.frame, [EXAMPLE, b"", b"abc"]))
     return [plain, tfrecord.frame(EXAMPLE) * 2, gzip.compress(plain, mtime=0), zlib.compress(plain)]
@@ -212,6 +225,7 @@ TARGETS = {
     "jpeg": (check_jpeg, jpeg_seeds),
     "example": (check_example, example_seeds),
     "tfrecord": (check_tfrecord, tfrecord_seeds),
+    "compiled_records": (check_compiled_records, lambda: example_seeds() + tfrecord_seeds()),
     "mindrecord_row": (check_mindrecord_row, mindrecord_row_seeds),
     "mindrecord_header": (check_mindrecord_header, mindrecord_header_seeds),
     "mindrecord_index": (check_mindrecord_index, mindrecord_index_seeds),
