@@ -127,11 +127,16 @@ class Plan:
         return not any(member.user_code or not _is_made_by_index(member) for member in node.walk())
 
     def _subplan(self, number: int, root: Node) -> Subplan:
-        # Sources in the trainer go first, so that the workers' stages stay fused wherever those are.
-        reads_here = any(
-            isinstance(node, Read) and self.places.get(node) == TRAINER for node in walk_subplan(root)
-        )
-        fused_stages = [TRAINER] if reads_here else []
+        # Stages in the trainer go first wherever a source of the user's could be among them. So the workers'
+        # stages stay fused, and draw alike, whether that source has one worker or more.
+        sources = [node for node in walk_subplan(root) if isinstance(node, Read) and node in self.places]
+        if any(node.user_code or self.places[node] == TRAINER for node in sources):
+            subplan = self._fused(number, root, [TRAINER])
+            if 0 in subplan.fused_stage_of.values():
+                return subplan
+        return self._fused(number, root, [])
+
+    def _fused(self, number: int, root: Node, fused_stages: list[Place]) -> Subplan:
         fused_stage_of: dict[Node, int] = {}
         for node in walk_subplan(root):
             fused = max((fused_stage_of[child] for child in inputs_in_subplan(node)), default=LOADED)
