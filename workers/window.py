@@ -17,6 +17,11 @@ Feed = Callable[[int, bool], list[T] | None]
 
 BYTES_PER_WORKER = 128 << 20
 
+# Tasks that make bytes this fast do little but write memory. A deep window would only have them write to
+# pages that are new, or have left the processor's cache.
+_MEMORY_BOUND_BYTES_PER_SECOND = 1e9
+_MEMORY_BOUND_BYTES_PER_WORKER = 32 << 20
+
 # Estimates rise at once and fall slowly, so tasks that are sometimes slow or large are sent one by one.
 _DECAY = 0.9
 # Tasks that vary a little in size are not sent back.
@@ -74,6 +79,7 @@ class Window(Generic[T]):
         self._job_size = 1
         self._task_seconds = 0.0
         self._task_bytes = 0.0
+        self._bytes_per_second = 2 * _MEMORY_BOUND_BYTES_PER_SECOND  # The first tasks are slow in any case.
         self._slots: deque[_Slot[T]] = deque()
         self._backlog: deque[_Slot[T]] = deque()  # taken back out of `_slots`, and ahead of the feed
         self._task_count = 0
@@ -202,7 +208,12 @@ class Window(Generic[T]):
         count, size = len(finished.results), self._size
         self._task_seconds = max(finished.seconds / count, self._task_seconds * _DECAY, 1e-7)
         self._task_bytes = max(finished.nbytes / count, self._task_bytes * _DECAY, 1.0)
-        fitting = int(self._most_bytes / self._task_bytes)
+        rate = finished.nbytes / max(finished.seconds, 1e-7)
+        self._bytes_per_second = max(rate, self._bytes_per_second * _DECAY)
+        most_bytes = self._most_bytes
+        if self._bytes_per_second > _MEMORY_BOUND_BYTES_PER_SECOND:
+            most_bytes = min(most_bytes, _MEMORY_BOUND_BYTES_PER_WORKER * size)
+        fitting = int(most_bytes / self._task_bytes)
         self._depth = max(self._fewest_tasks, min(fitting, self._most_tasks))
         largest_job = self._depth // (2 * size + 1)  # two for each worker, and one to spare
         self._job_size = max(1, min(int(self._executor.job_seconds / self._task_seconds), largest_job))
