@@ -28,6 +28,7 @@ _SMALLEST_HOSTED_BYTES = 1 << 18  # A temporary array pays for its segment too, 
 _MOST_OVERSIZE = 4
 _IDLE_TURNS = 1024
 _USUAL_BYTES = 128 << 20
+_USUAL_SEGMENTS = 4  # for its two tasks, and for the two batches that a loop holds
 _MOST_SPARE_BYTES = 48 << 20
 _BYTE = np.dtype(np.uint8)
 
@@ -117,6 +118,8 @@ class Arena:
             sum(entry.segment.capacity for entry in entries) - _USUAL_BYTES,
             sum(entry.segment.capacity for entry in spare) - _MOST_SPARE_BYTES,
         )
+        if len(entries) <= _USUAL_SEGMENTS:
+            excess = 0
         for entry in spare:
             if excess > 0 or self._turn - entry.turn > _IDLE_TURNS:
                 excess -= entry.segment.capacity

@@ -1,8 +1,10 @@
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +15,7 @@ from hypothesis.extra import numpy as arrays
 
 from tests.processes import eventually, segments_mapped
 from workers import segment
-from workers.executor import ExecutorError, Options, WorkerFailure
+from workers.executor import Executor, ExecutorError, JobResult, Options, WorkerFailure
 from workers.pool import Pool
 from workers.window import Window, feed_from
 
@@ -51,6 +53,32 @@ def test_workers_package_knows_nothing_of_the_loader():
 def test_results_come_in_order_whatever_each_task_takes():
     with pool_of(3) as pool:
         assert list(results(pool, [(echo, n, 0.02 * (n % 7 == 0)) for n in range(100)])) == list(range(100))
+
+
+class Instant(Executor):
+    """Finishes each job at once, and says that its tasks took so long and made 8 MiB each."""
+
+    def __init__(self, task_seconds):
+        super().__init__(2)
+        self.task_seconds, self.sent = task_seconds, 0
+
+    def _pack(self, tasks):
+        return None
+
+    def _send(self, job):
+        count = len(job.tasks)
+        self.sent += count
+        self._deliver(JobResult(job.ticket, deque(job.tasks), count * self.task_seconds, count << 23))
+
+    def _stop(self):
+        pass
+
+
+@pytest.mark.parametrize(("task_seconds", "depth"), [(0.001, 8), (0.1, 32)])
+def test_the_window_is_shallow_for_tasks_that_only_write_memory(task_seconds, depth):
+    executor = Instant(task_seconds)
+    assert list(itertools.islice(results(executor, range(200)), 50)) == list(range(50))
+    assert executor.sent - 50 == depth
 
 
 def wait_for(path):
