@@ -15,7 +15,7 @@ FIRST_ROWS = 8
 LARGE_ROW_BYTES = 640 << 10
 
 LARGEST = 64
-_TASK_SECONDS = 0.01
+_TASK_SECONDS = 0.02
 _TASK_BYTES = 4 << 20
 _MOST_TASK_ROWS = 4096
 
@@ -72,11 +72,13 @@ class Pace:
 
     def rows_for_a_task(self, rows_left: int | None) -> int:
         """Tasks shrink towards the end of a pass, so that the workers finish together."""
-        share = self._rows_per_task if rows_left is None else rows_left // (4 * self._workers)
+        share = self._rows_per_task if rows_left is None else rows_left // (2 * self._workers)
         return max(1, min(self._rows_per_task, share))
 
     def note(self, rows: int, seconds: float, nbytes: int) -> None:
         """Hear what a task cost. Tasks grow with the rows delivered, so that a short run wastes little."""
         self._rows += rows
+        if rows < self._rows_per_task // 4 and seconds < _TASK_SECONDS and nbytes < _TASK_BYTES:
+            return  # the fixed costs of a pass's first and last tasks would make its rows look dear
         fitting = rows * min(_TASK_SECONDS / (seconds or 1e-9), _TASK_BYTES / (nbytes or 1))
         self._rows_per_task = max(1, min(int(fitting), self._rows // FIRST_ROWS, _MOST_TASK_ROWS))
