@@ -63,6 +63,7 @@ class Pool(Executor[_Payload]):
         self._fruitless_restarts = self._deadlocks = 0
         self._deadlocked_ticket: int | None = None
         self._reading = False  # one waiting thread reads the channels for all
+        self._at_exit: multiprocessing.util.Finalize[None] | None = None  # a Ctrl-C can leave it so
         environment.allow_descriptors(_SPARE_DESCRIPTORS + _DESCRIPTORS_PER_WORKER * options.size)
         try:
             self._inbox = Inbox()
@@ -110,7 +111,8 @@ class Pool(Executor[_Payload]):
         with self._lock:
             self._end_scheduler()  # its exit also wakes a thread that is reading, which then sees the failure
             self._inbox.close()
-            self._at_exit.cancel()
+            if self._at_exit is not None:
+                self._at_exit.cancel()
 
     def _start_scheduler(self) -> None:
         options = self._options

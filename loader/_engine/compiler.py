@@ -144,15 +144,14 @@ class _Compiler:
 
     def loading(self, reader: Reader) -> Advance:
         """Replace each reference by its loaded row."""
-        has_cache = self._has_cache
+        has_cache, rows = self._has_cache, _finishing(reader, ensure_row_owned)
 
         def load(ref: RowRef, row: Row | None) -> RowRef:
-            row = row and _finished(ensure_row_owned, row, reader, ref)
             return LoadedRow(
                 origin_of(ref), row, checksum_of_ref(ref), identity_of(ref) if has_cache else None
             )
 
-        return lambda refs, context: map(load, refs, reader.rows(refs, context))
+        return lambda refs, context: map(load, refs, rows(refs, context))
 
 
 def _each(advance: Callable[[Any, Context], RowRef]) -> Advance:
@@ -161,16 +160,12 @@ def _each(advance: Callable[[Any, Context], RowRef]) -> Advance:
 
 def _finishing(reader: Reader, finish: Callable[[Row], Row]) -> Advance:
     def finished(ref: RowRef, row: Row | None) -> Row | None:
-        return row and _finished(finish, row, reader, ref)
+        try:
+            return row and finish(row)
+        except Exception as error:  # from a deferred operation
+            raise library_error(error, None, origin_of(ref), advice=reader.describe_row(ref)) from error
 
     return lambda refs, context: map(finished, refs, reader.rows(refs, context))
-
-
-def _finished(finish: Callable[[Row], Row], row: Row, reader: Reader, ref: RowRef) -> Row:
-    try:
-        return finish(row)
-    except Exception as error:  # from a deferred operation
-        raise library_error(error, None, origin_of(ref), advice=reader.describe_row(ref)) from error
 
 
 def _materialized(row: Row) -> Row:

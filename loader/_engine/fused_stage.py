@@ -132,7 +132,10 @@ class FusedStage:
                 continue
             if type(result) is list and is_last:
                 for value in result:
-                    nbytes += value.nbytes if type(value) is np.ndarray else weigh(value)
+                    if type(value) is np.ndarray:
+                        nbytes += value.nbytes
+                    elif type(value) is not int:  # a length
+                        nbytes += weigh(value)
             elif not is_last:
                 nbytes += size_of(result)
             if nbytes > PART_BYTES:

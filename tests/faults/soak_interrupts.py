@@ -75,6 +75,10 @@ def run(interrupts, seed):
             if disturbed != undisturbed:
                 problems.append(f"plan {number} differs under {mode.name}: {plan}")
     ds.config.set_error_samples_mode(ds.ErrorSamplesMode.RETURN)
-    if not eventually(lambda: not descendants() and threading.active_count() <= threads, 5):
+
+    def running():  # an interrupt inside `Thread.start` leaves a thread object that never runs
+        return sum(thread.is_alive() for thread in threading.enumerate())
+
+    if not eventually(lambda: not descendants() and running() <= threads, 5):
         problems.append(f"left over: {descendants()} {threading.enumerate()}")
     return problems
