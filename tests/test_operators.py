@@ -55,6 +55,21 @@ def test_map_batches_over_arrays_reads_no_single_row(monkeypatch):
     assert column(numbers().map_batches(lambda batch: {"n": -batch["n"]}, 4)) == [-n for n in range(10)]
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("size", [32, 64, 96])
+def test_batches_of_map_batches_are_the_consumers_own(workers, size):
+    kept = np.zeros((64, 1000))
+
+    def widen(batch):
+        kept[:] = batch["n"][:, None]
+        return {"x": kept, "same": kept}
+
+    batches = list(numbers(384).map_batches(widen, 64).batch(size).iterator(1, num_workers=workers))
+    for batch in batches:
+        batch["same"][:] = -1
+    assert np.concatenate([batch["x"][:, -1] for batch in batches]).tolist() == list(range(384))
+
+
 def test_map_batches_may_refill_its_result():
     buffer = np.zeros((2, 1000))
 

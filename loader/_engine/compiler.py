@@ -30,7 +30,7 @@ from loader._engine.refs import (
 from loader._plan import nodes
 from loader._plan.batching import Batch, MapBatches, Measure, is_batched
 from loader._plan.caching import Cached
-from loader._plan.planner import Plan, Subplan
+from loader._plan.planner import LOADED, Plan, Subplan
 from loader._plan.rewrites import can_spoil_a_row
 from workers.arena import empty_result
 
@@ -46,7 +46,10 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
         if not is_last:
             return compiler.carrier(root)
         in_place = packed and delivers
-        return _finishing(compiler.reader(root, in_place), _materialized if in_place else ensure_row_owned)
+        is_fresh = type(root) is Batch and not root.user_code and subplan.fused_stage_of[root.input] == LOADED
+        return _finishing(
+            compiler.reader(root, in_place), _materialized if in_place or is_fresh else ensure_row_owned
+        )
 
     members = [node for node, number in subplan.fused_stage_of.items() if number == fused]
     users = [node for node in members if node.user_code]

@@ -90,6 +90,8 @@ class LoadedReader(Reader):
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
         if not as_batch:
             return super().read_many(refs, context)
+        if isinstance(refs, Block) and refs.is_private:
+            return refs
         if isinstance(refs, Block):
             copies = [column.copy() if type(column) is np.ndarray else column for column in refs.columns]
             return Block(copies, refs.origins)

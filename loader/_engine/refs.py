@@ -42,9 +42,10 @@ class Block:
     Attributes:
         origins: Each row's origin.
         marks: Each row's checksum and identity, unless its origin is both.
+        is_private: Whether nothing else will use its arrays, so that they may become a batch as they are.
     """
 
-    __slots__ = ("columns", "marks", "origins")
+    __slots__ = ("columns", "is_private", "marks", "origins")
 
     def __init__(
         self,
@@ -53,6 +54,7 @@ class Block:
         marks: list[tuple[int, object]] | None = None,
     ) -> None:
         self.columns, self.origins, self.marks = columns, origins, marks
+        self.is_private = False
 
     @classmethod
     def of(cls, rows: Sequence[Row], refs: Sequence[RowRef], with_identities: bool) -> Block:
@@ -77,9 +79,11 @@ class Block:
             origins = np.concatenate(arrays)
         else:
             origins = [origin for block in blocks for origin in block.origin_list()]
-        if all(block.marks is None for block in blocks):
-            return cls(columns, origins)
-        return cls(columns, origins, [mark for block in blocks for mark in block.mark_list()])
+        joined = cls(columns, origins)
+        joined.is_private = True
+        if any(block.marks is not None for block in blocks):
+            joined.marks = [mark for block in blocks for mark in block.mark_list()]
+        return joined
 
     def __len__(self) -> int:
         return len(self.origins)

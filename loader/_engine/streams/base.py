@@ -70,7 +70,8 @@ class Stream(ABC):
                     self._failure = error
                 if not self._run:
                     break
-            rows = self._run[self._used : self._used + count]
+            is_whole = not self._used and count >= len(self._run)
+            rows = self._run if is_whole else self._run[self._used : self._used + count]
             self._used += len(rows)
             count -= len(rows)
             nbytes += 0 if most_bytes is None else size_of_refs(rows)

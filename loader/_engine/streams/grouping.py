@@ -217,6 +217,7 @@ class UnbatchStream(Stream):
 def _block_in(ref: RowRef) -> Block:
     assert isinstance(ref, LoadedRow) and ref.row is not None
     block: Block = ref.row[0]
-    if ref.identity is None:
+    if ref.identity is None:  # there is no cache
+        block.is_private = True
         return block
     return Block(block.columns, block.origins, [(ref.checksum, (ref.identity, n)) for n in range(len(block))])
