@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import itertools
 import json
 import time
@@ -75,6 +76,8 @@ def resumes(name, count, shares=(0.01, 0.99)):
             done += sum(1 for _ in itertools.islice(rows, int(share * steps) - done))
             states.append(json.dumps(rows.state_dict()))
     for state in states:
+        del rows
+        gc.collect()  # or the last iterator would lend this one its permutation
         began = time.perf_counter()
         with iterator(name, count) as rows:
             rows.load_state_dict(json.loads(state))
