@@ -14,6 +14,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from loader._core.dtypes import Array
+from loader._core.items import Item
 
 _MOST_ELEMENTS = 2048
 _MOST_MEMBERS = 64
@@ -41,6 +42,8 @@ def checksum_of(value: object, start: int = 0, depth: int = 0) -> int:
 
 
 def _members(value: object) -> list[object] | tuple[object, ...]:
+    if type(value) is Item:
+        return [value.value]
     if isinstance(value, list | tuple):
         return value[:: 1 + len(value) // _MOST_MEMBERS]
     if isinstance(value, Mapping):

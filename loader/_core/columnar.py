@@ -4,87 +4,36 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from loader._core.columns import to_column
+from loader._core.columns import copy_nested, to_column
 from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
+from loader._core.items import Item
+from loader._core.ragged import Ragged as Ragged
+from loader._core.table import Table
+from loader._core.weights import weigh as weigh
 
 # Larger rows travel in shared memory by themselves, where joining them would only add a copy.
 _LARGEST_JOINED_ROW = 1 << 15
 _dtype_of, _shape_of = operator.attrgetter("dtype"), operator.attrgetter("shape")
 
 
-class Ragged:
-    """Vectors of numbers of one type. Row `i` is `flat[offsets[i]:offsets[i + 1]]`."""
-
-    __slots__ = ("flat", "offsets")
-
-    def __init__(self, flat: Array, offsets: Array) -> None:
-        self.flat, self.offsets = flat, offsets
-
-    @classmethod
-    def of_lengths(cls, flat: Array, lengths: Array) -> Ragged:
-        """The rows that have these lengths, from the start of `flat`."""
-        offsets = np.zeros(len(lengths) + 1, np.int64)
-        lengths.cumsum(out=offsets[1:])
-        return cls(flat, offsets)
-
-    @classmethod
-    def of(cls, column: Array | Ragged) -> Ragged:
-        """The rows of a matrix, or a `Ragged` itself."""
-        if isinstance(column, Ragged):
-            return column
-        return cls(column.reshape(-1), np.arange(len(column) + 1) * column.shape[1])
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __getitem__(self, rows: slice) -> Ragged:
-        start, stop, _ = rows.indices(len(self))
-        return Ragged(self.flat, self.offsets[start : stop + 1])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Ragged, (self.values, self.offsets - self.offsets[0])
-
-    @property
-    def lengths(self) -> Array:
-        """The length of each row."""
-        lengths: Array = self.offsets[1:] - self.offsets[:-1]
-        return lengths
-
-    @property
-    def values(self) -> Array:
-        """The rows' numbers, end to end."""
-        return self.flat[self.offsets[0] : self.offsets[-1]]
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the rows' numbers."""
-        return self.values.nbytes
-
-    def take(self, rows: Array) -> Ragged:
-        """A copy of these rows."""
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
-        taken = Ragged.of_lengths(self.flat, lengths)
-        taken.flat = self.flat[(starts - taken.offsets[:-1]).repeat(lengths) + np.arange(taken.offsets[-1])]
-        return taken
-
-
 class Texts(list[str]):
     """One str for each row."""
 
 
-Column = Array | Ragged | Texts | list[Any]
+Column = Array | Ragged | Texts | Table | list[Any]
 """An array of numbers counts its rows in its first dimension. A plain list holds each row's value."""
 
 
 def joined(values: Sequence[Any]) -> Column:
-    """Join rows' values, each an array or a dict, into the most compact column that gives them back."""
+    """Join rows' values, such as arrays, into the most compact column that gives them back."""
+    if values and type(values[0]) is Item:
+        return Table.of([item.value for item in values]) or list(values)
     if (matrix := _stacked_alike(values)) is not None:
         return matrix
     if not values or set(map(type, values)) != {np.ndarray}:
@@ -140,6 +89,8 @@ def values_of(column: Column) -> list[Any]:
     """Each row's value. Those of an array or a `Ragged` are views."""
     if isinstance(column, np.ndarray):
         return list(column) if column.ndim > 1 else list(map(np.array, column))
+    if isinstance(column, Table):
+        return list(map(Item, column.rows()))
     if isinstance(column, Ragged):
         return [column.flat[start:end] for start, end in itertools.pairwise(column.offsets.tolist())]
     return list(map(to_column, column)) if isinstance(column, Texts) else column
@@ -154,7 +105,7 @@ def taken(column: Column, rows: Array) -> Column:
     """These rows. Arrays and `Ragged` are copied."""
     if isinstance(column, list):
         return type(column)(map(column.__getitem__, rows.tolist()))
-    return column.take(rows) if isinstance(column, Ragged) else column.take(rows, 0)
+    return column.take(rows) if isinstance(column, Ragged | Table) else column.take(rows, 0)
 
 
 def put(column: Column, rows: Array, new: Column) -> Column:
@@ -175,12 +126,15 @@ def _are_alike(first: Array, second: Array) -> bool:
 
 def _apart(column: Column) -> list[Any]:
     """Each row's value, in memory of its own."""
-    return values_of(column) if isinstance(column, list) else [value.copy() for value in values_of(column)]
+    return values_of(column) if isinstance(column, list) else list(map(copy_nested, values_of(column)))
 
 
 def concatenated(parts: Sequence[Column]) -> Column:
     """The rows of several columns, one after another."""
-    numbers = [part for part in parts if not isinstance(part, list)]
+    tables = [part for part in parts if isinstance(part, Table)]
+    if len(tables) == len(parts) and (table := Table.joining(tables)) is not None:
+        return table
+    numbers = [part for part in parts if not isinstance(part, list | Table)]
     if len(numbers) == len(parts) and len({_numbers_of(part).dtype for part in numbers}) == 1:
         shapes = {part.shape[1:] if isinstance(part, np.ndarray) else (-1,) for part in numbers}
         if len(shapes) == 1 and shapes != {(-1,)}:
@@ -196,23 +150,3 @@ def concatenated(parts: Sequence[Column]) -> Column:
 
 def _numbers_of(column: Array | Ragged) -> Array:
     return column.flat if isinstance(column, Ragged) else column
-
-
-def weigh(value: object) -> int:
-    """About how many bytes the arrays and the text in any containers take."""
-    if type(value) is int:
-        return 0
-    if (nbytes := getattr(value, "nbytes", None)) is not None:
-        if isinstance(value, np.ndarray) and value.dtype.hasobject:
-            return weigh(value.ravel().tolist())
-        return int(nbytes)
-    if isinstance(value, str | bytes):
-        return len(value)
-    if isinstance(value, Texts):
-        return sum(map(len, value))
-    members: Iterable[object] = value.values() if isinstance(value, dict) else ()
-    if isinstance(value, list | tuple):
-        if value and type(value[0]) in (int, float) and type(value) is list:
-            return 8 * len(value)
-        members = value
-    return sum(map(weigh, members))

@@ -15,10 +15,11 @@ from loader._core import extras
 from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
+from loader._core.items import Item, mapped
 from loader._core.strings import pack_objects, pack_strings
 
 Row = list[Any]
-"""One value per column: an array, a dict or a `Deferred`."""
+"""One value per column: an array, a dict, a `Deferred` or an `Item`."""
 
 SMALL_BYTES = 4096
 """Up to this size a copy is cheaper than finding out whether one is needed."""
@@ -66,7 +67,7 @@ def to_column(value: Any) -> Any:
         return np.array(value, object) if "\0" in value and value[-1] == "\0" else np.array(value)
     elif kind is list or kind is tuple:
         array = _from_list(value)
-    elif isinstance(value, dict) or kind is Deferred:
+    elif isinstance(value, dict) or kind is Deferred or kind is Item:
         return value
     elif isinstance(value, np.ndarray):
         array = to_array(value) if hasattr(value, "mask") else np.asarray(value)
@@ -249,11 +250,24 @@ def copy_nested(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return value.copy()
+    if type(value) is Item:
+        return Item(copy_item(value.value))
     if type(value) in (list, tuple):
         return type(value)(map(copy_nested, value))
     if isinstance(value, (dict, Mapping)):
         return {key: copy_nested(item) for key, item in value.items()}
     return value
+
+
+def copy_item(value: Any) -> Any:
+    """Copy the arrays and containers in an item's value, each as the kind that it is."""
+    return mapped(_copy_leaf, value)
+
+
+def _copy_leaf(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return value.compute() if type(value) is Deferred else value
 
 
 def _is_unshared(row: Row, position: int) -> bool:

@@ -1,12 +1,14 @@
-"""The compiled row loops, or None where their plain twins have to run."""
+"""The compiled loops over rows and over vectors, or None where their plain twins have to run."""
 
 from typing import TYPE_CHECKING
 
 from loader._native import import_compiled
 
-__all__ = ["row_loops"]
+__all__ = ["row_loops", "vector_loops"]
 
 if TYPE_CHECKING:
     from loader._native import rows as row_loops
+    from loader._native import vectors as vector_loops
 else:
     row_loops = import_compiled("loader._native.rows")
+    vector_loops = import_compiled("loader._native.vectors")

@@ -84,7 +84,7 @@ def _given(name: str, column: Column) -> Any:
         if column.lengths.min() < column.lengths.max():
             return columnar.values_of(column)
     else:
-        values = [ensure_owned([value], 0) for value in column]
+        values = [ensure_owned([value], 0) for value in columnar.values_of(column)]
         if any(isinstance(value, dict) or text_type(value) for value in values):
             return [value if isinstance(value, dict) else value.tolist() for value in values]
         if len({value.shape for value in values}) > 1:

@@ -187,7 +187,7 @@ def stacked_column(name: str, column: Column, allocate: Allocate) -> Any:
 
 def padded_column(name: str, column: Column, wanted: PadShape, fill: Any, allocate: Allocate) -> Any:
     """Like `padded`, with no step for each row if they are numbers or vectors of them."""
-    if isinstance(column, list) or isinstance(fill, str | bytes):
+    if not isinstance(column, np.ndarray | Ragged) or isinstance(fill, str | bytes):
         return padded(name, values_of(column), wanted, fill, allocate)
     shape = (None,) if isinstance(column, Ragged) else column.shape[1:]
     if shape == () and not wanted:

@@ -1,0 +1,82 @@
+"""`Corpus`: files that are read a block at a time, each block in parts of bounded size."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+from loader._core.columnar import Column
+from loader._core.dtypes import Array
+
+PART_BYTES = 2 << 20
+"""About how large a part's rows are. Orders and stored states rest on it, so it must never change."""
+
+UNKNOWN = -1
+"""A count that only reading can tell."""
+
+
+class Position(NamedTuple):
+    """A place in a block.
+
+    Attributes:
+        row: How many rows lie before it, bad ones included.
+        offset: The format's own way to get there quickly, such as a byte offset. 0 if there is none.
+    """
+
+    row: int = 0
+    offset: int = 0
+
+
+class Part(NamedTuple):
+    """The rows of a block from number `first` up to `end`.
+
+    Attributes:
+        rows: The good ones, as a column of items.
+        bad: The number of each other row, in order, with its fault. Damage that ends a block is one bad row.
+        nbytes: About the size of `rows`. It depends on the data alone.
+        is_last: Whether the block is known to end here.
+    """
+
+    first: int
+    end: Position
+    rows: Column
+    bad: Sequence[tuple[int, BaseException]]
+    nbytes: int
+    is_last: bool
+
+
+class Corpus(ABC):
+    """Rows in numbered blocks. It holds nothing open, so it can be forked and pickled.
+
+    Attributes:
+        files: The name of each file, fit to be shown.
+        checksums: For each file, 32 bits that change with its contents and not when it is copied.
+        row_counts: The rows of each block. None if only reading can tell.
+        part_counts: The parts of each block, or `UNKNOWN`.
+        faults: What is already known to be wrong. Each is also a block that consists of one bad row.
+        user_code: Whether reading runs a function of the user's.
+    """
+
+    files: Sequence[str]
+    checksums: Sequence[int]
+    row_counts: Array | None = None
+    part_counts: Array
+    faults: Sequence[Exception] = ()
+    user_code = False
+
+    @abstractmethod
+    def read(self, block: int, start: Position) -> Generator[Part, None, None]:
+        """Yield the part that holds row `start.row`, and all after it.
+
+        A block is always cut into the same parts, wherever reading starts. Bad data gives bad rows. What is
+        no fault of the data, such as a changed file or a server that stays down, is raised.
+        """
+
+    @abstractmethod
+    def describe(self, block: int, row: int) -> str:
+        """Say where a row is, as in "line 7 of a.jsonl"."""
+
+    def for_pass(self, seed: object) -> Corpus:
+        """The corpus as one pass reads it. `seed` decides whatever that draws."""
+        return self
