@@ -41,14 +41,16 @@ def find_files(dataset_files: object, *, sort: bool = True) -> list[str]:
     entries = dataset_files if isinstance(dataset_files, list | tuple) else [dataset_files]
     if not entries:
         raise ValueError("dataset_files must name at least one file, got an empty list.")
-    paths = [path for entry in entries for path in _matches(file_name("dataset_files", entry))]
+    names = [file_name("dataset_files", entry) for entry in entries]
+    paths = [path for name in names for path in matching_files("dataset_files", name)]
     return sorted(paths) if sort else paths
 
 
-def _matches(entry: str) -> list[str]:
+def matching_files(argument: str, entry: str) -> list[str]:
+    """Return the sorted, absolute paths of the files that one name or pattern matches: one at least."""
     if os.path.isdir(entry):
         raise ValueError(
-            f"dataset_files names the folder {entry!r}. "
+            f"{argument} names the folder {entry!r}. "
             f"Name its files, or give a pattern such as {os.path.join(entry, '*')!r}."
         )
     # A real name wins over a pattern, so that "take[1].csv" needs no escaping.
@@ -56,8 +58,8 @@ def _matches(entry: str) -> list[str]:
     paths = sorted(os.path.abspath(name) for name in names if os.path.isfile(name))
     if not paths:
         where = "" if os.path.isabs(entry) else f" in {os.getcwd()!r}"
-        raise ValueError(f"dataset_files: no regular file matches {entry!r}{where}.")
+        raise ValueError(f"{argument}: no regular file matches {entry!r}{where}.")
     for path in paths:
         if not os.access(path, os.R_OK):
-            raise ValueError(f"dataset_files: no permission to read {path!r}.")
+            raise ValueError(f"{argument}: no permission to read {path!r}.")
     return paths

@@ -1,0 +1,81 @@
+"""Opens files that may be compressed, which their first bytes tell."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, BinaryIO
+
+from loader._core.extras import require
+from loader._formats.data_file import DataFile, is_damage
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_MAGIC = {
+    "gzip": re.compile(rb"\x1f\x8b\x08"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # pzstd starts with a skippable frame
+    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "lzma": re.compile(rb"\xfd7zXZ\x00"),
+}
+_PIECE_BYTES = 1 << 16
+
+
+def codec_of(head: bytes) -> str | None:
+    """Name the compression of a file that starts so. Raises `ImportError` if it needs a missing extra."""
+    codec = next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
+    if codec == "zstd":
+        require("pyarrow", "arrow")
+    return codec
+
+
+class Decompressed(io.BufferedReader):
+    """A file's contents. Damage looks like their end, always at the same byte, and sets `damage`."""
+
+    def __init__(self, source: BinaryIO, codec: str) -> None:
+        if codec == "zstd":
+            read = require("pyarrow", "arrow").CompressedInputStream(source, codec).read
+        else:
+            read = importlib.import_module(codec).open(source).read1
+        self._pieces = _Pieces(read)
+        super().__init__(self._pieces, _PIECE_BYTES)
+
+    @property
+    def damage(self) -> str | None:
+        """What the decoder said, once it has failed."""
+        return self._pieces.damage
+
+
+@contextlib.contextmanager
+def decompressed(file: DataFile, codec: str) -> Iterator[Decompressed]:
+    """Open a compressed file."""
+    with file.open([(0, file.size)]) as source, Decompressed(source, codec) as contents:
+        yield contents
+
+
+class _Pieces(io.RawIOBase):
+    """Asks a decoder for pieces of one size, since it drops what it has decoded in a call that fails."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+        self._rest = memoryview(b"")
+        self.damage: str | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        if not self._rest and self.damage is None:
+            try:
+                self._rest = memoryview(self._read(_PIECE_BYTES))
+            except Exception as error:
+                if not is_damage(error):
+                    raise
+                self.damage = str(error).rstrip(".")
+        target = memoryview(buffer)
+        count = min(len(target), len(self._rest))
+        target[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
