@@ -16,7 +16,7 @@ from loader.dataset import zip_datasets as zip
 from loader.device_queue import DeviceIterator
 from loader.executors import RayOptions
 from loader.frameworks import Tensor
-from loader.iterators import DictIterator, TupleIterator
+from loader.iterators import DictIterator, ItemIterator, TupleIterator
 from loader.profiling import Profile
 from loader.samplers import (
     BuiltinSampler,
@@ -32,10 +32,12 @@ from loader.samplers import (
     WeightedRandomSampler,
 )
 from loader.schema import Schema
+from loader.sources.corpora import read_jsonl, read_parquet, read_tar
 from loader.sources.generator import GeneratorDataset
 from loader.sources.image_arrays import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
 from loader.sources.image_files import ImageFolderDataset, ManifestDataset
 from loader.sources.in_memory import NumpySlicesDataset, PaddedDataset
+from loader.sources.items import from_items, from_shards, mix
 from loader.sources.mindrecord import MindDataset
 from loader.sources.random_rows import RandomDataset
 from loader.sources.text_files import CSVDataset, TextFileDataset
@@ -62,6 +64,7 @@ __all__ = [
     "GeneratorDataset",
     "ImageFolderDataset",
     "Implementation",
+    "ItemIterator",
     "IterSampler",
     "IteratorStats",
     "ManifestDataset",
@@ -89,8 +92,14 @@ __all__ = [
     "WeightedRandomSampler",
     "WorkerInfo",
     "config",
+    "from_items",
+    "from_shards",
     "get_worker_info",
     "mindrecord",
+    "mix",
+    "read_jsonl",
+    "read_parquet",
+    "read_tar",
     "testing",
     "transforms",
     "vision",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import multiprocessing.util
 import threading
 import time
@@ -10,7 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from loader._core.columns import Row, copy_nested
+from loader._core.columns import Row, copy_nested, starts_with_number
+from loader._core.items import Item, fields_by_name, fields_of, rebuilt
 from loader._engine import traps
 from loader._engine.progress import Progress
 from loader._engine.recovery import SkippedRow
@@ -20,13 +22,36 @@ from loader._runtime.stats import IteratorStats, Meter
 from loader._runtime.turnstile import Ending, Turnstile
 from loader.frameworks import Wrap, converted
 
-__all__ = ["DictIterator", "TupleIterator"]
+__all__ = ["DictIterator", "ItemIterator", "TupleIterator"]
 
 
 def _count_rows(column: Any) -> int:
-    if isinstance(column, dict):
-        return _count_rows(next(iter(column.values()), None))
+    if type(column) is Item:
+        return _count_rows(column.value)
+    if type(column) is not np.ndarray and (fields := fields_of(column)) is not None:
+        return _count_rows(next(iter(fields.values()), None))
     return len(column) if isinstance(column, list) or getattr(column, "ndim", 0) > 0 else 1
+
+
+def _converted(column: Any, wrap: Wrap | None) -> Any:
+    return Item(converted_item(column.value, wrap)) if type(column) is Item else converted(column, wrap)
+
+
+def converted_item(value: Any, wrap: Wrap | None) -> Any:
+    """Convert the arrays, numbers and lists of numbers in an item. Text and containers stay as they are."""
+    if wrap is None or isinstance(value, str | bytes):
+        return value
+    if type(value) is list:
+        is_numbers = starts_with_number(value) and not isinstance(array := converted(value, None), list)
+        return wrap(array) if is_numbers and value else [converted_item(member, wrap) for member in value]
+    if hasattr(value, "shape") or (fields := fields_of(value)) is None:
+        return converted(value, wrap)
+    return rebuilt(value, {key: converted_item(member, wrap) for key, member in fields.items()})
+
+
+def columns_of(item: Item) -> Mapping[Any, Any]:
+    """An item's members by key or position. One that has none is the column "item"."""
+    return fields_by_name(item.value) or fields_of(item.value) or {"item": item.value}
 
 
 class _ThisThread(threading.local):
@@ -68,6 +93,10 @@ class BaseIterator:
     def skipped_rows(self) -> list[SkippedRow]:
         """The rows that the error mode has skipped or replaced so far, prefetched ones included."""
         return list(self._progress.skipped)
+
+    @functools.cached_property
+    def _has_items(self) -> bool:
+        return self._progress.root.has_items
 
     def get_col_names(self) -> list[str]:
         """The names of the columns that this iterator yields."""
@@ -151,7 +180,7 @@ class BaseIterator:
         wrap = self._wrap
         try:
             return [
-                value if wrap is None and type(value) is np.ndarray else converted(value, wrap)
+                value if wrap is None and type(value) in (np.ndarray, Item) else _converted(value, wrap)
                 for value in row
             ]
         except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
@@ -165,6 +194,10 @@ class TupleIterator(BaseIterator):
         row: list[Any] = self._turnstile.take(self)
         return row
 
+    def _advance(self) -> Any:
+        step = super()._advance()
+        return step if isinstance(step, Ending) or not self._has_items else [*columns_of(step[0]).values()]
+
 
 class DictIterator(BaseIterator):
     """Yields each row as a dict of its columns. Each `for` loop over it is one epoch."""
@@ -175,4 +208,19 @@ class DictIterator(BaseIterator):
 
     def _advance(self) -> Any:
         step = super()._advance()
-        return step if isinstance(step, Ending) else dict(zip(self._progress.root.columns, step, strict=True))
+        if isinstance(step, Ending):
+            return step
+        return dict(
+            columns_of(step[0]) if self._has_items else zip(self._progress.root.columns, step, strict=True)
+        )
+
+
+class ItemIterator(BaseIterator):
+    """Yields each item. Each `for` loop over it is one epoch."""
+
+    def __next__(self) -> Any:
+        return self._turnstile.take(self)
+
+    def _advance(self) -> Any:
+        step = super()._advance()
+        return step if isinstance(step, Ending) else step[0].value

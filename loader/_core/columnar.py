@@ -113,6 +113,9 @@ def put(column: Column, rows: Array, new: Column) -> Column:
     if isinstance(column, np.ndarray) and isinstance(new, np.ndarray) and _are_alike(column, new):
         column[rows] = new
         return column
+    if isinstance(column, Table) and isinstance(new, Table) and list(column.fields) == list(new.fields):
+        column.put(rows, new)
+        return column
     if not (isinstance(column, Texts) and isinstance(new, Texts)):
         column, new = _apart(column), _apart(new)
     for row, value in zip(rows.tolist(), new, strict=True):

@@ -20,7 +20,7 @@ _PYTHON_TITLE = "Python Call Stack:"
 _MESSAGE_TITLE = "Dataset Pipeline Error Message:"
 # There is no C++ here. The title stays because tests written for MindSpore match it.
 _LIBRARY_TITLE = "C++ Call Stack: (For framework developers)"
-_LIBRARY_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+LIBRARY_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_INDICES_SHOWN = 64
 
 Origin = int | list[int] | None
@@ -42,6 +42,8 @@ class DatasetError(RuntimeError):
     index: int | None = None
     indices: list[int] | None = None
     _reason = ""  # the fault in a line or two, for a log
+    _stack: str | None = None  # the Python stack in its message
+    _is_short = False  # whether it has the layout of item pipelines
 
     def __reduce__(self) -> tuple[Any, ...]:
         cause = None if self.__cause__ is None else RemoteError.capture(self.__cause__)
@@ -141,15 +143,15 @@ def _build(
     if place := locate(stage, origin):
         message += f"\nFailed at {place}."
     own_frames = [
-        f"{frame.filename.replace(_LIBRARY_FOLDER, 'loader/', 1)}({frame.lineno}) in {frame.name}."
+        f"{frame.filename.replace(LIBRARY_FOLDER, 'loader/', 1)}({frame.lineno}) in {frame.name}."
         for frame in frames
-        if frame.filename.startswith((_LIBRARY_FOLDER, "loader/_native/"))  # Cython's paths are relative.
+        if frame.filename.startswith((LIBRARY_FOLDER, "loader/_native/"))  # Cython's paths are relative.
     ]
     sections = [(_MESSAGE_TITLE, f"[ERROR] {message}"), (_LIBRARY_TITLE, "\n".join(own_frames[-4:]))]
     if python_stack is not None:
         sections.insert(0, (_PYTHON_TITLE, python_stack))
     error = DatasetError(_lay_out(headline, sections))
-    error.stage, error._reason = stage, reason
+    error.stage, error._reason, error._stack = stage, reason, python_stack
     if isinstance(origin, list):
         error.indices = origin
     else:

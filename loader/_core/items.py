@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -37,6 +38,13 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
+def fields_by_name(value: Any) -> Mapping[Any, Any] | None:
+    """The members of a mapping, a named tuple or a dataclass. Otherwise None."""
+    if isinstance(value, tuple):
+        return getattr(value, "_asdict", lambda: None)()
+    return fields_of(value)
+
+
 def rebuilt(like: Any, fields: dict[Any, Any]) -> Any:
     """A container of the kind of `like` with other members. No `__init__` runs, which might check them."""
     if type(like) is dict:
@@ -44,7 +52,7 @@ def rebuilt(like: Any, fields: dict[Any, Any]) -> Any:
     if isinstance(like, tuple):
         return tuple.__new__(type(like), fields.values()) if hasattr(like, "_fields") else (*fields.values(),)
     if isinstance(like, dict | Mapping):
-        if not hasattr(like, "__setitem__"):
+        if not isinstance(like, dict | UserDict):
             return fields
         mapping: Any = copy.copy(like)  # a tokenizer's output keeps its methods
         for key, member in fields.items():

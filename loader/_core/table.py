@@ -6,6 +6,7 @@ depends on where blocks begin, or on whether their rows happened to be alike.
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -69,6 +70,17 @@ class Table:
         """These rows. Numbers are copied."""
         return Table({key: _taken(field, rows) for key, field in self.fields.items()})
 
+    def put(self, rows: Array, new: Table) -> None:
+        """Overwrite some rows with those of a table that has the same keys."""
+        for key, field in self.fields.items():
+            values = new.fields[key]
+            if isinstance(field, np.ndarray) and isinstance(values, np.ndarray) and _are_alike(field, values):
+                field[rows] = values
+                continue
+            listed = self.fields[key] = _apart(field)
+            for row, value in zip(rows.tolist(), _apart(values), strict=True):
+                listed[row] = value
+
     def rows(self) -> list[dict[Any, Any]]:
         """Each row, as a new dict. Its arrays are views."""
         keys = itertools.repeat(tuple(self.fields))
@@ -114,6 +126,16 @@ def _of_arrays(arrays: list[Array]) -> Field:
     if set(map(len, shapes)) == {1} and max(shapes)[0] * first.itemsize < _LARGEST_JOINED_ARRAY:
         return Ragged.of_lengths(np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays)))
     return arrays
+
+
+def _are_alike(first: Array, second: Array) -> bool:
+    return first.dtype == second.dtype and first.shape[1:] == second.shape[1:]
+
+
+def _apart(field: Field) -> list[Any]:
+    """Each row's value, in memory of its own."""
+    values = field_values(field)
+    return values if isinstance(field, list | Lists) else list(map(copy.copy, values))
 
 
 def _taken(field: Field, rows: Array) -> Field:

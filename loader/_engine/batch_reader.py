@@ -87,14 +87,7 @@ class BatchReader(Reader):
         shape: PadShape
         shape, fill = self._padding.columns.get(name, (None, None))
         if self._padding.to_bucket_boundary and shape is not None and None in shape:
-            length = length_of(next(iter(ref.rows[:1])))
-            bucket = bisect.bisect_right(self._boundaries, length)
-            if bucket == len(self._boundaries):
-                raise DataError(
-                    f"pad_to_bucket_boundary needs every length to be below the last boundary, "
-                    f"{self._boundaries[-1]}, but a row has length {length}."
-                )
-            shape = tuple(self._boundaries[bucket] - 1 if size is None else size for size in shape)
+            shape = to_bucket_boundary(shape, self._boundaries, ref)
         return padded_column(name, rows, shape, fill, self._allocate)
 
     def _collate(self, collator: Collator, batch: Row, ref: BatchRef) -> Row:
@@ -125,6 +118,18 @@ class BatchReader(Reader):
             for name, item in zip(mapping.outputs, items, strict=True)
         ]
         return mapping.arrange(batch, results)
+
+
+def to_bucket_boundary(shape: Sequence[int | None], boundaries: Sequence[int], ref: BatchRef) -> PadShape:
+    """A shape to pad to, with the longest length of the batch's bucket in place of each None."""
+    length = length_of(next(iter(ref.rows[:1])))
+    bucket = bisect.bisect_right(boundaries, length)
+    if bucket == len(boundaries):
+        raise DataError(
+            f"pad_to_bucket_boundary needs every length to be below the last boundary, "
+            f"{boundaries[-1]}, but a row has length {length}."
+        )
+    return tuple(boundaries[bucket] - 1 if size is None else size for size in shape)
 
 
 def _split(result: Any, collator: Collator, outputs: Sequence[str]) -> Sequence[Any]:

@@ -15,7 +15,10 @@ from loader._core.settings import ErrorSamplesMode
 from loader._engine import operator_readers, readers
 from loader._engine.batch_reader import BatchReader
 from loader._engine.cache_reader import CacheNamespace, CacheReader
+from loader._engine.corpora.origins import scans_of
+from loader._engine.corpora.part_reader import PartReader
 from loader._engine.fused_stage import Advance, FusedStage
+from loader._engine.items.batch_readers import ItemBatchReader, ItemMapBatchesReader
 from loader._engine.map_batches_reader import MapBatchesReader
 from loader._engine.readers import Context, Reader
 from loader._engine.refs import (
@@ -32,6 +35,7 @@ from loader._plan.batching import Batch, MapBatches, Measure, is_batched
 from loader._plan.caching import Cached
 from loader._plan.planner import LOADED, Plan, Subplan
 from loader._plan.rewrites import can_spoil_a_row
+from loader._plan.scan import Scan
 from workers.arena import empty_result
 
 
@@ -47,9 +51,10 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
             return compiler.carrier(root)
         in_place = packed and delivers
         is_fresh = type(root) is Batch and not root.user_code and subplan.fused_stage_of[root.input] == LOADED
-        return _finishing(
-            compiler.reader(root, in_place), _materialized if in_place or is_fresh else ensure_row_owned
-        )
+        # Only a copy computes what is deferred inside an item.
+        may_defer = root.has_items and not _ends_in_a_batch(root)
+        is_done = (in_place or is_fresh) and not may_defer
+        return _finishing(compiler.reader(root, in_place), _materialized if is_done else ensure_row_owned)
 
     members = [node for node, number in subplan.fused_stage_of.items() if number == fused]
     users = [node for node in members if node.user_code]
@@ -73,7 +78,7 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
 class _Compiler:
     def __init__(self, plan: Plan, subplan: Subplan, fused: int, timed: bool, weighs: bool) -> None:
         self._numbers, self._fused_stage_of, self._fused = plan.numbers, subplan.fused_stage_of, fused
-        self._timed = timed
+        self._plan, self._timed = plan, timed
         caches = [node for node in plan.nodes if isinstance(node, Cached)]
         self._has_cache = bool(caches)
         # What a cache may spare must not count, or the chunks would depend on what it holds.
@@ -110,6 +115,13 @@ class _Compiler:
                 return operator_readers.ZipReader(inputs)
             case nodes.Concat():
                 return operator_readers.ConcatReader(stage, inputs)
+            case Scan():
+                mode = self._plan.settings.error_samples_mode
+                return PartReader(node, stage, scans_of(self._plan).index(node), mode)
+            case MapBatches() if node.input.has_items:
+                return ItemMapBatchesReader(node, stage, *inputs)
+            case Batch() if node.has_items:
+                return ItemBatchReader(node, stage, inputs[0], empty_result if in_place else np.empty)
             case MapBatches():
                 return MapBatchesReader(node, stage, *inputs)
             case Batch():
@@ -155,6 +167,12 @@ class _Compiler:
             )
 
         return lambda refs, context: map(load, refs, rows(refs, context))
+
+
+def _ends_in_a_batch(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Stage):
+        return isinstance(node, Batch)
+    return all(map(_ends_in_a_batch, node.inputs))
 
 
 def _each(advance: Callable[[Any, Context], RowRef]) -> Advance:

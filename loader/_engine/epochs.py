@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loader._engine.checkpoints import Checkpoint
 from loader._plan.nodes import ENDLESS
 
-Frontiers = dict[int, tuple[int, int]]
-"""How far a shard had read each source: the repetition and the position. -1 stands for all sources."""
+
+class Frontier(NamedTuple):
+    """How far a shard had read a source. For a corpus, `fields` are those of its checkpoint."""
+
+    repetition: int
+    position: int
+    fields: Mapping[str, list[int]] = {}
+
+
+Frontiers = dict[int, Frontier]
+"""A shard's, by source. -1 stands for all sources."""
 
 
 class Tail(NamedTuple):
@@ -46,7 +56,7 @@ class Handover(NamedTuple):
         history, tails, steps = stored
         return cls(
             [
-                [{source: (at[0], at[1]) for source, at in frontiers} for frontiers in shards]
+                [{source: Frontier(*at) for source, at in frontiers} for frontiers in shards]
                 for shards in history
             ],
             [
@@ -68,7 +78,9 @@ class Dealing(NamedTuple):
     @property
     def last_repetition(self) -> int:
         """The last that any old shard had begun."""
-        reached = (at[0] for shards in self.history for frontiers in shards for at in frontiers.values())
+        reached = (
+            at.repetition for shards in self.history for frontiers in shards for at in frontiers.values()
+        )
         return max((repetition for repetition in reached if repetition != ENDLESS), default=0)
 
 
@@ -104,6 +116,16 @@ class EpochContext:
         """Whether checkpoints may be asked for."""
         return not self.dry_run
 
+    @property
+    def latest_repetition(self) -> int:
+        """Which pass it is of the nearest repeat above."""
+        return self.repetitions[-1] if self.repetitions else 0
+
+    @property
+    def is_tail(self) -> bool:
+        """Whether it only finishes what an old shard had read."""
+        return self.dealing is not None and self.dealing.generation < len(self.dealing.history)
+
     def repetition(self, number: int) -> EpochContext:
         """The pass of a repeat's input."""
         return dataclasses.replace(
@@ -119,6 +141,10 @@ class EpochContext:
         if not self.siblings_differ:
             return self
         return dataclasses.replace(self, shuffle_seed=(*self.shuffle_seed, "branch", number))
+
+    def mixed(self, number: int) -> EpochContext:
+        """The pass of one input of a mix, which shares its order with no other."""
+        return dataclasses.replace(self, shuffle_seed=(*self.shuffle_seed, "mix", number))
 
     def fixed(self, seed: int) -> EpochContext:
         """The pass under a `FixedOrder` node. Another order there would move rows between a split's parts."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from loader._engine.corpora.origins import resolved
 from loader._engine.refs import BadRow, BatchRef, origin_of
 from loader._engine.tasks import Task
 from loader._plan import nodes
-from loader._plan.batching import Batch, Measure
+from loader._plan.batching import Batch, MapBatches, Measure
 from loader._plan.planner import Plan
+from loader._plan.scan import Scan
 from loader._plan.source import IndexedSource
 from loader._runtime.tasks import Location
 from workers.executor import TaskStatus
@@ -16,6 +18,12 @@ from workers.executor import TaskStatus
 
 def locate(plan: Plan, task: Task | None, status: TaskStatus | None) -> Location:
     """Without a status, as for a result that cannot be pickled, that is the last stage and all rows."""
+    stage, origin, source = _locate(plan, task, status)
+    origin, place = resolved(plan, origin)
+    return Location(stage, origin, place or source)
+
+
+def _locate(plan: Plan, task: Task | None, status: TaskStatus | None) -> Location:
     if status is None:
         return Location() if task is None else _whole_task(plan, task)
     if status.stage < 0:
@@ -47,6 +55,10 @@ def users_objects(plan: Plan) -> Iterator[tuple[str, object]]:
         match node:
             case nodes.Read(source=source):
                 yield node.label, getattr(source, "data", source)
+            case Scan():
+                yield node.label, node.corpus
+            case MapBatches():
+                yield node.label, node.function
             case nodes.Map():
                 yield from ((node.label, step) for step in node.steps)
             case nodes.Filter(predicate=function) | Measure(function=function):

@@ -10,8 +10,8 @@ import numpy as np
 from loader._core import columnar
 from loader._core.columnar import Column, Ragged, Texts
 from loader._core.columns import Row, ensure_owned, ensure_row_owned, to_column
-from loader._core.dtypes import is_number, text_type
-from loader._core.errors import DataError, DatasetError, library_error, user_error
+from loader._core.dtypes import Array, is_number, text_type
+from loader._core.errors import DataError, DatasetError, Origin, library_error, user_error
 from loader._engine.readers import Context, Reader
 from loader._engine.refs import BatchRef, Block, RowRef, origin_of
 from loader._engine.stacking import joined_columns, stacked_column
@@ -65,12 +65,17 @@ class MapBatchesReader(Reader):
         if len(set(map(len, columns))) > 1:
             lengths = dict(zip(self._outputs, map(len, columns), strict=True))
             raise DataError(f"The function must return equally long columns, got the lengths {lengths}.")
-        if len(columns[0]) != len(ref.rows):
-            return Block(columns, [origin_of(ref)] * len(columns[0]))
-        if isinstance(ref.rows, Block):
-            return Block(columns, ref.rows.origins)
-        origins: list[Any] = ref.rows if set(map(type, ref.rows)) == {int} else list(map(origin_of, ref.rows))
-        return Block(columns, np.array(origins) if set(map(type, origins)) == {int} else origins)
+        return Block(columns, origins_of_results(ref, len(columns[0])))
+
+
+def origins_of_results(ref: BatchRef, count: int) -> Array | list[Origin]:
+    """Those of the rows that a function made of a batch. Unless it kept their number, each has them all."""
+    if count != len(ref.rows):
+        return [origin_of(ref)] * count
+    if isinstance(ref.rows, Block):
+        return ref.rows.origins
+    origins: list[Any] = ref.rows if set(map(type, ref.rows)) == {int} else list(map(origin_of, ref.rows))
+    return np.array(origins) if set(map(type, origins)) == {int} else origins
 
 
 def _given(name: str, column: Column) -> Any:

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from loader._core.columns import Row
 from loader._core.errors import DatasetError, pipeline_error
 from loader._core.settings import Settings
-from loader._engine import probes, resuming, state
+from loader._engine import probes, resuming, state, traps
 from loader._engine.checkpoints import Checkpoint, Wanted
+from loader._engine.corpora.file_checks import check_files, file_checksums
 from loader._engine.recovery import SkippedRow
 from loader._engine.run import EpochSlice, InThisThread, Run
 from loader._engine.state import Checkpoints, Cursor
 from loader._plan import resharding
+from loader._plan.item_nodes import on_items
 from loader._plan.nodes import Node, Project
 from loader._plan.planner import Plan, shards_of
 from loader._plan.signatures import fingerprint
@@ -63,6 +65,8 @@ class Progress:
     ) -> None:
         self._pipeline = root
         self.root = root if columns is None else Project((root,), columns)
+        if root.has_items:
+            self.root = on_items(self.root, [root])
         self._settings = settings
         self._launch, self._on_load, self._on_first_epoch = launch, on_load, on_first_epoch
         self._first = dataclasses.replace(cursor)
@@ -141,7 +145,7 @@ class Progress:
 
     def save(self, mark: Cursor | None = None) -> dict[str, Any]:
         """The cursor, or an earlier `mark`, in its stored form."""
-        pipeline = fingerprint(self._pipeline, self._settings)
+        pipeline = " ".join([fingerprint(self._pipeline, self._settings), *file_checksums(self.root)])
         return state.dump(mark or self.mark(), pipeline, shards_of(self.root))
 
     def load(self, stored: object) -> None:
@@ -150,6 +154,8 @@ class Progress:
         pipeline = fingerprint(self._pipeline, self._settings)
         listed = stored if isinstance(stored, list | tuple) and stored else [stored]
         states = [state.parse(each, pipeline) for each in listed]
+        for each in states:
+            check_files(self.root, each.file_checksums)
         cursor = resuming.cursor_from(states, self.root, Plan(self.root, self._settings), has_all)
         _catch_up(self.root, cursor.sampler_passes)
         self._move_to(cursor)
@@ -172,6 +178,7 @@ class Progress:
             self.run = run = Run(Plan(self.root, self._settings), self.skipped)
             if self._closed:  # by another thread, too early to see this run
                 run.close()
+            traps.warn_of_uneven_steps(run.plan)
             run.start(self._launch)
         if epoch is None or epoch.cursor is not cursor:
             if not cursor.position:

@@ -6,7 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from loader._core.errors import DatasetError, locate, pipeline_error
-from loader._core.settings import ErrorSamplesMode, Settings
+from loader._core.settings import ErrorSamplesMode
+from loader._engine.corpora.origins import resolved
+from loader._engine.items.short_errors import worded_for
+from loader._plan.planner import Plan
 from loader._runtime.failures import logger
 
 
@@ -24,7 +27,9 @@ class SkippedRow:
 class Recovery:
     """A run's error mode and budget. It appends the rows that are left out to `skipped`."""
 
-    def __init__(self, settings: Settings, skipped: list[SkippedRow] | None) -> None:
+    def __init__(self, plan: Plan, skipped: list[SkippedRow] | None) -> None:
+        self._plan, settings = plan, plan.settings
+        self.goes_on = settings.error_samples_mode is not ErrorSamplesMode.RETURN
         self.replaces = settings.error_samples_mode is ErrorSamplesMode.REPLACE
         self._budget = settings.error_samples_budget
         self._skipped = skipped
@@ -44,5 +49,7 @@ class Recovery:
             )
             raise pipeline_error(message, error.stage, origin) from error
         if self._skipped is not None:
+            error, (origin, place) = worded_for(self._plan, error), resolved(self._plan, origin)
             self._skipped.append(SkippedRow(epoch, error.stage, error.index, error.indices, str(error)))
-            logger.warning("Left out a bad row at %s: %s", locate(error.stage, origin), error._reason)
+            where = f"{locate(error.stage, None)}, {place}" if place else locate(error.stage, origin)
+            logger.warning("Left out a bad row at %s: %s", where, error._reason)

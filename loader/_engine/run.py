@@ -14,11 +14,13 @@ import numpy as np
 from loader._core.columnar import weigh
 from loader._core.columns import Row, copy_nested
 from loader._core.errors import DatasetError, pipeline_error
+from loader._core.items import Item
 from loader._engine import locations
 from loader._engine.checkpoints import BEGINNING, Checkpoint, Wanted
 from loader._engine.dispatch import Dispatcher, is_inline
 from loader._engine.epochs import EpochContext
 from loader._engine.fused_stage import WorkerProgram
+from loader._engine.items.short_errors import worded_for
 from loader._engine.recovery import Recovery, SkippedRow
 from loader._engine.refs import LoadedRow, size_of, size_of_refs
 from loader._engine.streams.base import Stream
@@ -91,8 +93,8 @@ class Run:
         self.runner = Runner(plan.settings, functools.partial(locations.locate, plan))
         self._serial = serial or plan.settings.debug_mode or plan.settings.pool_size == 0
         self._dispatcher = Dispatcher(plan, self.runner, self._serial, on_times)
-        self._recovery = Recovery(plan.settings, skipped)
-        self.opener = Opener(plan, self.runner.watchdog, self._dispatcher, self._recovery, on_times)
+        self._recovery = Recovery(plan, skipped)
+        self.opener = Opener(plan, self.runner, self._dispatcher, self._recovery, on_times)
         self._subplan = plan.subplans[plan.root]
         self._all_epochs: Iterator[Row] | None = None
         self._latest: OpenEpoch | None = None
@@ -100,7 +102,7 @@ class Run:
     @property
     def buffered_bytes(self) -> int:
         """The size of the rows that wait in the trainer process, for a worker or for the consumer."""
-        return self.runner.prefetched_bytes + self._dispatcher.inbound_bytes
+        return self.runner.prefetched_bytes + self._dispatcher.inbound_bytes + self.opener.held_bytes
 
     def start(self, launch: Launcher = Pool) -> None:
         """Start the workers."""
@@ -177,7 +179,7 @@ class Run:
             for task in finished:
                 yield task.refs if has_stages else [_delivered(row, copies) for row in task.refs]
                 if task.error is not None:
-                    raise task.error
+                    raise worded_for(self.plan, task.error)
 
     def _tasks(self, epoch_slice: EpochSlice, stream: Stream) -> Tasks:
         """Each delivered row has draws of its own, so that a resumed run can begin at any position."""
@@ -213,7 +215,7 @@ def _only_arranges(node: Node) -> bool:
 def _delivered(loaded: LoadedRow, may_come_twice: bool) -> Row:
     """A row that keeps no block alive, and that the consumer may change."""
     assert loaded.row is not None
-    if may_come_twice:
+    if may_come_twice or type(loaded.row[0]) is Item:
         return list(map(copy_nested, loaded.row))
     return [
         value.copy() if type(value) is np.ndarray and value.nbytes < SMALLEST_BYTES else value

@@ -16,6 +16,7 @@ from loader._core.columns import Deferred, Row, ensure_owned, is_empty_list, to_
 from loader._core.compiled import row_loops
 from loader._core.dtypes import Array, text_type
 from loader._core.errors import DataError
+from loader._core.items import Item
 from loader._core.strings import joint_dtype, pack_objects, pack_strings
 from loader._plan.batching import PadShape
 
@@ -297,8 +298,8 @@ def _of_rank(name: str, row: Array, rank: int) -> Array:
 
 def type_name(value: Any) -> str:
     """The type by which columns are compared. Strings of all lengths are one type, and so are bytes."""
-    if isinstance(value, dict):
-        return "dict"
+    if isinstance(value, dict | Item):
+        return "dict" if isinstance(value, dict) else "item"
     kind = None if type(value) is Deferred else text_type(value)
     return kind.__name__ if kind else _dtype_name(value.dtype)
 

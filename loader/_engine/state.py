@@ -88,11 +88,12 @@ class Cursor:
 
 
 class Stored(NamedTuple):
-    """A state that has been read: its cursor, and the shards that it was saved on."""
+    """A state that has been read: its cursor, and the shards and files that it was saved on."""
 
     cursor: Cursor
     num_shards: list[int]
     shard_ids: list[int]
+    file_checksums: list[str]
 
 
 def user_samplers(root: nodes.Node) -> list[tuple[UserSampler, nodes.Node]]:
@@ -127,7 +128,8 @@ def parse(state: object, pipeline: str) -> Stored:
         stored = {**check_sealed(state, fields), **_SINCE_VERSION_2}
     else:
         stored = dict(check_sealed(state, example))
-    if stored["fingerprint"] != pipeline:
+    fingerprint, *file_checksums = stored["fingerprint"].split(" ")
+    if fingerprint != pipeline:
         raise ValueError(
             "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
             "the columns, the source's length or the error mode have changed."
@@ -139,7 +141,7 @@ def parse(state: object, pipeline: str) -> Stored:
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"The state is damaged: its checkpoint cannot be read ({error}).") from error
     cursor.checkpoints = Checkpoints(cursor.position, first)
-    return Stored(cursor, stored["num_shards"], stored["shard_ids"])
+    return Stored(cursor, stored["num_shards"], stored["shard_ids"], file_checksums)
 
 
 def sealed(fields: Mapping[str, Any], version: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from loader._plan import index_samplers, nodes
 from loader._plan.planner import TRAINER, Plan
+from loader._plan.scan import Scan
 from loader._runtime.failures import logger
 from loader._runtime.stats import Meter
 
@@ -35,7 +36,20 @@ class RepeatedShuffle:
         self._finished.add((seed, epoch))
 
 
+def warn_of_uneven_steps(plan: Plan) -> None:
+    """Warn if ranks that were meant to take equally many steps may not."""
+    shares = [node.share for node in plan.nodes if isinstance(node, Scan) and node.share]
+    if plan.root.length is None and any(share.num_shards > 1 and share.even for share in shares):
+        logger.warning(
+            "The number of steps in this sharded pipeline is not known beforehand, so ranks may take "
+            "different numbers, and distributed training would then hang. Use repeat() and take(steps), or "
+            "pass even=None to shard() if the steps need not be equal."
+        )
+
+
 def _is_shuffled_shard(node: nodes.Node) -> bool:
+    if isinstance(node, Scan):
+        return bool(node.shuffled and node.share and node.share.num_shards > 1)
     if isinstance(node, nodes.Sample) and isinstance(node.sampler, index_samplers.Share):
         return any(map(_shuffles, node.walk()))
     return (

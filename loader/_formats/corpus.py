@@ -67,7 +67,7 @@ class Corpus(ABC):
 
     @abstractmethod
     def read(self, block: int, start: Position) -> Generator[Part, None, None]:
-        """Yield the part that holds row `start.row`, and all after it.
+        """Yield the part that holds row `start.row`, and all after it. Earlier ones are ignored.
 
         A block is always cut into the same parts, wherever reading starts. Bad data gives bad rows. What is
         no fault of the data, such as a changed file or a server that stays down, is raised.

@@ -141,7 +141,7 @@ class Batch(Stage):
     @cached_property
     def mapping(self) -> ColumnMapping | None:
         """Which columns the collator gets, and where its results go."""
-        if self.collator is None:
+        if self.collator is None or self.input.has_items:
             return None
         names = self.input.columns
         return ColumnMapping.of(
@@ -150,12 +150,14 @@ class Batch(Stage):
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        if self.padding:
+        if self.padding and not self.input.has_items:
             positions_of(self.input.columns, list(self.padding.columns), self.label)
         return self.mapping.columns if self.mapping else self.input.columns
 
     @cached_property
     def specs(self) -> Specs:
+        if self.input.has_items:
+            return (ColumnSpec(),)
         specs = list(map(self._stacked, self.input.columns, self.input.specs))
         if self.mapping:
             specs = self.mapping.arrange(specs, [ColumnSpec()] * len(self.mapping.outputs))

@@ -10,6 +10,7 @@ from typing import Any
 
 from loader._core.operation import Operation
 from loader._plan.batching import Batch
+from loader._plan.mixing import Mix
 from loader._plan.nodes import (
     Barrier,
     Concat,
@@ -89,7 +90,7 @@ def sink_caches(root: Node) -> Node:
 
 
 def _on_inputs(change: Callable[[Node, Branch], Node], node: Node, branch: Branch) -> Node:
-    if isinstance(node, Zip | Concat):
+    if isinstance(node, Zip | Concat | Mix):
         return node.over(*(change(child, (*branch, number)) for number, child in enumerate(node.inputs)))
     return node.over(*(change(child, branch) for child in node.inputs))
 
@@ -112,6 +113,6 @@ def _stage_name(node: Node, branch: Branch) -> str:
 def stream_under(cache: Cached) -> Read | None:
     """The stream whose rows are one for one this cache's, so that a full cache need not read it at all."""
     node = cache.input
-    while node.inputs and not isinstance(node, Batch | Zip | Concat | Barrier):
+    while node.inputs and not isinstance(node, Batch | Zip | Concat | Mix | Barrier):
         node = node.input
     return node if isinstance(node, Read) and not node.indexed else None

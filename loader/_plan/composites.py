@@ -9,6 +9,7 @@ from loader._core.dtypes import Array
 from loader._plan import index_samplers, nodes
 from loader._plan.batching import Batch, Buckets, Measure, Padding
 from loader._plan.nodes import Node
+from loader._plan.scan import Scan, with_share
 
 _BUCKET_GROWTH = 1.15
 # A stream cannot be permuted without holding all of it.
@@ -80,12 +81,19 @@ def shuffled(inputs: tuple[Node, ...], seed: int | None) -> Node:
     (rows,) = inputs
     if rows.indexed and rows.length != nodes.ENDLESS:
         return nodes.Sample(inputs, index_samplers.Shuffled(), seed=seed)
+    if isinstance(rows, Scan):
+        return rows.with_shuffle(seed)
     if isinstance(rows, nodes.RowWise):
         return rows.over(shuffled(rows.inputs, seed))
     raise ValueError(
         f"shuffle() needs a buffer_size after {rows.label}, whose rows cannot all be reached by index. "
         "Or shuffle earlier in the pipeline."
     )
+
+
+def sharded(inputs: tuple[Node, ...], share: index_samplers.Share) -> Node:
+    """One rank's rows."""
+    return with_share(inputs[0], share) or nodes.Sample(inputs, share)
 
 
 def split_part(inputs: tuple[Node, ...], seed: int, randomize: bool, start: int, count: int) -> Node:

@@ -6,6 +6,7 @@ from loader._native import missing_modules
 from loader._plan.index_samplers import Shard
 from loader._plan.nodes import ENDLESS, Barrier, Node, Read, Sample
 from loader._plan.planner import LOADED, Plan, Subplan
+from loader._plan.scan import Scan
 
 
 def explain(plan: Plan) -> str:
@@ -38,7 +39,12 @@ def _describe(node: Node) -> str:
     label = node.label
     if isinstance(node, Sample) and isinstance(node.sampler, Shard):
         label += f" {node.sampler.shard_id} of {node.sampler.num_shards}"
+    if isinstance(node, Scan):
+        label += ", shuffled" * bool(node.shuffled)
+        label += f", shard {node.share.shard_id} of {node.share.num_shards}" if node.share else ""
     length = {None: "?", ENDLESS: "endless"}.get(node.length, node.length)
+    if node.has_items:
+        return f"{label} -> {length} items"
     if not isinstance(node, Read) and (node.columns, _shown(node)) == (
         node.input.columns,
         _shown(node.input),

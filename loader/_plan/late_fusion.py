@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 
 from loader._core.operation import Operation, Transform
 from loader._plan.nodes import Map, Node
@@ -14,13 +15,16 @@ def fuse_late(root: Node) -> Node:
 
 
 def _with_fused_steps(node: Node) -> Node:
-    if not isinstance(node, Map):
-        return node
-    steps: list[Transform] = []
-    for step in node.steps:
-        first = steps[-1] if steps else None
+    return dataclasses.replace(node, steps=fused_late(node.steps)) if isinstance(node, Map) else node
+
+
+def fused_late(steps: Iterable[Transform]) -> tuple[Transform, ...]:
+    """The steps of one map, joined in that way."""
+    done: list[Transform] = []
+    for step in steps:
+        first = done[-1] if done else None
         if isinstance(first, Operation) and isinstance(step, Operation) and (both := first.fuse_late(step)):
-            steps[-1] = both
+            done[-1] = both
         else:
-            steps.append(step)
-    return dataclasses.replace(node, steps=tuple(steps))
+            done.append(step)
+    return tuple(done)

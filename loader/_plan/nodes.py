@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, DataError, library_error, pipeline_error
+from loader._core.items import ITEM
 from loader._core.operation import Specs, infer_steps, name_of, runs_user_code
 from loader._plan.column_mapping import ColumnMapping, distinct, positions_of
 from loader._plan.index_samplers import IndexSampler, Share
@@ -73,6 +74,11 @@ class Node(ABC):
     def indexed(self) -> bool:
         """Whether the row at any position can be found by arithmetic."""
         return all(node.indexed for node in self.inputs)
+
+    @property
+    def has_items(self) -> bool:
+        """Whether its rows are items, and not named columns."""
+        return self.columns == (ITEM,)
 
     @property
     def user_code(self) -> bool:

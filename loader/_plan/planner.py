@@ -17,6 +17,7 @@ from loader._plan.caching import Cached
 from loader._plan.index_samplers import Shard
 from loader._plan.late_fusion import fuse_late
 from loader._plan.nodes import Barrier, Concat, Map, Node, Project, Read, Sample, Stage, Zip
+from loader._plan.scan import Scan
 from loader._plan.source import StreamSource
 
 LOADED = -1
@@ -167,6 +168,8 @@ def shards_of(root: Node) -> tuple[tuple[int, int], ...]:
     for node in root.walk():
         if isinstance(node, Sample) and isinstance(node.sampler, Shard):
             shards.append((node.sampler.num_shards, node.sampler.shard_id))
+        elif isinstance(node, Scan) and node.share:
+            shards.append((node.share.num_shards, node.share.shard_id))
         elif isinstance(node, Read) and isinstance(node.source, StreamSource) and node.source.shards:
             shards.append(node.source.shards)
     return tuple(shards)

@@ -9,8 +9,26 @@ from collections.abc import Iterable
 from loader._core.operation import Operation, Transform
 from loader._core.settings import ErrorSamplesMode
 from loader._plan.batching import Batch, Measure, Unbatch
-from loader._plan.caching import sink_caches
-from loader._plan.nodes import Barrier, Concat, Filter, Map, Node, Read, Repeat, Request, RowWise, Skip, Take
+from loader._plan.caching import Cached, sink_caches
+from loader._plan.mixing import Mix
+from loader._plan.nodes import (
+    Barrier,
+    Concat,
+    Filter,
+    Map,
+    Node,
+    Project,
+    Read,
+    Repeat,
+    Request,
+    RowWise,
+    Skip,
+    Stage,
+    Take,
+    Zip,
+)
+from loader._plan.packing import Pack
+from loader._plan.scan import Scan
 from loader._plan.user_sampler import UserSampler
 
 
@@ -35,7 +53,7 @@ def fuse_operations(root: Node) -> Node:
     def change(node: Node) -> Node:
         if not isinstance(node, Map):
             return node
-        node = dataclasses.replace(node, steps=_fused(map(prepare, _flattened(node.steps))))
+        node = dataclasses.replace(node, steps=fused(map(prepare, flattened(node.steps))))
         while joined := _joined_with_input(node):
             node = joined
         return node
@@ -43,13 +61,15 @@ def fuse_operations(root: Node) -> Node:
     return root.rewritten(change)
 
 
-def _flattened(steps: Iterable[Transform]) -> Iterable[Transform]:
+def flattened(steps: Iterable[Transform]) -> Iterable[Transform]:
+    """The steps, with those of plain containers in their place."""
     for step in steps:
         members = step.flatten() if isinstance(step, Operation) else (step,)
-        yield from members if len(members) == 1 and members[0] is step else _flattened(members)
+        yield from members if len(members) == 1 and members[0] is step else flattened(members)
 
 
-def _fused(steps: Iterable[Transform]) -> tuple[Transform, ...]:
+def fused(steps: Iterable[Transform]) -> tuple[Transform, ...]:
+    """The steps, with neighbours joined wherever `Operation.fuse` pairs them."""
     done: list[Transform] = []
     for step in steps:
         while done and (both := _fuse(done[-1], step)):
@@ -77,7 +97,7 @@ def _joined_with_input(second: Map) -> Map | None:
     processes = second.request.processes if first.request.processes is None else first.request.processes
     return dataclasses.replace(
         first,
-        steps=_fused(first.steps + second.steps),
+        steps=fused(first.steps + second.steps),
         output_columns=second.mapping.outputs,
         request=Request(workers, processes),
     )
@@ -100,8 +120,10 @@ def insert_barriers(root: Node, mode: ErrorSamplesMode) -> Node:
         return isinstance(node, Filter) or (passes_gaps and any(map(may_be_filtered, node.inputs)))
 
     def needs_barrier(consumer: Node, node: Node) -> bool:
-        if isinstance(consumer, Unbatch) or isinstance(node, Measure):
+        if isinstance(consumer, Unbatch) or isinstance(node, Measure | Scan):
             return True
+        if isinstance(consumer, Mix | Pack):
+            return not _is_loaded(node)
         if isinstance(consumer, Batch) and isinstance(consumer.size, UserSampler):
             return False  # a batch sampler names its rows, so they are never left out
         if may_be_filtered(node) and not isinstance(consumer, RowWise | Concat):
@@ -114,4 +136,14 @@ def insert_barriers(root: Node, mode: ErrorSamplesMode) -> Node:
         )
 
     root = root.rewritten(change)
-    return Barrier((root,)) if may_be_filtered(root) or (mode in counters and may_be_bad(root)) else root
+    has_gaps = may_be_filtered(root) or (mode in counters and may_be_bad(root))
+    return Barrier((root,)) if has_gaps or isinstance(root, Scan) else root
+
+
+def _is_loaded(node: Node) -> bool:
+    """Whether a node's stream yields finished rows, and not references that still need work."""
+    if isinstance(node, Barrier | Unbatch | Mix | Pack):
+        return True
+    if isinstance(node, Read):
+        return not node.indexed
+    return not isinstance(node, Stage | Project | Zip | Concat | Cached) and _is_loaded(node.input)

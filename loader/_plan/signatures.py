@@ -18,6 +18,9 @@ from loader._plan import nodes
 from loader._plan.batching import Batch, Buckets, MapBatches, Measure, Unbatch
 from loader._plan.caching import Cached
 from loader._plan.index_samplers import Listed, Weighted
+from loader._plan.mixing import Mix
+from loader._plan.packing import Pack
+from loader._plan.scan import Scan
 from loader._plan.user_sampler import UserSampler
 
 
@@ -53,6 +56,12 @@ def _signature(node: nodes.Node) -> str:
             return f"shuffle({node.size})"
         case nodes.FixedOrder():
             return f"fixed order(seed {node.seed})"
+        case Scan():
+            return f"scan({node.name}, {node.keys}, {node.shuffled}, {node.share and node.share.signature})"
+        case Mix():
+            return f"mix({list(node.periods)}, {node.drains})"
+        case Pack():
+            return f"pack({node.size}, {list(node.names)}, {node.method})"
         case Measure():
             return f"length({_of_function(node.function) if node.function else node.names[0]})"
         case MapBatches():

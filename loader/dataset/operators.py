@@ -12,15 +12,19 @@ from numpy.typing import ArrayLike
 
 from loader._core import checks, ranks, settings, unbuilt
 from loader._core.checks import INT32_MAX
+from loader._core.items import ITEM
 from loader._engine import probes
 from loader._formats.text import TextRows
 from loader._plan import arguments, composites, nodes
 from loader._plan.batching import Batch, BatchInfo, MapBatches, Measure, Unbatch, is_batched
 from loader._plan.index_samplers import Share
+from loader._plan.item_steps import Spreading
 from loader._plan.nodes import Node
+from loader._plan.packing import Pack, pack_builder
 from loader._plan.planner import shards_of
 from loader.cache import DatasetCache, cached
 from loader.dataset import saving
+from loader.dataset.calls import Call, operator
 from loader.dataset.parallel_text import warn_if_shifted
 from loader.dataset.pipeline import Pipeline
 from loader.samplers import BuiltinSampler, DistributedSampler, RandomSampler, SequentialSampler, sampled
@@ -31,7 +35,12 @@ D = TypeVar("D", bound="Dataset")
 
 
 class Dataset(Pipeline):
-    """A pipeline of rows with named columns. Start one with a source, such as `GeneratorDataset`."""
+    """A pipeline of rows. Start one with a source.
+
+    The rows of `from_items`, `from_shards` and the `read_*` functions are items: any Python values, usually
+    dicts. Those of the source classes, such as `GeneratorDataset`, are named NumPy columns. Every operator
+    works on both, and where it takes a column's name it takes an item's key.
+    """
 
     if not TYPE_CHECKING:
 
@@ -41,6 +50,7 @@ class Dataset(Pipeline):
     def __add__(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
         return self.concat(datasets)
 
+    @operator
     def map(
         self,
         operations: Callable[..., Any] | Sequence[Callable[..., Any]],
@@ -57,6 +67,7 @@ class Dataset(Pipeline):
     ) -> Dataset:
         """Apply one operation, or several in turn, to `input_columns`, by default to the first column.
 
+        Of items it gets by default the whole item, and returns the new one.
         A tuple result fills `output_columns`, by default the input names. `python_multiprocessing` forces
         worker processes or threads; unset, the map runs in workers if it asks for several or follows a stage
         there. `column_order` projects afterwards. `max_rowsize` and `offload` have no effect.
@@ -77,6 +88,7 @@ class Dataset(Pipeline):
             mapped = mapped.cache(cache)
         return mapped if column_order is None else mapped.project(column_order)
 
+    @operator
     def batch(
         self,
         batch_size: int | Callable[[BatchInfo], int],
@@ -96,6 +108,9 @@ class Dataset(Pipeline):
         `per_batch_map(column_1, ..., column_n, batch_info)` gets a list of rows for each of `input_columns`,
         by default for all. `collate_fn(rows)` gets one list of tuples, and the `BatchInfo` if it has a second
         parameter. The other arguments are those of `map`.
+
+        Of items, numbers and arrays are stacked through dicts, tuples and dataclasses. All else is listed.
+        `collate_fn` gets the list of items, and what it returns is the batch.
         """
         build = partial(
             Batch,
@@ -107,6 +122,7 @@ class Dataset(Pipeline):
         batched = BatchDataset([self], build)
         return batched if column_order is None else batched.project(column_order)
 
+    @operator
     def padded_batch(
         self,
         batch_size: int | Callable[[BatchInfo], int],
@@ -117,7 +133,9 @@ class Dataset(Pipeline):
         """Batch, padding the columns in `pad_info={name: (shape, value)}`. `{}` pads all, and None pads none.
 
         None for a shape or a dimension means the largest in the batch. A smaller shape truncates.
+        Of items, None pads all arrays and lists of numbers.
         """
+        pad_info = {} if pad_info is None and self._has_items else pad_info
         build = partial(
             Batch,
             size=arguments.batch_size(batch_size),
@@ -127,6 +145,7 @@ class Dataset(Pipeline):
         )
         return BatchDataset([self], build)
 
+    @operator
     def bucket_batch_by_length(
         self,
         column_names: Columns,
@@ -157,6 +176,7 @@ class Dataset(Pipeline):
         )
         return Dataset([self], build)
 
+    @operator
     def batch_by_size(
         self, max_size: int, size: Callable[..., int] | ArrayLike, *, pad_info: PadInfo | None = None
     ) -> Dataset:
@@ -179,6 +199,7 @@ class Dataset(Pipeline):
         batched._node()  # an array that does not fit the source is refused here
         return batched
 
+    @operator
     def map_batches(
         self,
         function: Callable[[dict[str, Any]], Mapping[str, Any]],
@@ -201,6 +222,11 @@ class Dataset(Pipeline):
             request=arguments.request(num_parallel_workers, python_multiprocessing),
         )
         names = checks.optional_column_names("output_columns", output_columns)
+        if self._has_items and names is not None:
+            raise ValueError(
+                "Of items, map_batches takes no output_columns: they are the keys that it returns."
+            )
+        names = (ITEM,) if self._has_items else names
 
         def unbatched(inputs: tuple[Node, ...]) -> Node:
             nonlocal names
@@ -211,11 +237,13 @@ class Dataset(Pipeline):
 
         return Dataset([self], unbatched)
 
+    @operator
     def shuffle(self, buffer_size: int | None = None, *, seed: int | None = None) -> Dataset:
         """Put the rows in a new random order each epoch. A `seed` takes the place of the configured one.
 
         With a `buffer_size` they are drawn from a buffer of so many. Without one, all rows of a
-        random-access source are shuffled. Over an indexed input, neither holds more than indices.
+        random-access source are shuffled, and of files or shards the blocks, and the rows within a window of
+        them. Over an indexed input, neither holds more than indices.
         """
         seed = checks.optional_integer("seed", seed)
         if buffer_size is None:
@@ -225,6 +253,7 @@ class Dataset(Pipeline):
         size = checks.integer("buffer_size", buffer_size, 2, INT32_MAX)
         return Dataset([self], partial(nodes.ShuffleBuffer, size=size, seed=seed))
 
+    @operator
     def shard(
         self, num_shards: int | None = None, shard_id: int | None = None, *, even: str | None = "pad"
     ) -> Dataset:
@@ -232,15 +261,38 @@ class Dataset(Pipeline):
 
         By default those come from `torch.distributed`, JAX, or `RANK` and `WORLD_SIZE`, and else all rows are
         kept. `even="pad"` repeats a few rows, and "drop" leaves a few out, so that all parts are equally
-        long. None gives each row once.
+        long. None gives each row once. Files and shards are divided by blocks, so that each rank reads only
+        its own, and their parts can be equally long only if they are Parquet.
         """
         if even not in ("pad", "drop", None):
             raise ValueError(f"even must be 'pad', 'drop' or None, got {even!r:.80}.")
         count, number = ranks.check_shards(num_shards, shard_id) or ranks.of_this_process()
-        return Dataset(
-            [self], partial(nodes.Sample, sampler=Share(num_shards=count, shard_id=number, even=even))
-        )
+        share = Share(num_shards=count, shard_id=number, even=even)
+        return Dataset([self], partial(composites.sharded, share=share))
 
+    @operator
+    def pack(
+        self,
+        length: int,
+        column: Columns,
+        *,
+        method: str = "split",
+        pad_value: float | Mapping[str, float] = 0,
+    ) -> Dataset:
+        """Join the sequences in `column` into rows of exactly `length`. No token is lost.
+
+        A row has `column`, `segment_ids` (from 1, and 0 for padding) and `positions`, and nothing else.
+
+        Args:
+            length: The tokens in each row.
+            column: The sequences' name, or several, which are packed alike. Ints become int64.
+            method: "split" puts all end to end and cuts wherever a row is full, so only the last is padded.
+                "best_fit" cuts no sequence that fits in a row, and changes their order a little.
+            pad_value: What to pad with, or that for some columns by name.
+        """
+        return Dataset([self], pack_builder(length, column, method, pad_value))
+
+    @operator
     def repeat(self, count: int | None = None) -> Dataset:
         """Make an epoch of `count` passes, each shuffled anew. None or -1 never ends."""
         return Dataset(
@@ -248,15 +300,18 @@ class Dataset(Pipeline):
             partial(nodes.Repeat, count=arguments.count_or_all("count", -1 if count is None else count)),
         )
 
+    @operator
     def take(self, count: int = -1) -> Dataset:
         """Keep the first `count` rows of each epoch, or with -1 all."""
         limit = arguments.count_or_all("count", count)
         return Dataset([self], composites.unchanged if limit is None else partial(nodes.Take, count=limit))
 
+    @operator
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows of each epoch."""
         return Dataset([self], partial(nodes.Skip, count=checks.integer("count", count, 0, INT32_MAX)))
 
+    @operator
     def filter(
         self,
         predicate: Callable[..., object],
@@ -272,10 +327,13 @@ class Dataset(Pipeline):
         )
         return Dataset([self], build)
 
+    @operator
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
         """Chain the datasets that `func(*row)` returns. As in MindSpore, it reads this dataset now, once."""
         checks.function("func", func)
-        with self.create_tuple_iterator(num_epochs=1, output_numpy=True, do_copy=True) as rows:
+        iterator = self.iterator(1) if self._has_items else self.create_tuple_iterator(None, 1, True, True)
+        with iterator:
+            rows = zip(iterator) if self._has_items else iterator
             parts = [checks.instance("The result of flat_map's func", func(*row), Dataset) for row in rows]
         if not parts:
             raise ValueError("flat_map needs a dataset with at least one row, to learn its columns.")
@@ -288,10 +346,12 @@ class Dataset(Pipeline):
         checks.instance("The result of apply_func", result, Dataset)
         return result
 
+    @operator
     def project(self, columns: Columns) -> Dataset:
         """Keep only `columns`, in that order."""
         return Dataset([self], partial(nodes.Project, names=checks.column_names("columns", columns)))
 
+    @operator
     def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
         """Give columns new names. They keep their positions."""
         old = checks.column_names("input_columns", input_columns)
@@ -300,12 +360,14 @@ class Dataset(Pipeline):
             raise ValueError(f"input_columns and output_columns must be equally long, got {old} and {new}.")
         return Dataset([self], partial(nodes.Rename, old=old, new=new))
 
+    @operator
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
         """Put the columns of a dataset, or a tuple of them, beside these. The shortest sets the length."""
         if not isinstance(datasets, Dataset | tuple):
             raise checks.wrong_type("datasets", datasets, "a Dataset or a tuple of them")
         return zip_datasets((self, *datasets) if isinstance(datasets, tuple) else (self, datasets))
 
+    @operator
     def concat(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
         """Append one dataset, or a list of them. Their column names, types and ranks must agree."""
         if not isinstance(datasets, Dataset | list):
@@ -327,28 +389,53 @@ class Dataset(Pipeline):
                 "A sharded dataset cannot be split. Split first, then shard with use_sampler()."
             )
         part = partial(composites.split_part, seed=settings.current.seed, randomize=randomize)
-        return tuple(
+        parts = tuple(
             SampledDataset(
                 [self], partial(part, start=sum(counts[:number]), count=count), SequentialSampler()
             )
             for number, count in enumerate(counts)
         )
+        for number, each in enumerate(parts):
+            each._calls = (*self._calls, Call(f"split({sizes})[{number}]"))
+        return parts
 
+    @operator
     def cache(self, cache: DatasetCache | None = None) -> Dataset:
         """Keep each row after it is first made, in `cache` or in a new `DatasetCache`."""
+        if any(isinstance(node, Pack) for node in self._node().walk()):
+            raise ValueError(
+                "Packed rows differ in every epoch, so they cannot be cached. Cache before pack()."
+            )
         return Dataset([self], cached(self._node(), cache))
 
     def save(
         self, file_name: str | os.PathLike[str], num_files: int = 1, file_type: str = "mindrecord"
     ) -> None:
         """Write one epoch to new "mindrecord" or "tfrecord" files. Existing files are never overwritten."""
-        saving.save(self, file_name, num_files, file_type)
+        saving.save(self._as_columns(), file_name, num_files, file_type)
 
     def to_mindspore(self) -> Any:
         """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`."""
         from loader.dataset.mindspore_bridge import to_mindspore  # this imports MindSpore
 
-        return to_mindspore(self)
+        return to_mindspore(self._as_columns())
+
+    @classmethod
+    def _of_items(cls, build: Callable[[tuple[Node, ...]], Node], call: Call) -> Dataset:
+        """A source of items."""
+        source = cls((), build)
+        source._has_items, source._calls = True, (call,)
+        return source
+
+    def _as_columns(self) -> Dataset:
+        if not self._has_items:
+            return self
+        keys = self._first_keys()
+        columns = Dataset(
+            [self], partial(nodes.Map, steps=(Spreading(keys),), output_columns=keys or ("item",))
+        )
+        columns._has_items = False
+        return columns
 
     def _text_files(self) -> list[TextRows]:
         """The files whose lines are this dataset's rows, if it reads a `TextFileDataset`."""
@@ -438,7 +525,9 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     if len(parts) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(parts)}.")
     warn_if_shifted([part._text_files() for part in parts])
-    return Dataset(parts, nodes.Zip)
+    zipped = Dataset(parts, nodes.Zip)
+    zipped._calls = (Call.of("zip", [parts], {}),)
+    return zipped
 
 
 def _parts_of(dataset: Dataset) -> Sequence[Any]:

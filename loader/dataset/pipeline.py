@@ -14,23 +14,27 @@ from loader import executors, frameworks
 from loader._core import checks, settings
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
+from loader._core.items import fields_by_name
 from loader._engine import probes, traps
 from loader._engine.progress import Progress
 from loader._engine.state import Cursor
 from loader._plan.batching import Batch, Buckets
 from loader._plan.explain import explain
+from loader._plan.item_nodes import on_items
 from loader._plan.nodes import ENDLESS, Node, Repeat
 from loader._plan.planner import Plan
+from loader.dataset.calls import Described, suggests_names
 from loader.device_queue import DeviceIterator
-from loader.iterators import DictIterator, TupleIterator
+from loader.iterators import DictIterator, ItemIterator, TupleIterator
 from loader.profiling import Profile, profile
 
 _DICT_SPEC = ColumnSpec((0,), np.dtype(object))
 
 
-class Pipeline:
+class Pipeline(Described):
     """The base of `Dataset`. Its own attributes start with an underscore, so users may set any others."""
 
+    _has_items = False
     _pinned_epoch: int | None = None
     _next_loop: int | None = None
     _init_step = 0
@@ -40,10 +44,16 @@ class Pipeline:
     def __init__(self, inputs: Sequence[Pipeline], build: Callable[[tuple[Node, ...]], Node]) -> None:
         self._inputs = tuple(inputs)
         self._build = build
+        self._has_items = any(dataset._has_items for dataset in inputs)
+        if self._has_items and not all(dataset._has_items for dataset in inputs):
+            raise TypeError(
+                "Datasets of items and datasets of columns cannot be combined. "
+                "Read the same data with from_items, or the other with GeneratorDataset."
+            )
         self._repeated_shuffle = traps.RepeatedShuffle()
 
-    def __iter__(self) -> TupleIterator:
-        """Iterate the next epoch, or the one that `set_epoch` pins, as lists of `Tensor`."""
+    def __iter__(self) -> TupleIterator | ItemIterator:
+        """Iterate the next epoch, or the one that `set_epoch` pins: as items, or as lists of `Tensor`."""
         if self._next_loop is None:
             cursor = self._first_cursor()
             cursor.epochs_done = 0
@@ -52,6 +62,8 @@ class Pipeline:
         self._loop_next_from(cursor.epoch + 1)
         launch = executors.launcher(None)
         progress = Progress(self._node(), None, settings.current, cursor, 1, launch, self._loop_next_from)
+        if self._has_items:
+            return ItemIterator(progress, None, _copies(False))
         return TupleIterator(progress, frameworks.wrapper(False, None), _copies(False))
 
     def __len__(self) -> int:
@@ -65,6 +77,7 @@ class Pipeline:
         """The datasets that this one reads from."""
         return list(self._inputs)
 
+    @suggests_names
     def iterator(
         self,
         num_epochs: int = -1,
@@ -72,17 +85,20 @@ class Pipeline:
         num_workers: int | None = None,
         framework: str | None = None,
         executor: object = None,
-    ) -> DictIterator:
-        """Return an iterator of dicts of plain arrays, or of a `framework`'s, for `num_epochs` loops.
+    ) -> DictIterator | ItemIterator:
+        """Return an iterator of items, or of dicts of columns, for `num_epochs` loops or any number with -1.
 
+        Arrays are NumPy's, or those of a `framework`: "torch", "jax" or "mindspore".
         With `num_workers`, every stage that may run in workers does, on a pool of that size. 0 makes the same
         rows in the calling thread. `executor="ray"` runs the workers on a Ray cluster.
         """
         if checks.optional_integer("num_workers", num_workers):
             settings.check_worker_count("num_workers", num_workers)
         progress = self._progress(None, num_epochs, executor, num_workers)
-        return DictIterator(progress, frameworks.wrapper(framework is None, framework), _copies(False))
+        kind = ItemIterator if self._has_items else DictIterator
+        return kind(progress, frameworks.wrapper(framework is None, framework), _copies(False))
 
+    @suggests_names
     def create_dict_iterator(
         self,
         num_epochs: int = -1,
@@ -101,6 +117,7 @@ class Pipeline:
         progress = self._progress(None, num_epochs, executor)
         return DictIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
 
+    @suggests_names
     def create_tuple_iterator(
         self,
         columns: str | Sequence[str] | None = None,
@@ -115,6 +132,7 @@ class Pipeline:
         progress = self._progress(checks.optional_column_names("columns", columns), num_epochs, executor)
         return TupleIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
 
+    @suggests_names
     def to_device(
         self,
         device: Any,
@@ -177,8 +195,8 @@ class Pipeline:
         return self._counted[1]
 
     def get_col_names(self) -> list[str]:
-        """The column names. Nothing is run."""
-        return list(self._node().columns)
+        """The column names, for which nothing is run. Of items, the keys of the first."""
+        return list(self._as_columns()._node().columns)
 
     def get_batch_size(self) -> int:
         """The size of the last `batch`: 1 if there is none, and -1 if it varies."""
@@ -213,10 +231,21 @@ class Pipeline:
 
     def _node(self) -> Node:
         """The plan of this dataset as it stands now."""
-        return self._build(tuple(dataset._node() for dataset in self._inputs))
+        inputs = tuple(dataset._node() for dataset in self._inputs)
+        return on_items(self._build(inputs), inputs) if self._has_items else self._build(inputs)
+
+    def _as_columns(self) -> Pipeline:
+        """This dataset, or one with a column for each key of its first item."""
+        return self
+
+    def _first_keys(self) -> tuple[str, ...]:
+        """Those of the first item, which may have none."""
+        for (item,) in probes.first_rows(probes.one_pass(self._node()), 1):
+            return tuple(key for key in fields_by_name(item.value) or () if isinstance(key, str))
+        return ()
 
     def _specs(self, suffices: Callable[[ColumnSpec], bool], all_rows: bool = False) -> Sequence[ColumnSpec]:
-        root = probes.one_pass(self._node())
+        root = probes.one_pass(self._as_columns()._node())
         if root.length and all(map(suffices, root.specs)):
             return root.specs
         rows = (

@@ -38,6 +38,26 @@ def by_position(source: Any, names: Sequence[str]) -> Any:
     return _values(source) if source.ndim == 1 else FrameRows(source, names)
 
 
+class FrameRecords:
+    """The rows of a DataFrame as dicts."""
+
+    def __init__(self, frame: Any) -> None:
+        self._names = list(frame.columns)
+        self._rows = FrameRows(frame, self._names)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, position: int) -> dict[Any, Any]:
+        return dict(zip(self._names, self._rows[position], strict=True))
+
+
+def records_of(source: Any) -> Any:
+    """Like `by_position`, with a dict for each row of a DataFrame."""
+    is_frame = isinstance(source, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+    return FrameRecords(source) if is_frame else by_position(source, ())
+
+
 def _values(series: Any) -> Array:
     # One missing value would turn a whole column of nullable ints into floats.
     values: Array = series.to_numpy(object if series.dtype.kind in "iu" and series.hasnans else None)

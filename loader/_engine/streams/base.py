@@ -12,7 +12,7 @@ import numpy as np
 from loader._core.dtypes import Array
 from loader._core.errors import DatasetError
 from loader._engine.checkpoints import Checkpoint, Wanted
-from loader._engine.refs import Block, Refs, RowRef, size_of_refs
+from loader._engine.refs import Block, LoadedRow, Refs, RowRef, size_of_refs
 
 _ROWS_DROPPED_AT_ONCE = 1 << 14
 
@@ -139,6 +139,14 @@ def joined(parts: Sequence[Refs]) -> Refs:
     if blocks and len(blocks) == len(parts):
         return Block.joining(blocks)
     return list(itertools.chain.from_iterable(parts))
+
+
+def as_block(rows: Refs) -> Block:
+    """A run of rows that exist already, as a block."""
+    if isinstance(rows, Block):
+        return rows
+    loaded = [ref.row for ref in rows if isinstance(ref, LoadedRow) and ref.row is not None]
+    return Block.of(loaded, rows, with_identities=True)
 
 
 def picked(rows: Refs, places: Array) -> Refs:

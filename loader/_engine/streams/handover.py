@@ -17,16 +17,19 @@ from loader._core.dtypes import Array
 from loader._core.settings import ErrorSamplesMode
 from loader._engine import orders
 from loader._engine.checkpoints import BEGINNING, Checkpoint
-from loader._engine.epochs import Dealing, EpochContext, Frontiers, Handover, Tail
+from loader._engine.epochs import Dealing, EpochContext, Frontier, Frontiers, Handover, Tail
 from loader._engine.orders import Positions
 from loader._engine.refs import RowRef
 from loader._engine.streams.replays import is_replayed
 from loader._plan import nodes, resharding
 from loader._plan.batching import Batch, Unbatch, is_batched
+from loader._plan.mixing import Mix
 from loader._plan.nodes import ENDLESS, Node
+from loader._plan.packing import Pack
 from loader._plan.planner import Plan, shards_of
+from loader._plan.scan import Scan
 
-_FINISHED = ENDLESS, 0
+_FINISHED = Frontier(ENDLESS, 0)
 
 
 def goes_on_below(node: Node, plan: Plan) -> bool:
@@ -44,16 +47,19 @@ def obstacle(plan: Plan) -> str | None:
         node = node.input
     if isinstance(node, nodes.Take):
         node = node.input
-    repeats = 0
-    while orders.positional(node) is None:
-        repeats += isinstance(node, nodes.Repeat)
-        if is_replayed(node):
-            return "it has a generator, a sampler of the user's or a callable batch size"
-        passes = nodes.RowWise | nodes.Barrier | nodes.Repeat | nodes.ShuffleBuffer | Batch | Unbatch
-        if not isinstance(node, passes) or repeats > 1:
-            return f"it has {node.label} after a filter, buckets, map_batches or an error mode"
-        node = node.input
-    return None
+    return _obstacle_below(node, 0)
+
+
+def _obstacle_below(node: Node, repeats: int) -> str | None:
+    if orders.positional(node) is not None or isinstance(node, Scan):
+        return None if shards_of(node) else "one of the parts of its mix is not sharded"
+    repeats += isinstance(node, nodes.Repeat)
+    if is_replayed(node):
+        return "it has a generator, a sampler of the user's or a callable batch size"
+    passes = nodes.RowWise | nodes.Barrier | nodes.Repeat | nodes.ShuffleBuffer | Batch | Unbatch | Mix | Pack
+    if not isinstance(node, passes) or repeats > 1:
+        return f"it has {node.label} over rows that cannot be reached by index"
+    return next(filter(None, (_obstacle_below(child, repeats) for child in node.inputs)), None)
 
 
 def hand_over(
@@ -94,7 +100,12 @@ def _at_the_join(plan: Plan, checkpoint: Checkpoint) -> Checkpoint:
 def _frontiers_of(checkpoint: Checkpoint) -> Frontiers:
     """The last of a source's streams is that of its latest repetition."""
     sources = (below for below in checkpoint.walk() if "source" in below.fields)
-    return {each.number("source"): (each.number("repetition"), each.wanted.start) for each in sources}
+    return {each.number("source"): _frontier_of(each) for each in sources}
+
+
+def _frontier_of(source: Checkpoint) -> Frontier:
+    fields = {name: source.array(name).tolist() for name in source.fields} if "seed" in source.fields else {}
+    return Frontier(source.number("repetition"), source.wanted.start, fields)
 
 
 def context_of(tail: Tail | None, handed: Handover, current: EpochContext, plan: Plan) -> EpochContext:
@@ -113,13 +124,13 @@ def positions_of(node: Node, source: int, current: EpochContext) -> Positions:
     whole, dealing = orders.positions_of(node, current), current.dealing
     if dealing is None:
         return whole
-    repetition = current.repetitions[-1] if current.repetitions else 0
+    repetition = current.latest_repetition
     history = dealing.history
     ids = [range(len(generation)) for generation in history]
 
     def frontier(generation: int, shard_id: int) -> int:
         frontiers = history[generation][shard_id]
-        reached, position = frontiers.get(source, frontiers.get(-1, (0, 0)))
+        reached, position, _ = frontiers.get(source, frontiers.get(-1, Frontier(0, 0)))
         return position if reached == repetition else ENDLESS * (reached > repetition)
 
     def share(generation: int, num_shards: int, shard_id: int, padded: bool) -> Positions:

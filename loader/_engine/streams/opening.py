@@ -4,26 +4,36 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable
 
 from loader._engine import chunks, orders
 from loader._engine.checkpoints import BEGINNING, Checkpoint
+from loader._engine.corpora.shares import short_seed
 from loader._engine.dispatch import Dispatcher
 from loader._engine.epochs import EpochContext, Handover
 from loader._engine.recovery import Recovery
 from loader._engine.streams import counting, grouping, handover
 from loader._engine.streams.barrier import BarrierStream, Producer
 from loader._engine.streams.base import Stream
+from loader._engine.streams.fetching import Fetcher
+from loader._engine.streams.mixing import MixStream
+from loader._engine.streams.packing import BestFitStream, SplitStream
 from loader._engine.streams.replays import Replays, is_replayed
+from loader._engine.streams.scanning import ScanStream, ScanTools
 from loader._engine.streams.shuffling import ShuffleStream
 from loader._engine.streams.sources import IndexedStream, ReplayedStream
 from loader._engine.timing import TaskTimes
 from loader._plan import nodes
 from loader._plan.batching import Batch, Buckets, Unbatch, is_batched
+from loader._plan.caching import Cached
 from loader._plan.index_samplers import Shard, Share, Span
+from loader._plan.mixing import Mix
+from loader._plan.packing import Pack
 from loader._plan.planner import Plan, walk_subplan
+from loader._plan.scan import Scan
 from loader._runtime import failures
-from loader._runtime.watchdog import Watchdog
+from loader._runtime.runner import Runner
 
 _REPLAY_CURE = (
     "A generator, a sampler or a filter in it must do the same each time an epoch is run: seed it, or give "
@@ -37,13 +47,14 @@ class Opener:
     def __init__(
         self,
         plan: Plan,
-        watchdog: Watchdog,
+        runner: Runner,
         dispatcher: Dispatcher,
         recovery: Recovery,
         on_times: Callable[[TaskTimes], None] | None,
     ) -> None:
-        self._plan = plan
-        self._replays = Replays(plan, watchdog, on_times)
+        self._plan, self._runner, self._dispatcher, self._recovery = plan, runner, dispatcher, recovery
+        self._scans: weakref.WeakSet[ScanStream] = weakref.WeakSet()
+        self._replays = Replays(plan, runner.watchdog, on_times)
         self._on_difference = functools.partial(
             failures.replay_differs, plan.settings, "The pipeline", _REPLAY_CURE
         )
@@ -60,6 +71,11 @@ class Opener:
             for subplan in plan.subplans.values()
         }
 
+    @property
+    def held_bytes(self) -> int:
+        """The size of the windows of corpora that are being yielded."""
+        return sum(stream.held_bytes for stream in self._scans)
+
     def open(self, node: nodes.Node, current: EpochContext, start: Checkpoint, logs: bool) -> Stream:
         """The stream of a pass from `start` on. Only with `logs` can it give checkpoints."""
         if current.handover is not None:
@@ -68,8 +84,8 @@ class Opener:
             self._positional[node] = orders.positional(node)
         if (positional := self._positional[node]) is not None:
             positions = handover.positions_of(positional, node.draw_id, current)
-            repetition = current.repetitions[-1] if current.repetitions else 0
-            return IndexedStream(start, positions, {"source": [node.draw_id], "repetition": [repetition]})
+            fields = {"source": [node.draw_id], "repetition": [current.latest_repetition]}
+            return IndexedStream(start, positions, fields)
         if is_replayed(node):
             return ReplayedStream(
                 start, self._replays.refs(node, current, self._anew), self._on_difference, logs
@@ -90,6 +106,8 @@ class Opener:
             return self.open(node.input, current.repetition(number), at, logs)
 
         match node:
+            case nodes.Barrier(inputs=(Scan() as scan,)):
+                return self._scanned(scan, current, start, logs)
             case nodes.Barrier():
                 return BarrierStream(start, source(), self._producers[node.input], current, logs)
             case nodes.Take():
@@ -128,8 +146,28 @@ class Opener:
                 )
             case Unbatch():
                 return grouping.UnbatchStream(start, source(), self._on_difference, logs)
+            case Mix():
+                parts = [
+                    self.open(part, current.mixed(n), start.input(n), logs)
+                    for n, part in enumerate(node.inputs)
+                ]
+                has_cache = any(isinstance(member, Cached) for member in self._plan.nodes)
+                return MixStream(start, parts, node, node.drains or current.is_tail, has_cache, logs)
+            case Pack():
+                kind = SplitStream if node.method == "split" else BestFitStream
+                return kind(start, source(), node, self._on_difference, logs)
             case _:
                 return self.open(node.input, current, start, logs)
+
+    def _scanned(self, node: Scan, current: EpochContext, start: Checkpoint, logs: bool) -> Stream:
+        # A tail goes on with its old shard's seed, which decides what a user's shards draw.
+        seed = start.number("seed") or short_seed(orders.shuffle_seed(node, current))
+        fetcher = Fetcher(node.corpus, seed, self._plan.subplans[node], self._dispatcher, self._runner.pool)
+        stream = ScanStream(
+            start, node, current, seed, ScanTools(fetcher, self._recovery, self._on_difference), logs
+        )
+        self._scans.add(stream)
+        return stream
 
     def _handed_over(
         self, node: nodes.Node, current: EpochContext, handed: Handover, start: Checkpoint, logs: bool

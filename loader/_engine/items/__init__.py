@@ -1,0 +1,1 @@
+"""What the engine does differently for items: batching them, and wording their errors."""

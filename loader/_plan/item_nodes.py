@@ -1,0 +1,68 @@
+"""Turns the nodes that operators build, which speak of columns, into nodes that work on items."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from loader._core.items import ITEM
+from loader._plan import nodes
+from loader._plan.batching import Batch, Measure
+from loader._plan.item_steps import AskingItem, AwaitedOnItem, ItemStep, Merging, OnItem, Picking, Renaming
+from loader._plan.nodes import Node
+
+
+def on_items(node: Node, inputs: Sequence[Node]) -> Node:
+    """`node` as it works on items, down to its `inputs`, which do so already."""
+    if node in inputs:
+        return node
+    return _converted(node.over(*(on_items(child, inputs) for child in node.inputs)))
+
+
+def _converted(node: Node) -> Node:
+    match node:
+        case nodes.Map(steps=(ItemStep() | AwaitedOnItem(),)):
+            return node  # an earlier node, which `shuffle` or `shard` has reached through
+        case nodes.Filter(predicate=AskingItem()) | Measure(function=AskingItem()):
+            return node
+        case nodes.Map(steps=steps) if steps:
+            step = OnItem(steps, node.input_columns or (), node.output_columns)
+            steps = (AwaitedOnItem(step) if any(map(_is_async, steps)) else step,)
+            return _in_workers(
+                dataclasses.replace(node, steps=steps, input_columns=None, output_columns=None)
+            )
+        case nodes.Filter():
+            predicate = AskingItem(node.predicate, node.input_columns or (ITEM,))
+            return _in_workers(dataclasses.replace(node, predicate=predicate, input_columns=None))
+        case Measure():
+            function = AskingItem(node.function or _length, node.names)
+            return _in_workers(dataclasses.replace(node, function=function, names=(ITEM,)))
+        case Batch() if node.user_code:
+            return _in_workers(node)
+        case nodes.Project():
+            return nodes.Map(node.inputs, (Picking(node.names),))
+        case nodes.Rename():
+            return nodes.Map(node.inputs, (Renaming(node.old, node.new),))
+        case nodes.Zip():
+            names = tuple(f"part {number}" for number in range(len(node.inputs)))
+            parts = (
+                nodes.Rename((part,), (ITEM,), (name,)) for part, name in zip(node.inputs, names, strict=True)
+            )
+            return nodes.Map((node.over(*parts),), (Merging(),), names, (ITEM,))
+    return node
+
+
+def _in_workers(stage: nodes.Stage) -> Node:
+    if stage.request.processes is not None:
+        return stage
+    return dataclasses.replace(stage, request=dataclasses.replace(stage.request, processes=True))
+
+
+def _is_async(step: Any) -> bool:
+    return inspect.iscoroutinefunction(step) or inspect.iscoroutinefunction(type(step).__call__)
+
+
+def _length(value: Any) -> int:
+    return len(value)

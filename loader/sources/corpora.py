@@ -1,0 +1,55 @@
+"""`read_parquet`, `read_jsonl` and `read_tar`: datasets of dicts, read from files in the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loader._core import checks
+from loader._core.files import FileNames
+from loader._formats.corpus import Corpus
+from loader._formats.corpus_files import find_corpus_files
+from loader._formats.json_lines import JsonLinesCorpus
+from loader._formats.parquet import ParquetCorpus
+from loader._formats.tar import TarCorpus
+from loader.dataset import Dataset
+from loader.dataset.calls import suggests_names
+from loader.sources.items import scanned
+
+
+@suggests_names
+def read_parquet(files: FileNames, columns: str | Sequence[str] | None = None) -> Dataset:
+    """A dataset with a dict for each row of some Parquet files. Only their footers are read now.
+
+    Args:
+        files: A path, a glob pattern, a range such as `"part-{000..511}.parquet"`, or a list of them.
+        columns: The only columns to read. By default all.
+    """
+    keys = checks.optional_column_names("columns", columns)
+    return _dataset(ParquetCorpus(find_corpus_files(files), keys), "read_parquet", keys)
+
+
+@suggests_names
+def read_jsonl(files: FileNames, columns: str | Sequence[str] | None = None) -> Dataset:
+    """A dataset with a dict for each line of some JSON Lines files, which may be gzip or zstd.
+
+    Args:
+        files: As for `read_parquet`.
+        columns: The only keys to keep. By default all.
+    """
+    keys = checks.optional_column_names("columns", columns)
+    return _dataset(JsonLinesCorpus(find_corpus_files(files), keys), "read_jsonl", keys)
+
+
+@suggests_names
+def read_tar(files: FileNames) -> Dataset:
+    """A dataset of the samples in WebDataset shards, each `{"__key__": name, extension: bytes, ...}`.
+
+    Args:
+        files: As for `read_parquet`.
+    """
+    return _dataset(TarCorpus(find_corpus_files(files)), "read_tar", None)
+
+
+def _dataset(corpus: Corpus, name: str, keys: tuple[str, ...] | None) -> Dataset:
+    count = len(corpus.files)
+    return scanned(corpus, name, keys, repr(corpus.files[0]) if count == 1 else f"<{count} files>")

@@ -1,0 +1,122 @@
+"""`from_items`, `from_shards` and `mix`: pipelines whose rows are the user's own Python values."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from functools import partial
+from typing import Any
+
+from loader._core import checks
+from loader._core.columnar import Column
+from loader._core.columns import Row, copy_item
+from loader._core.items import ITEM, Item
+from loader._core.replay import replayable
+from loader._formats.corpus import Corpus
+from loader._plan import arguments, nodes
+from loader._plan.mixing import LARGEST_RATIO, Mix
+from loader._plan.scan import Scan
+from loader._plan.source import Source
+from loader._plan.user_source import UserRows, UserStream
+from loader.dataset import Dataset
+from loader.dataset.calls import Call, suggests_names
+from loader.sources.shards import ShardCorpus
+from loader.sources.tables import records_of
+
+
+class _IndexedItems(UserRows):
+    def to_row(self, value: Any) -> Row:
+        return [Item(value)]
+
+    def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column] | None:
+        return super().read_many(indices, as_batch=False)  # a tuple is one item, not a row of columns
+
+
+class _StreamedItems(UserStream):
+    def to_row(self, value: Any) -> Row:
+        return [Item(value)]
+
+
+@suggests_names
+def from_items(source: Any) -> Dataset:
+    """A dataset whose rows are the items of `source`, as they are and in their order.
+
+    Args:
+        source: An object with `__getitem__` and `__len__`, such as a list or a torch or Hugging Face dataset.
+            It is read in workers, a batch at a time if it has `__getitems__`. Or an iterable, or a function
+            that returns one, which is read in this process and replayed to resume.
+    """
+    if isinstance(source, str | bytes | Mapping):
+        cure = (
+            "Pick one of its values, or zip them into rows." if isinstance(source, Mapping) else "Use a list."
+        )
+        raise TypeError(
+            f"from_items needs a sequence or an iterable of rows, got {type(source).__name__}. {cure}"
+        )
+    rows: Source
+    if _has_random_access(source):
+        rows = _IndexedItems(records_of(source), (ITEM,), None)
+    elif callable(source) or isinstance(source, Iterable):
+        rows = _StreamedItems(replayable(source, copy_item), (ITEM,), None, None)
+    else:
+        raise checks.wrong_type("source", source, "a sequence, an iterable or a function that returns one")
+    build = partial(nodes.Read, source=rows, name="from_items", request=arguments.request(None, True))
+    return Dataset._of_items(build, Call(f"from_items(<{type(source).__name__}>)"))
+
+
+@suggests_names
+def from_shards(shards: Iterable[Any], read: Callable[[Any], Iterable[Any]]) -> Dataset:
+    """A dataset of the rows that `read(shard)` yields for each shard, in workers and in parallel.
+
+    Args:
+        shards: Whatever names the parts of the data, such as paths.
+        read: Yields one shard's rows. It must give the same rows again, since a resume or a crash has it
+            start over. Draws from `random`, `numpy.random` and torch are seeded, and differ between epochs.
+    """
+    if isinstance(shards, str | bytes | set | frozenset) or not isinstance(shards, Iterable):
+        raise checks.wrong_type("shards", shards, "a list, whose order is the same in every process")
+    corpus = ShardCorpus(list(shards), checks.function("read", read))
+    return scanned(corpus, "from_shards", None, f"<{len(corpus.files)} shards>")
+
+
+def scanned(corpus: Corpus, name: str, keys: tuple[str, ...] | None, shown: str) -> Dataset:
+    """The dataset of a corpus. `name` is that of the function that makes it, and `shown` its argument."""
+    build = partial(Scan, corpus=corpus, name=name, keys=keys, request=arguments.request(None, True))
+    return Dataset._of_items(build, Call(f"{name}({shown}{f', {list(keys)}' if keys else ''})"))
+
+
+def mix(datasets: Sequence[Dataset], weights: Sequence[float], *, stop: str = "first") -> Dataset:
+    """A dataset that takes rows from several, in proportion to `weights` over any stretch of it.
+
+    Args:
+        datasets: Each keeps its own order. Shuffle, shard and repeat them before they are mixed.
+        weights: Each dataset's share of the rows. They need not sum to 1, and 0 leaves a dataset out.
+        stop: "first" ends when one dataset has no row for its turn, and "last" goes on until all have ended.
+    """
+    if not isinstance(datasets, list | tuple) or not datasets:
+        raise checks.wrong_type("datasets", datasets, "a list of one dataset or more")
+    parts = [checks.instance("Each dataset", part, Dataset) for part in datasets]
+    if not isinstance(weights, Sized) or len(weights) != len(parts):
+        raise ValueError(
+            f"weights needs a number for each of the {len(parts)} datasets, got {weights!r:.80}."
+        )
+    shares = [float(checks.number("Each weight", weight, 0)) for weight in weights]
+    used = tuple(filter(None, shares))
+    if not used or not math.isfinite(sum(used)) or max(used) > LARGEST_RATIO * min(used):
+        raise ValueError(
+            f"weights must be finite and not all 0, and none may be over {LARGEST_RATIO:,} times another, "
+            f"got {shares!r:.200}."
+        )
+    if stop not in ("first", "last"):
+        raise ValueError(f"stop must be 'first' or 'last', got {stop!r:.80}.")
+    inputs = [part for part, share in zip(parts, shares, strict=True) if share]
+    mixed = Dataset(inputs, partial(Mix, weights=used, drains=stop == "last"))
+    mixed._calls = (Call.of("mix", [parts, shares], {"stop": stop}),)
+    return mixed
+
+
+def _has_random_access(source: object) -> bool:
+    # torch's iterable datasets inherit a `__getitem__` that only raises.
+    streams = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
+    return hasattr(source, "__getitem__") and isinstance(source, Sized) and not isinstance(source, streams)
