@@ -43,9 +43,10 @@ class Block:
         origins: Each row's origin.
         marks: Each row's checksum and identity, unless its origin is both.
         is_private: Whether nothing else will use its arrays, so that they may become a batch as they are.
+        is_divisible: Whether its slices are private. It is small then, since each of them keeps it alive.
     """
 
-    __slots__ = ("columns", "is_private", "marks", "origins")
+    __slots__ = ("columns", "is_divisible", "is_private", "marks", "origins")
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class Block:
         marks: list[tuple[int, object]] | None = None,
     ) -> None:
         self.columns, self.origins, self.marks = columns, origins, marks
-        self.is_private = False
+        self.is_private = self.is_divisible = False
 
     @classmethod
     def of(cls, rows: Sequence[Row], refs: Sequence[RowRef], with_identities: bool) -> Block:
@@ -90,7 +91,9 @@ class Block:
 
     def __getitem__(self, rows: slice) -> Block:
         columns = [columnar.sliced(column, rows) for column in self.columns]
-        return Block(columns, self.origins[rows], self.marks and self.marks[rows])
+        block = Block(columns, self.origins[rows], self.marks and self.marks[rows])
+        block.is_private = block.is_divisible = self.is_divisible
+        return block
 
     def __iter__(self) -> Iterator[LoadedRow]:
         rows = zip(self.origin_list(), self.rows(), self.mark_list(), strict=True)

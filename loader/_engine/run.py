@@ -39,7 +39,7 @@ from workers.executor import Launcher
 from workers.pool import Pool
 
 _BATCHES_BEHIND_A_WINDOW = 3
-_RUN_BYTES = 1 << 20
+_RUN_BYTES = 4 << 20
 _LONGEST_RUN = 64
 
 _UNPICKLABLE_ADVICE = (

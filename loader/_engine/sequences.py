@@ -130,7 +130,9 @@ def packed(node: Pack, sequences: Sequences, segments: Segments) -> Block:
     matrices: list[Any] = [column.reshape(shape) for column in (*columns, segment_ids, positions)]
     if node.has_items:
         matrices = [Table(dict(zip((*node.names, *ADDED_NAMES), matrices, strict=True)))]
-    return Block(matrices, sequences.origins[segments.sequences[edges[:-1]]])
+    block = Block(matrices, sequences.origins[segments.sequences[edges[:-1]]])
+    block.is_private = block.is_divisible = True
+    return block
 
 
 def _numbered(lengths: Array, ids: Array) -> tuple[Array, Array]:

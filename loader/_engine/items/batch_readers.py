@@ -40,7 +40,7 @@ class _ItemGroupReader(Reader):
                 values = (row[0].value for row in cast(Iterator[Row], rows))
             elif isinstance(rows.columns[0], Table):
                 context.status.stage = self._stage
-                return [self._of_table(rows.columns[0], ref, context)]
+                return [self._of_table(rows.columns[0], rows.is_private, ref, context)]
             else:
                 values = (item.value for item in columnar.values_of(rows.columns[0]))
             return [self._of_values(values, ref, context)]
@@ -50,7 +50,7 @@ class _ItemGroupReader(Reader):
             raise library_error(error, self._label, origin_of(ref)) from error
 
     @abstractmethod
-    def _of_table(self, table: Table, ref: BatchRef, context: Context) -> object: ...
+    def _of_table(self, table: Table, is_private: bool, ref: BatchRef, context: Context) -> object: ...
 
     @abstractmethod
     def _of_values(self, values: Iterator[Any], ref: BatchRef, context: Context) -> object:
@@ -76,11 +76,13 @@ class ItemBatchReader(_ItemGroupReader):
         self._collator, self._padding, self._allocate = node.collator, node.padding, allocate
         self._boundaries = node.size.boundaries if isinstance(node.size, Buckets) else ()
 
-    def _of_table(self, table: Table, ref: BatchRef, context: Context) -> Item:
+    def _of_table(self, table: Table, is_private: bool, ref: BatchRef, context: Context) -> Item:
         if self._collator:
             return self._of_values(iter(table.rows()), ref, context)
         if self._padding:
             named_fields(table.fields, list(self._padding.columns))
+        elif is_private and set(map(type, table.fields.values())) == {np.ndarray}:
+            return Item(table.fields)
         return Item(
             {
                 key: collated_field(str(key), field, self._pad(key, ref), self._allocate)
@@ -164,7 +166,7 @@ class ItemMapBatchesReader(_ItemGroupReader):
         super().__init__(node, stage, source)
         self._function = node.function
 
-    def _of_table(self, table: Table, ref: BatchRef, context: Context) -> Block:
+    def _of_table(self, table: Table, is_private: bool, ref: BatchRef, context: Context) -> Block:
         batch = {
             key: field.copy()
             if isinstance(field, np.ndarray)
