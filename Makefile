@@ -11,9 +11,10 @@ NATIVE := setup.py $(wildcard $(foreach kind,pyx pxd h,loader/_native/*.$(kind) 
 TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/test_parse_example.py \
 	tests/formats/test_tfrecord_files.py tests/sources/test_tfrecord_dataset.py \
 	tests/vision/test_fusion.py tests/vision/test_pipelines.py \
+	tests/items/test_values.py tests/items/test_mix_and_pack.py \
 	tests/test_batches.py tests/test_values.py tests/engine/test_errors.py tests/workers/test_arena.py
 
-.PHONY: demo test lint pytest twins interop package bench soak fuzz clean
+.PHONY: demo test lint pytest twins interop package docs bench soak fuzz clean
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digit_lines.py
@@ -39,6 +40,9 @@ interop: .venvs/peers/ready .venvs/mindspore/ready
 package:
 	bash .ci/check-package
 
+docs: .venvs/docs/ready
+	.venvs/docs/bin/mkdocs build --strict
+
 bench: .venvs/peers/bench-ready .venvs/mindspore/ready
 	$(PEERS)/python -m benchmarks --mindspore-python $(MINDSPORE)/python $(ARGS)
 
@@ -53,6 +57,11 @@ clean:
 
 .venvs/peers/bench-ready: requirements/bench.txt .venvs/peers/ready
 	$(PEERS)/pip install -q -r $<
+	touch $@
+
+.venvs/docs/ready: requirements/docs.txt
+	$(PYTHON) -m venv .venvs/docs
+	.venvs/docs/bin/pip install -q -r $<
 	touch $@
 
 .venvs/test/ready: ALSO = "$(NUMPY)"

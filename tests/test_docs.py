@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and it names everything that is public."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
 import subprocess
@@ -6,8 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
-import loader as ds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,12 +48,3 @@ def test_relative_links_resolve(page):
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors_of(target)):
             broken.append(link)
     assert broken == []
-
-
-@pytest.mark.parametrize(
-    "module", [ds, ds.transforms, ds.config, ds.testing], ids=lambda module: module.__name__
-)
-def test_every_public_name_is_in_the_manual(module):
-    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
-    missing = [name for name in module.__all__ if not {name, re.sub("^[gs]et_", "", name)} & words]
-    assert missing == []

@@ -64,7 +64,9 @@ class Table:
     @property
     def nbytes(self) -> int:
         """About the size of the values."""
-        return sum([weigh_item(field) if isinstance(field, list) else field.nbytes for field in self.fields.values()])
+        return sum(
+            [weigh_item(field) if isinstance(field, list) else field.nbytes for field in self.fields.values()]
+        )
 
     def take(self, rows: Array) -> Table:
         """These rows. Numbers are copied."""

@@ -12,6 +12,7 @@ import torch
 import transformers
 
 import loader as ds
+from tests.interop.examples import FOLDER
 from tests.items.corpora import corpus
 
 TEXTS = ["a b c", "b", "c c a b a", "a a"]
@@ -93,3 +94,20 @@ def test_two_ddp_processes_take_equal_steps_over_one_file(tmp_path, monkeypatch)
     assert not set(known[0]) & set(known[1])
     assert list(map(len, unknown)) == [28, 28]
     assert sorted(unknown[0][:21] + unknown[1][:20]) == list(range(41))
+
+
+def test_the_language_model_goes_on_with_the_same_losses_after_a_kill(tmp_path):
+    def losses(folder, *options):
+        command = [
+            sys.executable,
+            FOLDER / "train_language_model.py",
+            tmp_path / folder,
+            "--steps=60",
+            *options,
+        ]
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+
+    unbroken = losses("unbroken")
+    assert len(unbroken) == 60 and float(unbroken[-1].split()[-1]) < 0.6 * float(unbroken[0].split()[-1])
+    assert losses("killed", "--kill-at=33") == unbroken[:33]
+    assert losses("killed", "--workers=1") == unbroken[25:]
