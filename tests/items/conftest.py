@@ -1,5 +1,6 @@
 import pytest
 
+from loader._engine import progress
 from loader._engine.streams import packing, scanning
 from loader.sources import shards
 
@@ -13,3 +14,4 @@ def small_windows(monkeypatch):
     monkeypatch.setattr(scanning, "_RUN_BYTES", 200)
     monkeypatch.setattr(packing, "_GROUP_ROWS", 3)
     monkeypatch.setattr(packing, "_RUN_TOKENS", 20)
+    monkeypatch.setattr(progress, "_STEPS_BETWEEN_FORGETTING", 2)

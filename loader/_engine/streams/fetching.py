@@ -66,7 +66,7 @@ class Fetcher:
         for lane in lanes if self._pool is not None else ():
             left = lane.parts_left
             if left is None:
-                left = max(self._usual_parts - lane.taken, lane.taken) + 1
+                left = max(2, abs(self._usual_parts - lane.taken))  # the longer it lasts, the longer it may
             while len(lane.tasks) < min(max(1, left), deepest) and len(self._under_way) < budget:
                 self._submit(lane)
             if len(self._under_way) >= budget:

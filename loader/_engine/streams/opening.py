@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import weakref
 from collections.abc import Callable
 
 from loader._engine import chunks, orders
@@ -53,7 +52,7 @@ class Opener:
         on_times: Callable[[TaskTimes], None] | None,
     ) -> None:
         self._plan, self._runner, self._dispatcher, self._recovery = plan, runner, dispatcher, recovery
-        self._scans: weakref.WeakSet[ScanStream] = weakref.WeakSet()
+        self._scans: dict[Scan, ScanStream] = {}  # the latest of each
         self._replays = Replays(plan, runner.watchdog, on_times)
         self._on_difference = functools.partial(
             failures.replay_differs, plan.settings, "The pipeline", _REPLAY_CURE
@@ -74,7 +73,7 @@ class Opener:
     @property
     def held_bytes(self) -> int:
         """The size of the windows of corpora that are being yielded."""
-        return sum(stream.held_bytes for stream in self._scans)
+        return sum(stream.held_bytes for stream in self._scans.copy().values())
 
     def open(self, node: nodes.Node, current: EpochContext, start: Checkpoint, logs: bool) -> Stream:
         """The stream of a pass from `start` on. Only with `logs` can it give checkpoints."""
@@ -166,7 +165,7 @@ class Opener:
         stream = ScanStream(
             start, node, current, seed, ScanTools(fetcher, self._recovery, self._on_difference), logs
         )
-        self._scans.add(stream)
+        self._scans[node] = stream
         return stream
 
     def _handed_over(
