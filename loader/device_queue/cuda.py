@@ -15,7 +15,10 @@ from loader.frameworks import as_torch
 
 _PORTABLE = 1  # cudaHostRegisterPortable: pinned for every device
 
+_LONGEST_PAUSE = 1024
+
 _pinned_addresses: set[int] = set()
+_mappings_kept: list[object] = []
 
 
 class CudaSender:
@@ -24,13 +27,16 @@ class CudaSender:
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, device
         self._stream = torch.cuda.Stream(device)
-        self._may_register = True
+        # After a refusal, so many arrays are staged before the next try. It doubles with each refusal.
+        self._pause = self._pause_left = 0
+        self._has_warned = False
 
     def send(self, array: Any, waits: list[Callable[[], None]]) -> Any:
         """Start the copy and return its target, which is ready after `waits` have been called."""
         source = as_torch(self._torch, array)
-        # Entering the stream also selects its device, so no other GPU gets a context.
-        with self._torch.cuda.stream(self._stream):
+        # Leaving a stream selects the earlier stream's GPU, which would open a context on GPU 0. Leaving
+        # `cuda.device` does not, so that goes outside.
+        with self._torch.cuda.device(self._device), self._torch.cuda.stream(self._stream):
             if source.is_cpu and not self._pin_in_place(array):
                 source = source.pin_memory()
             copy = _Copy(self._torch, source, self._stream)
@@ -43,30 +49,33 @@ class CudaSender:
         if segment is None:
             return False
         address = ctypes.addressof(segment)
-        if self._may_register and address not in _pinned_addresses:
-            status = int(self._torch.cuda.cudart().cudaHostRegister(address, len(segment), _PORTABLE))
-            if status:
-                self._stop_registering(status)
-            else:
-                _pinned_addresses.add(address)
-                # An object's weak references are cleared before its attributes, one of which unmaps it.
-                undo = weakref.finalize(segment, _unregister, self._torch, self._device, address, os.getpid())
-                undo.atexit = False
-        return address in _pinned_addresses
+        if address in _pinned_addresses:
+            return True
+        if self._pause_left:
+            self._pause_left -= 1
+            return False
+        if status := int(self._torch.cuda.cudart().cudaHostRegister(address, len(segment), _PORTABLE)):
+            self._pause_after(status)
+            return False
+        self._pause = 0
+        _pinned_addresses.add(address)
+        mapping = vars(segment)["mapping"]  # the finalizer holds it, so it is unmapped only afterwards
+        undo = weakref.finalize(segment, _unregister, self._torch, self._device, address, mapping, os.getpid())
+        undo.atexit = False
+        return True
 
-    def _stop_registering(self, status: int) -> None:
-        self._may_register = False
-        # CUDA keeps the error for the check after the next kernel, which must not be one of the user's.
-        try:
-            self._torch.ones(1, device=self._device)
-        except RuntimeError:
-            self._torch.ones(1, device=self._device)  # fails again if the device itself is broken
-        warnings.warn(
-            f"CUDA refused to pin the loader's shared memory (cudaError {status}). "
-            "Batches take one more copy on their way to the device.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+    def _pause_after(self, status: int) -> None:
+        """A refusal may pass, as when lockable memory is short for a while."""
+        self._pause = self._pause_left = min(2 * self._pause or 1, _LONGEST_PAUSE)
+        _clear_last_error(self._torch, self._device)
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"CUDA refused to pin the loader's shared memory (cudaError {status}). While it does, "
+                "batches take one more copy on their way to the device.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
 
 class _Copy:
@@ -99,8 +108,19 @@ def _segment_under(array: object) -> ctypes.Array[ctypes.c_char] | None:
     return array if isinstance(array, ctypes.Array) and hasattr(array, "mapping") else None
 
 
-def _unregister(torch: Any, device: Any, address: int, pid: int) -> None:
+def _unregister(torch: Any, device: Any, address: int, mapping: object, pid: int) -> None:
     _pinned_addresses.discard(address)
     if pid == os.getpid():  # a forked child must not touch CUDA
         with torch.cuda.device(device):
-            torch.cuda.cudart().cudaHostUnregister(address)
+            if int(torch.cuda.cudart().cudaHostUnregister(address)):
+                # CUDA may still take these addresses for the old pages, so they must not be used again.
+                _mappings_kept.append(mapping)
+                _clear_last_error(torch, device)
+
+
+def _clear_last_error(torch: Any, device: Any) -> None:
+    """CUDA keeps an error for the check after the next kernel, which must not be one of the user's."""
+    try:
+        torch.ones(1, device=device)
+    except RuntimeError:
+        torch.ones(1, device=device)  # fails again if the device itself is broken

@@ -57,6 +57,9 @@ class FakeTorch:
     def __init__(self, register_status=0):
         self.registered, self.registrations, self.staged = {}, 0, 0
         self.register_status, self.last_error = register_status, 0
+        self.unregister_status = 0
+        # The program has selected no GPU, so it is on GPU 0, and the batches go to another.
+        self.selected, self.contexts = "gpu 0", set()
         self.violations = []
         self.current = self.trainer_stream = FakeStream("gpu")
         self.side_stream = FakeStream("gpu")
@@ -65,7 +68,7 @@ class FakeTorch:
             Event=FakeEvent,
             stream=self.on_stream,
             current_stream=lambda device: self.current,
-            device=contextlib.nullcontext,
+            device=self.on_device,
             cudart=lambda: SimpleNamespace(
                 cudaHostRegister=self.register, cudaHostUnregister=self.unregister
             ),
@@ -81,9 +84,24 @@ class FakeTorch:
 
     @contextlib.contextmanager
     def on_stream(self, stream):
-        self.current = stream
+        """torch's `set_stream` selects the stream's device, which opens a context, on leaving too."""
+        before, self.current = self.selected, stream
+        self.select(stream.device)
         yield
         self.current = self.trainer_stream
+        self.select(before)
+
+    @contextlib.contextmanager
+    def on_device(self, device):
+        """torch leaves by `_maybe_exchange_device`, which opens no context."""
+        before = self.selected
+        self.select(device)
+        yield
+        self.selected = before
+
+    def select(self, device):
+        self.selected = device
+        self.contexts.add(device)
 
     def is_registered(self, address, size):
         return any(start <= address and address + size <= end for start, end in self.registered.items())
@@ -91,13 +109,18 @@ class FakeTorch:
     def register(self, address, size, flags):
         assert address not in self.registered
         self.registrations += 1
-        self.last_error = self.register_status
+        self.contexts.add(self.selected)
+        self.last_error = self.register_status or self.last_error
         if not self.register_status:
             self.registered[address] = address + size
         return self.register_status
 
     def unregister(self, address):
         # This runs in a finalizer, where a failed assert would be lost.
+        self.contexts.add(self.selected)
+        if self.unregister_status:
+            self.last_error = self.unregister_status
+            return self.unregister_status
         end = self.registered.pop(address)
         if any(address <= source < end for _, source, _ in self.side_stream.under_way):
             self.violations.append("unregistered during a copy")

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ def torch(monkeypatch):
     fake = FakeTorch()
     monkeypatch.setattr(iterator, "sender_for", lambda device: cuda.CudaSender(fake, device).send)
     yield fake
-    assert fake.violations == []
+    assert fake.violations == [] and fake.contexts == {"gpu"} and fake.selected == "gpu 0"
 
 
 def test_no_segment_is_refilled_before_its_copy_has_finished(torch):
@@ -68,10 +69,30 @@ def test_batches_from_the_trainer_process_are_staged(torch):
 def test_a_refused_registration_warns_once_and_leaves_no_error_behind(torch):
     torch.register_status = 801
     with pytest.warns(RuntimeWarning, match="cudaError 801") as caught:
-        held = [image.array for image, _ in numbered_batches(10).to_device("gpu")]
-    assert_intact(held, 10)
+        held = [image.array for image, _ in numbered_batches(40).to_device("gpu")]
+    assert_intact(held, 40)
     assert sum(warning.category is RuntimeWarning for warning in caught) == 1
-    assert (torch.registrations, torch.last_error) == (1, 0)
+    assert (torch.registrations, torch.last_error) == (6, 0)  # at batches 0, 2, 5, 10, 19 and 36
+
+
+@pytest.mark.filterwarnings("ignore:CUDA refused")
+def test_registering_goes_on_after_a_passing_refusal(torch):
+    torch.register_status = 2
+    with numbered_batches(60).project("image").to_device("gpu", prefetch=0) as batches:
+        held = [next(batches)[0].array]
+        torch.register_status = 0
+        held += [image.array for (image,) in batches]
+    assert_intact(held, 60)
+    assert torch.staged == 2 and torch.registrations > 1
+
+
+def test_a_failed_unregister_leaves_no_error_behind_and_keeps_its_addresses(torch, monkeypatch):
+    monkeypatch.setattr(cuda, "_mappings_kept", [])
+    torch.unregister_status = 1
+    assert sum(1 for _ in numbered_batches(10).to_device("gpu", num_epochs=1)) == 10
+    assert torch.registered and torch.last_error == 0 and cuda._pinned_addresses == set()
+    starts = {line.partition("-")[0] for line in Path("/proc/self/maps").read_text().splitlines()}
+    assert all(f"{address:x}" in starts for address in torch.registered)
 
 
 def test_a_forked_child_makes_no_cuda_call(torch):
