@@ -23,6 +23,16 @@ _RESERVED_ACTOR_OPTIONS = frozenset(
     | {"max_concurrency", "max_pending_calls", "max_restarts", "max_task_retries"}
 )
 
+# Ray gives a runtime_env ten minutes to install, and before that an autoscaler may have to boot a node.
+_START_TIMEOUT = 1800.0
+
+
+class _Default(float):
+    """A number that the user did not choose."""
+
+
+_DEFAULT_TIMEOUT = _Default(120)
+
 
 @dataclass(frozen=True)
 class RayOptions:
@@ -32,14 +42,15 @@ class RayOptions:
         num_workers: The number of workers, in place of the pipeline's largest `num_parallel_workers`.
         actor_options: Ray's options for each worker's actor, such as `resources`, `label_selector` and
             `runtime_env`. By default each reserves one CPU, and they are spread over the nodes.
-        timeout: The seconds to wait while no worker at all can be started, and for an actor that has
-            gone silent. The limit for a task is `config.set_task_timeout`.
+        timeout: The seconds to wait for an actor that has gone silent. If it is given, it also limits the
+            wait for workers to start, which is otherwise 30 minutes, to allow for autoscaling and for
+            installing a `runtime_env`. The limit for a task is `config.set_task_timeout`.
     """
 
     num_workers: int | None = None
     _: KW_ONLY
     actor_options: Mapping[str, Any] = field(default_factory=dict)
-    timeout: float = 120.0
+    timeout: float = _DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         checks.optional_integer("num_workers", self.num_workers, 1, _MOST_WORKERS)
@@ -57,7 +68,10 @@ class RayOptions:
         from workers.cluster.pool import ClusterPool
 
         options = dataclasses.replace(options, size=int(self.num_workers or options.size))
-        cluster = ClusterOptions(self.actor_options, self.timeout, _stop_at_a_file_that_the_node_lacks)
+        start_timeout = _START_TIMEOUT if isinstance(self.timeout, _Default) else self.timeout
+        cluster = ClusterOptions(
+            self.actor_options, float(self.timeout), start_timeout, _stop_at_a_file_that_the_node_lacks
+        )
         return ClusterPool(handler, options, listener, cluster)
 
 

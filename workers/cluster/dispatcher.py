@@ -22,11 +22,16 @@ from workers.executor import ExecutorError, FailureListener, JobResult, WorkerFa
 # One that runs, one that waits behind it, and one whose results are on the network.
 _JOBS_PER_ACTOR = 3
 _TICK_SECONDS = 0.25
+
+# After so many failed starts in a row an actor is done without, and tried again now and then.
 _MOST_FAILED_STARTS = 3
+_SECONDS_BETWEEN_STARTS = 30
 
 # A lost actor cannot say which task it was on. So a job that has lost a few goes on alone, task by task.
 _LOSSES_BEFORE_SUSPICION = 2
 _MOST_LOSSES = 5
+
+_SAME_VERSIONS = "Every node needs the same versions of Python and of this library."
 
 _DEFAULT_ACTOR_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
 _FIXED_ACTOR_OPTIONS = {
@@ -39,10 +44,17 @@ _FIXED_ACTOR_OPTIONS = {
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    """The settings of a `ClusterPool`. `review(result, node)` may replace a result that `node` made."""
+    """The settings of a `ClusterPool`.
+
+    Attributes:
+        timeout: The seconds for which an actor may be silent.
+        start_timeout: The seconds for which the work may wait for an actor to start.
+        review: Called with a result and the node that made it, and may replace the result.
+    """
 
     actor_options: Mapping[str, Any]
     timeout: float
+    start_timeout: float
     review: Callable[[Any, str], Any]
 
 
@@ -74,6 +86,12 @@ class _Actor:
     numbers: Iterator[int] = field(default_factory=itertools.count)
     silence: float = 0.0
     restarts: int = 0
+    start_error: BaseException | None = None  # set while it rests between tries
+    absence: float = 0.0  # for how long it has been starting, or resting
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.node is None and self.failed_starts >= _MOST_FAILED_STARTS
 
     def has_room_for(self, job: RemoteJob) -> bool:
         alone = job.suspect or any(other.suspect for other in self.jobs)
@@ -225,7 +243,7 @@ class Dispatcher:
 
     def _tick(self) -> None:
         # Time is counted in ticks, so that none passes while this process is suspended.
-        timeout = self._cluster.timeout
+        timeout, start_timeout = self._cluster.timeout, self._cluster.start_timeout
         started = [actor for actor in self._actors.values() if actor.node is not None]
         for actor in started:
             actor.silence += _TICK_SECONDS
@@ -234,11 +252,43 @@ class Dispatcher:
         before = self._shortfall
         self._shortfall = before + _TICK_SECONDS if len(started) < len(self._actors) else 0.0
         self._absence = 0.0 if started else self._absence + _TICK_SECONDS
-        if self._absence > timeout:
-            raise ExecutorError(f"Ray has had no worker running for {timeout:g} s. {self._needs()}")
+        if self._absence > start_timeout:
+            raise ExecutorError(f"Ray has had no worker running for {start_timeout:g} s. {self._needs()}")
+        self._watch_missing_actors()
         if before <= timeout / 4 < self._shortfall:
             message = f"Ray has started only {len(started)} of {len(self._actors)} workers. {self._needs()}"
             self._listener(WorkerFailure(message.removesuffix(".")), None)
+
+    def _watch_missing_actors(self) -> None:
+        """The others do a missing actor's work, except for a job that only it can run."""
+        missing = [actor for actor in self._actors.values() if actor.node is None]
+        needed = {job.worker_id for job in self._waiting}
+        all_given_up = all(actor.is_given_up for actor in self._actors.values())
+        for actor in missing:
+            actor.absence += _TICK_SECONDS
+            if (error := actor.start_error) is not None:
+                if all_given_up or actor.worker_id in needed:
+                    raise ExecutorError(
+                        f"Ray could not start a worker. {_SAME_VERSIONS} Ray said: {error}"
+                    ) from error
+                if actor.absence > _SECONDS_BETWEEN_STARTS:
+                    self._start(actor.worker_id, actor.failed_starts)
+            elif actor.worker_id in needed and actor.absence > self._cluster.start_timeout:
+                raise ExecutorError(
+                    f"Ray has not started worker {actor.worker_id} in {self._cluster.start_timeout:g} s, and "
+                    f"no other can run its tasks. {self._needs()}"
+                )
+
+    def _try_again(self, actor: _Actor, error: BaseException) -> None:
+        actor.failed_starts += 1
+        if not actor.is_given_up:
+            self._start(actor.worker_id, actor.failed_starts)
+            return
+        actor.start_error, actor.absence = error, 0.0
+        others_may_run = not all(other.is_given_up for other in self._actors.values())
+        if actor.failed_starts == _MOST_FAILED_STARTS and others_may_run:
+            message = f"Ray could not start worker {actor.worker_id}, and will try again. {_SAME_VERSIONS}"
+            self._listener(WorkerFailure(message.removesuffix("."), str(error)), None)
 
     def _needs(self) -> str:
         resources = self._connection.ray.available_resources()
@@ -248,12 +298,7 @@ class Dispatcher:
     def _replace(self, actor: _Actor, error: BaseException) -> None:
         self._connection.ray.kill(actor.handle)  # it may only have been out of reach
         if actor.node is None:
-            if actor.failed_starts + 1 >= _MOST_FAILED_STARTS:
-                raise ExecutorError(
-                    "Ray could not start a worker. Every node needs the same versions of Python and of this "
-                    f"library. Ray said: {error}"
-                ) from error
-            self._start(actor.worker_id, actor.failed_starts + 1)
+            self._try_again(actor, error)
             return
         lost = f"Worker {actor.worker_id} on the Ray node {actor.node} was lost"
         self.restarts += 1
