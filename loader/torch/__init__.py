@@ -4,6 +4,8 @@ from loader._core import extras
 
 extras.require("torch", "torch")
 
-from loader.torch.data_loader import DataLoader, adopt  # noqa: E402
+from loader._trainers.pipeline_loader import PipelineLoader  # noqa: E402
+from loader.torch.data_loader import DataLoader  # noqa: E402
+from loader.torch.hugging_face import TrainerMixin, adopt  # noqa: E402
 
-__all__ = ["DataLoader", "adopt"]
+__all__ = ["DataLoader", "PipelineLoader", "TrainerMixin", "adopt"]

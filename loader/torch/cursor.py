@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,7 +16,17 @@ from loader.torch import internals
 from loader.torch.generators import EPOCH, Snapshot
 from loader.torch.steps import Step
 
-_VERSION = 2
+_VERSION = 3
+
+
+class Counted(NamedTuple):
+    """The fields of a `Cursor` that a step changes."""
+
+    counts: list[int]
+    checksums: list[int]
+    states: list[str]
+    ahead: dict[int, tuple[int, str]]
+    finished: bool
 
 
 @dataclass
@@ -28,10 +40,15 @@ class Cursor:
         shared_seed: PyTorch's seed for a DataPipe.
         counts: For each stream, how many batches from its start are consumed. Empty between epochs.
         checksums: For each stream, the checksum of those batches, which a replay must match, or 0.
-        ahead: The batches that were consumed out of order, by number, with their checksums.
+        states: For each stream, the sampler's or the dataset's own state after those batches, or "".
+        ahead: The batches that were consumed out of order, by number, with their checksums and states.
+        first_states: For each stream, the own state with which the epoch begins, or "".
+        last_states: For each stream of an iterable dataset that has ended, its own state. Not stored.
+        dataset_state: The own state of a map-style dataset, as it was stored.
         opening: The generators just before `iter(sampler)`, or between epochs as they stand.
         drawing: The generators just before the sampler's first index.
         first_checksum: The checksum of the sampler's first batch, for a replay from there. Not stored.
+        previous: What was counted before the latest step. Not stored.
     """
 
     epoch: int = 0
@@ -40,25 +57,53 @@ class Cursor:
     shared_seed: int | None = None
     counts: list[int] = field(default_factory=list)
     checksums: list[int] = field(default_factory=list)
-    ahead: dict[int, int] = field(default_factory=dict)
+    states: list[str] = field(default_factory=list)
+    ahead: dict[int, tuple[int, str]] = field(default_factory=dict)
+    first_states: list[str] = field(default_factory=list)
+    last_states: dict[int, str] = field(default_factory=dict)
+    dataset_state: str = ""
     opening: Snapshot = field(default_factory=dict)
     drawing: Snapshot = field(default_factory=dict)
     first_checksum: int = 0
     finished: bool = False
+    previous: Counted | None = None
 
     @property
     def consumed(self) -> int:
         """The batches of this epoch that the trainer has been given."""
         return sum(self.counts) + len(self.ahead)
 
+    @property
+    def counted(self) -> Counted:
+        """A snapshot, to which the cursor can be set back."""
+        return Counted(self.counts, self.checksums, self.states, self.ahead, self.finished)
+
+    @counted.setter
+    def counted(self, counted: Counted) -> None:
+        self.counts, self.checksums, self.states, self.ahead, self.finished = counted
+
+    def begin(self, streams: int) -> None:
+        """Enter the epoch."""
+        self.counts, self.checksums, self.states = [0] * streams, [0] * streams, [""] * streams
+        if len(self.first_states) != streams:
+            self.first_states = [""] * streams
+
     def consume(self, step: Step) -> None:
         """Count a batch. The containers are replaced and not changed, so a shallow copy is a snapshot."""
-        counts, checksums, stream = self.counts.copy(), self.checksums.copy(), step.stream
-        ahead = {**self.ahead, step.number: step.checksum}
+        counts, checksums, states = self.counts.copy(), self.checksums.copy(), self.states.copy()
+        ahead, stream = {**self.ahead, step.number: (step.checksum, step.state)}, step.stream
         while counts[stream] in ahead:
-            checksums[stream] = ahead.pop(counts[stream])
+            checksums[stream], states[stream] = ahead.pop(counts[stream])
             counts[stream] += 1
-        self.counts, self.checksums, self.ahead = counts, checksums, ahead
+        self.previous = self.counted
+        self.counts, self.checksums, self.states, self.ahead = counts, checksums, states, ahead
+
+    def snapshot(self, one_back: bool = False) -> Cursor:
+        """A copy as it stands, or as it stood before the latest step."""
+        cursor = copy.copy(self)
+        if one_back and self.previous is not None:
+            cursor.counted = self.previous
+        return cursor
 
 
 def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
@@ -76,6 +121,7 @@ def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
             "witnesses": list(cursor.checksums),
             "ahead": sorted(cursor.ahead),
             "randomness": json.dumps(randomness),
+            "own_states": json.dumps([cursor.states, cursor.first_states, cursor.dataset_state]),
         },
         _VERSION,
     )
@@ -84,11 +130,18 @@ def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
 def parse(stored: object, loader: Any) -> Cursor:
     """Return the cursor of a stored state, or raise ValueError with the reason."""
     example = dump(Cursor(), loader)
+    has_own_states = not (isinstance(stored, Mapping) and stored.get("version") in (1, 2))
+    if not has_own_states:
+        del example["own_states"]
     fields = state.check_sealed(stored, example)
     initial_seed, seed, shared_seed, opening, drawing = json.loads(fields["randomness"])
     counts = list(fields["counts"])
     # Version 1 kept other numbers there, so its replay goes unchecked.
     checksums = list(fields["witnesses"]) if fields["version"] > 1 else [0] * len(counts)
+    states, first_states, dataset_state = [""] * len(counts), [""] * len(counts), ""
+    # Another rank's own states point into that rank's rows.
+    if has_own_states and fields["rank"] == example["rank"]:
+        states, first_states, dataset_state = json.loads(fields["own_states"])
     if fields["loader"] != example["loader"]:
         if fields["batches"]:
             raise ValueError(
@@ -101,9 +154,19 @@ def parse(stored: object, loader: Any) -> Cursor:
         checksums = [0] * len(counts)
         if initial_seed != _initial_seed(loader):
             seed, opening, drawing = None, _epochs_of(opening), _epochs_of(drawing)
-    ahead = dict.fromkeys(fields["ahead"], 0)
     return Cursor(
-        fields["epoch"], fields["passes"], seed, shared_seed, counts, checksums, ahead, opening, drawing
+        epoch=fields["epoch"],
+        passes=fields["passes"],
+        seed=seed,
+        shared_seed=shared_seed,
+        counts=counts,
+        checksums=checksums,
+        states=states,
+        ahead=dict.fromkeys(fields["ahead"], (0, "")),
+        first_states=first_states,
+        dataset_state=dataset_state,
+        opening=opening,
+        drawing=drawing,
     )
 
 

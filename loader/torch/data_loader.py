@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import copy
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
+from torch.utils.data import IterableDataset
 
-from loader import executors
+from loader import _trainers, executors
 from loader._core import checks, settings
+from loader._trainers.resumable import Mark, Resumable, State, length_of
 from loader.torch import cursor as cursors
-from loader.torch import generators, internals
+from loader.torch import generators, internals, own_state, sampling
 from loader.torch.cursor import Cursor
 from loader.torch.iterator import DataLoaderIterator
 
@@ -23,14 +26,31 @@ class _Default(int):
     """An int that marks a default, even after Lightning or Accelerate has copied it to a new loader."""
 
 
-class DataLoader(torch.utils.data.DataLoader[T_co]):
+class _Options(NamedTuple):
+    """The arguments that PyTorch's loader lacks."""
+
+    executor: str | executors.RayOptions | None = None
+    replay: bool = False
+
+
+class _WorkerCount(int):
+    """A `num_workers` that takes those arguments along when Accelerate copies it to PyTorch's loader."""
+
+    options: _Options
+
+
+class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
     """PyTorch's `DataLoader`, with its arguments, attributes and batches, on this library's workers.
 
     Workers that crash are replaced, errors name their row, random draws do not depend on `num_workers`, and
     `state_dict` resumes in mid-epoch. `executor` says where the workers run, as it does for a dataset's
-    iterators. docs/migrating-from-pytorch.md lists what differs from PyTorch.
+    iterators. With `replay=True`, a dataset's or a sampler's own `state_dict` is ignored, and the epoch is
+    replayed up to the saved position. docs/migrating-from-pytorch.md lists what differs from PyTorch.
     """
 
+    replay = False
+    _first_batch = 0
+    _loaded: Cursor | None = None
     _cursor: Cursor | None = None
     _restored: Cursor | None = None
     _latest: weakref.ref[DataLoaderIterator] | None = None
@@ -57,6 +77,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
         executor: str | executors.RayOptions | None = None,
+        replay: bool = False,
     ) -> None:
         super().__init__(
             dataset,
@@ -77,7 +98,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self._use(executor)
+        self._use(_Options(executor, replay))
+        _trainers.connect_lightning()
 
     def __iter__(self) -> DataLoaderIterator:
         # PyTorch's own checks, of its type and at its time.
@@ -85,14 +107,17 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             raise AssertionError("timeout needs num_workers > 0.")
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be greater than 0.")
+        self._restore_again_if_unused()
         iterator, restored = self._iterator, self._restored
+        first_batch, self._first_batch = self._first_batch, 0
+        cursor = restored or Cursor(self._next_epoch(), first_states=self._first_states())
+        self._loaded = restored and restored.snapshot()
         if restored is None and iterator is not None and iterator._is_usable():
-            cursor = Cursor(self._next_epoch(), iterator._cursor.passes + 1)
-            iterator._next_epoch(self, cursor)
+            cursor.passes = iterator._cursor.passes + 1
+            iterator._next_epoch(self, cursor, first_batch)
         else:
-            cursor = restored or Cursor(self._next_epoch())
             self._iterator = None
-            iterator = DataLoaderIterator(self, cursor, restored is not None)
+            iterator = DataLoaderIterator(self, cursor, restored is not None, first_batch)
             if self.persistent_workers and self.num_workers:
                 self._iterator = iterator
         self._cursor, self._restored, self._latest = cursor, None, weakref.ref(iterator)
@@ -101,34 +126,78 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_iterator": None, "_latest": None, "_cursor": copy.deepcopy(self._cursor)}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        _trainers.connect_lightning()
+
     def state_dict(self) -> dict[str, Any]:
         """Return how far the latest loop has got, as a dict that survives JSON and `torch.load`.
 
         Its `"epoch"` is the epoch in which it resumes, from 0, and `"batches"` is how many of that are done.
         After an epoch's last batch, that is the start of the next.
         """
-        if self._restored is not None:
-            return cursors.dump(self._restored, self)
-        cursor, iterator = self._cursor, None if self._latest is None else self._latest()
-        if cursor is not None and not cursor.finished and (iterator is None or not iterator._is_at_end(self)):
-            return cursors.dump(cursor, self)
-        between = Cursor(
-            0 if cursor is None else cursor.epoch + 1, opening=generators.capture(self._holders())
-        )
-        if cursor is not None and self.persistent_workers:
-            between.seed, between.passes = cursor.seed, cursor.passes + 1
-        return cursors.dump(between, self)
+        if self._restored is None and self._is_at_end():
+            return self._dump(self._between_epochs(), self._dataset_state())
+        return self._mark()()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next loop go on from `state`.
 
         Raises ValueError for a state that is damaged, newer, or from the middle of another loader's epoch.
         """
-        self._restored = cursor = cursors.parse(state, self)
-        if not cursor.counts:
-            generators.restore(self._holders(), cursor.opening)
-            if not self.persistent_workers:
-                cursor.seed, cursor.passes = None, 0
+        cursor = cursors.parse(state, self)
+        own_state.load(self._dataset_owners(), cursor.dataset_state)
+        self._restore(cursor, self._holders())
+
+    def _mark(self, one_back: bool = False) -> Mark:
+        if self._restored is not None:
+            cursor = self._restored.snapshot()
+        elif self._cursor is None or (self._cursor.finished and not one_back):
+            cursor = self._between_epochs()
+        else:
+            cursor = self._cursor.snapshot(one_back)
+        return functools.partial(self._dump, cursor, self._dataset_state())
+
+    def _state_after_break(self) -> State:
+        if self._restored is not None:
+            return self.state_dict()
+        has_ended = self._is_at_end()
+        cursor = self._between_epochs()
+        if not has_ended and length_of(self) is not None:
+            cursor.first_states = []  # the sampler would take its state for the middle of an epoch
+        return self._dump(cursor, self._dataset_state())
+
+    def _next_epoch(self) -> int:
+        if self._restored is not None:
+            return self._restored.epoch
+        # A loop that took no batch does not count as an epoch.
+        cursor = self._cursor
+        return 0 if cursor is None else cursor.epoch + bool(cursor.consumed or cursor.finished)
+
+    def _skip_to(self, batch: int) -> None:
+        self._first_batch = batch
+
+    def _count_unread(self, batches: int | None) -> None:
+        assert self._cursor is not None
+        if batches is None:
+            self._cursor.finished = True
+        else:
+            first, *others = self._cursor.counts
+            self._cursor.counts = [first + batches, *others]
+
+    @classmethod
+    def _like(cls, theirs: Any, executor: str | executors.RayOptions | None, replay: bool | None) -> Self:
+        """A loader with the attributes of another. An option that is None is that of the first original."""
+        options = getattr(theirs.num_workers, "options", _Options())
+        ours = object.__new__(cls)
+        ours.__dict__.update(vars(theirs), _iterator=None)
+        executor = options.executor if executor is None else executor
+        ours._use(_Options(executor, options.replay if replay is None else replay))
+        return ours
+
+    @property
+    def _is_streamed(self) -> bool:
+        return isinstance(self.dataset, IterableDataset)
 
     @property
     def _worker_count(self) -> int:
@@ -139,31 +208,71 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         chosen = self.prefetch_factor is not None and not isinstance(self.prefetch_factor, _Default)
         return int(self.prefetch_factor) if chosen else settings.current.prefetch_size
 
-    def _use(self, executor: str | executors.RayOptions | None) -> None:
-        executors.launcher(executor)
-        if executor not in (None, "local") and not self.num_workers:
+    def _use(self, options: _Options) -> None:
+        executors.launcher(options.executor)
+        if options.executor not in (None, "local") and not self.num_workers:
             raise ValueError("executor needs num_workers > 0.")
-        self.executor = executor
+        self.executor, self.replay = options.executor, checks.boolean("replay", options.replay)
+        if options != _Options():
+            self.num_workers: int = _WorkerCount(self.num_workers)
+            self.num_workers.options = options
 
     def _holders(self) -> dict[str, Any]:
         return generators.holders_of(self.generator, internals.index_sampler(self))
 
-    def _next_epoch(self) -> int:
-        """The number of the next epoch. A loop that took no batch does not count as one."""
+    def _dataset_owners(self) -> own_state.Owners:
+        """A map-style dataset that keeps a state. An iterable one's is kept by its workers."""
+        return {} if self.replay or self._is_streamed else own_state.owners_among(dataset=self.dataset)
+
+    def _dataset_state(self) -> str:
+        return own_state.save(self._dataset_owners())
+
+    def _first_states(self) -> list[str]:
+        """The own states with which a new epoch would begin."""
+        if not self._is_streamed:
+            return [own_state.save(sampling.nested_owners(self))]
         cursor = self._cursor
-        return 0 if cursor is None else cursor.epoch + bool(cursor.consumed or cursor.finished)
+        if cursor is None or (self.num_workers and not self.persistent_workers):
+            return []  # new workers get new copies of the dataset
+        return [cursor.last_states.get(stream, "") for stream in range(len(cursor.counts))]
 
+    def _is_at_end(self) -> bool:
+        """Whether the latest loop, if there was one, has been given its last batch."""
+        if self._cursor is None or self._cursor.finished:
+            return True
+        iterator = None if self._latest is None else self._latest()
+        return iterator is not None and iterator._is_at_end(self)
 
-def adopt(prepared: Any, *, executor: str | executors.RayOptions | None = None) -> Any:
-    """Put a loader from Accelerate's `prepare` on this library's workers, and return it.
+    def _between_epochs(self) -> Cursor:
+        cursor = self._cursor
+        between = Cursor(first_states=self._first_states(), opening=generators.capture(self._holders()))
+        if cursor is not None:
+            between.epoch = cursor.epoch + 1
+            if self.persistent_workers:
+                between.seed, between.passes = cursor.seed, cursor.passes + 1
+        return between
 
-    Accelerate builds a new PyTorch loader from the arguments of the one that it is given, whatever its class.
-    """
-    theirs = getattr(prepared, "base_dataloader", None)
-    if type(theirs) not in (torch.utils.data.DataLoader, DataLoader):
-        raise checks.wrong_type("prepared", prepared, "what Accelerate's prepare() made of a DataLoader")
-    ours: DataLoader[Any] = object.__new__(DataLoader)
-    vars(ours).update(vars(theirs), _iterator=None)
-    ours._use(executor)
-    prepared.base_dataloader, prepared.dl_state_dict = ours, ours.state_dict()
-    return prepared
+    def _dump(self, cursor: Cursor, dataset_state: str) -> State:
+        cursor.dataset_state = dataset_state
+        return cursors.dump(cursor, self)
+
+    def _restore(self, cursor: Cursor, holders: Mapping[str, Any]) -> None:
+        self._restored = cursor
+        if not cursor.counts:
+            generators.restore(holders, cursor.opening)
+            if cursor.first_states and not self._is_streamed:
+                own_state.load(sampling.nested_owners(self), cursor.first_states[0])
+            if not self.persistent_workers:
+                cursor.seed, cursor.passes = None, 0
+
+    def _restore_again_if_unused(self) -> None:
+        """A loop that took no batch does not use up a loaded state. Lightning may start such a loop."""
+        loaded, cursor = self._loaded, self._cursor
+        if self._restored is not None or loaded is None or cursor is None:
+            return
+        if cursor.consumed == loaded.consumed and not cursor.finished:
+            # The sampler's epoch stays, since the trainer may have set it in the meantime.
+            holders = self._holders().items()
+            self._restore(
+                loaded, {name: held for name, held in holders if not name.endswith(generators.EPOCH)}
+            )

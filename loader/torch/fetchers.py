@@ -7,21 +7,20 @@ import itertools
 import operator
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from loader._core.checksums import chained, checksum_of
 from loader._core.compiled import row_loops
-from loader._core.errors import Origin, user_error
+from loader._core.errors import user_error
 from loader._core.operation import name_of
 from loader._core.randomness import globals_preserved, seed_globals
 from loader._core.settings import Settings
 from loader._runtime.tasks import Location, TaskResult, start_worker
-from loader.torch import generators, internals, tensors
+from loader.torch import internals, tensors
 from workers.executor import TaskStatus
 
 READING_ROW, READING_BATCH, COLLATING = range(3)
@@ -38,6 +37,7 @@ class Work:
     batched: bool
     batch_size: int | None
     drop_last: bool
+    replay: bool
     seed: int
     settings: Settings
 
@@ -51,6 +51,8 @@ class BatchNotes(NamedTuple):
         ends_stream: Whether a stream has no batch here, nor any later.
         checksum: The checksum of a stream's batch, or 0 for an error.
         checksum_before: The checksum of all the stream's earlier batches.
+        state: What it takes to go on after a stream's batch without replay, or "".
+        lacks_state: Whether a new worker left the task undone, and waits to be sent the stream's state.
     """
 
     rows: int = 0
@@ -58,6 +60,8 @@ class BatchNotes(NamedTuple):
     ends_stream: bool = False
     checksum: int = 0
     checksum_before: int | None = None
+    state: str = ""
+    lacks_state: bool = False
 
 
 Fetched = TaskResult[Any, BatchNotes]
@@ -79,7 +83,7 @@ class Fetcher(ABC, Generic[T]):
         try:
             tensors.install()
             start_worker(work.settings, worker_id, worker_count)
-            _seed_as_pytorch(work.seed, worker_id)
+            seed_as_pytorch(work.seed, worker_id)
             internals.set_worker_info(
                 id=worker_id, num_workers=worker_count, seed=work.seed + worker_id, dataset=work.dataset
             )
@@ -173,106 +177,8 @@ def _read_items(dataset: Any, indices: Iterable[object], status: TaskStatus) -> 
     return rows
 
 
-class StreamTask(NamedTuple):
-    """The task for batch `number` of an iterable dataset. `stream` is the worker's number, if any."""
-
-    stream: int | None
-    passes: int
-    shared_seed: int | None
-    number: int
-
-
-class StreamFetcher(Fetcher[StreamTask]):
-    """The fetcher of one worker's copy of an iterable dataset.
-
-    A new worker, after a crash or on resuming, first makes the earlier batches and drops them.
-    In a task's status, `item` is the batch's first row.
-    """
-
-    def __init__(self, work: Work) -> None:
-        super().__init__(work)
-        self._passes: int | None = None
-        self._rows: Iterator[Any] | None = None
-        self._batches_made = self._rows_read = self._checksum = 0
-        self._first_draws: generators.Snapshot = {}
-        self._draws_here: generators.Snapshot = {}
-
-    def run_here(self, task: StreamTask) -> Fetched:
-        with globals_preserved():
-            if self._draws_here:
-                generators.restore(generators.GLOBALS, self._draws_here)
-            else:
-                _seed_as_pytorch(self.work.seed, 0)
-            result = self._fetch(task, TaskStatus())
-            self._draws_here = generators.capture(generators.GLOBALS)
-        return result
-
-    def _fetch(self, task: StreamTask, status: TaskStatus) -> Fetched:
-        if task.passes != self._passes or task.number < self._batches_made:
-            self._passes, self._batches_made, self._checksum = task.passes, 0, 0
-        while True:
-            try:
-                result = self._next_batch(task, status)
-            except Exception as error:
-                result = self._failed(error, task, status)
-            assert result.notes is not None
-            notes = result.notes._replace(checksum_before=self._checksum)
-            self._batches_made += 1
-            if not notes.ends_stream:
-                self._checksum = chained(self._checksum, notes.checksum)
-            if self._batches_made > task.number:
-                return result._replace(notes=notes)
-
-    def _next_batch(self, task: StreamTask, status: TaskStatus) -> Fetched:
-        if not self._batches_made:
-            self._open(task)
-        work, count = self.work, self.work.batch_size or 1
-        status.stage, status.item, status.row = READING_ROW, self._rows_read, self._rows_read
-        rows = []
-        try:
-            for row in itertools.islice(self._rows or (), count):
-                rows.append(row)
-                status.row += 1
-        finally:
-            self._rows_read = status.row + (len(rows) < count)  # a row that raised has its number too
-        if len(rows) < count:
-            self._rows = None
-            if not rows or work.drop_last:
-                return TaskResult([], None, BatchNotes(ends_stream=True))
-        status.stage = COLLATING
-        # Also for a batch that is dropped, since collation may draw random numbers.
-        batch = work.collate_fn(rows if work.batched else rows[0])
-        # The first row too, for a batch of a class that the checksum cannot look into.
-        return TaskResult([batch], None, BatchNotes(len(rows), checksum=checksum_of((rows[0], batch))))
-
-    def _located(self, stage: str, task: StreamTask, status: TaskStatus) -> Location:
-        origin: Origin = status.row if status.stage == READING_ROW else None
-        if status.stage == COLLATING:
-            origin = list(range(status.item, status.row))
-        return Location(stage if task.stream is None else f"{stage} of worker {task.stream}", origin)
-
-    def _open(self, task: StreamTask) -> None:
-        self._rows, self._rows_read = None, 0
-        self._first_draws = self._first_draws or generators.capture(generators.GLOBALS)
-        generators.restore(generators.GLOBALS, self._first_draws)
-        if task.passes:
-            # A replacement must be able to start this epoch. Each generator is reseeded from where the
-            # set-up left it, so workers that were seeded alike, to agree on a shuffle, stay alike.
-            random.seed(random.getrandbits(128) + task.passes)
-            np.random.seed([*np.frombuffer(np.random.bytes(16), np.uint32), task.passes])
-            torch.default_generator.manual_seed(int(torch.randint(2**62, ())) + task.passes)
-        if task.shared_seed is not None:
-            shared = torch.Generator().manual_seed(task.shared_seed)
-            torch.utils.data.graph_settings.apply_random_seed(self.work.dataset, shared)
-        self._rows = _only_next(iter(self.work.dataset))
-
-
-def _only_next(rows: Iterator[Any]) -> Iterator[Any]:
-    """Hide `__iter__`, which `islice` calls, and which in a dataset that is its own iterator starts over."""
-    return map(next, itertools.repeat(rows))
-
-
-def _seed_as_pytorch(seed: int, worker_id: int) -> None:
+def seed_as_pytorch(seed: int, worker_id: int) -> None:
+    """Seed the global generators as those of PyTorch's worker would be."""
     random.seed(seed + worker_id)
     torch.default_generator.manual_seed(seed + worker_id)
     np.random.seed(internals.numpy_seed(seed, worker_id))

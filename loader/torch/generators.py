@@ -24,15 +24,23 @@ _DEEPEST_SAMPLER = 8
 def holders_of(generator: torch.Generator | None, sampler: object) -> dict[str, Any]:
     """Name what holds a sampler's state: the loader's generator, nested samplers' own, and their epochs."""
     holders = {} if generator is None else {"generator": generator}
-    for depth in range(_DEEPEST_SAMPLER):
-        members = getattr(sampler, "__dict__", {})
+    for depth, each in enumerate(nested(sampler)):
+        members = getattr(each, "__dict__", {})
         for name, member in members.items():
             if isinstance(member, _GENERATOR_TYPES) and not isinstance(member, random.SystemRandom):
                 holders[f"{depth}.{name}.{type(member).__name__}"] = member
         if type(members.get("epoch")) is int:
-            holders[f"{depth}{EPOCH}"] = sampler
-        sampler = members.get("batch_sampler", members.get("sampler"))
+            holders[f"{depth}{EPOCH}"] = each
     return holders
+
+
+def nested(sampler: object) -> Iterator[object]:
+    """Yield a sampler, the one that it wraps, and so on."""
+    for _ in range(_DEEPEST_SAMPLER):
+        yield sampler
+        members = getattr(sampler, "__dict__", {})
+        if (sampler := members.get("batch_sampler", members.get("sampler"))) is None:
+            return
 
 
 def capture(holders: Mapping[str, Any]) -> Snapshot:

@@ -2,59 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
-import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
-from loader._core.checksums import chained
 from loader._core.errors import DatasetError
-from loader._core.randomness import globals_preserved
-from loader._core.settings import Settings
-from loader._runtime.failures import replay_differs
 from loader._runtime.runner import Runner
-from loader.torch import generators, internals
-from loader.torch.cursor import Cursor
+from loader.torch import internals
 from loader.torch.failures import Failure
 from loader.torch.fetchers import IndexedFetcher, IndexedTask
+from loader.torch.sampling import Drawn
 from loader.torch.steps import Batches, Step, Steps
-
-Holders = Mapping[str, Any]
-
-
-def sampled(sampler: Iterator[Any], cursor: Cursor, holders: Holders) -> Iterator[IndexedTask]:
-    """Yield the tasks of a new epoch, and note in `cursor` what it takes to draw them again."""
-    tasks = _tasks(sampler, cursor)
-    with generators.recording(holders) as cursor.drawing:
-        first = next(tasks, None)
-    if first is not None:
-        cursor.first_checksum = first.checksum
-        yield first
-        yield from tasks
-
-
-def replayed(
-    sampler: Iterable[Any], cursor: Cursor, holders: Holders, settings: Settings
-) -> Iterator[IndexedTask]:
-    """Yield the tasks that are left of an epoch. Only the sampler runs again, not the dataset."""
-    holders = {**generators.GLOBALS, **holders}
-    count, consumed = cursor.counts[0], set(cursor.ahead)
-    with globals_preserved():
-        generators.restore(holders, cursor.opening)
-        tasks = _tasks(iter(sampler), cursor)
-        generators.restore(holders, cursor.drawing)
-        border = list(itertools.islice(tasks, max(0, count - 1), count + 1))
-    expected = cursor.checksums[0] if count else cursor.first_checksum
-    if expected and not (border and border[0].checksum == expected):
-        replay_differs(settings, "The sampler", "Let it draw from a generator that is one of its attributes.")
-    for task in itertools.chain(border, tasks):
-        if task.number >= count and task.number not in consumed:
-            yield task
 
 
 class IndexedEpoch:
@@ -68,10 +29,11 @@ class IndexedEpoch:
         runner: Runner,
         fetcher: IndexedFetcher,
         loader: Any,
-        tasks: Iterator[IndexedTask],
+        tasks: Iterator[Drawn],
         consumed: int,
     ) -> None:
-        self._tasks: Iterator[IndexedTask] | None = tasks
+        self._tasks: Iterator[Drawn] | None = tasks
+        self._states: dict[int, str] = {}
         self._ready: deque[IndexedTask] = deque()
         self._failure: Failure | None = None
         self._delivered = self._drawn = consumed
@@ -95,10 +57,16 @@ class IndexedEpoch:
         while fetched := self._batches.next():
             task, batch, failure, notes = fetched
             self._delivered += 1
-            yield Step(0, task.number, task.checksum, notes.rows, batch, failure)
+            state = self._states.pop(task.number)
+            yield Step(0, task.number, task.checksum, notes.rows, batch, failure, state)
             self._keep_ahead_of(self._delivered + 1)
         if self._failure is not None:
             yield Step(0, self._drawn, 0, 0, None, self._failure)
+
+    def has_step_ready(self) -> bool:
+        """Whether the workers have already made the next step. The sampler moves on either way."""
+        self._keep_ahead_of(self._delivered + 1)
+        return self._batches.is_ready()
 
     def ends_after(self, consumed: int) -> bool:
         """Whether the epoch has no more than so many batches."""
@@ -115,7 +83,9 @@ class IndexedEpoch:
     def _draw_until(self, count: int) -> None:
         while self._tasks is not None and self._drawn < count:
             try:
-                self._ready.append(next(self._tasks))
+                task, state = next(self._tasks)
+                self._states[task.number] = state
+                self._ready.append(task)
                 self._drawn += 1
             except StopIteration:
                 self._tasks = None
@@ -132,22 +102,3 @@ class IndexedEpoch:
         if len(ready) < count and not wait and self._tasks is not None and self._drawn < self._held_back:
             return []
         return [ready.popleft() for _ in range(min(count, len(ready)))]
-
-
-def _tasks(sampler: Iterator[Any], cursor: Cursor) -> Iterator[IndexedTask]:
-    checksum = 0
-    for number, indices in enumerate(sampler):
-        if type(indices) is list or isinstance(indices, Iterator):
-            indices = list(indices)  # a batch sampler may refill its list
-        fingerprint = _fingerprint(indices)
-        checksum = chained(checksum, fingerprint)
-        yield IndexedTask(cursor.passes, number, fingerprint, checksum, indices)
-
-
-def _fingerprint(index: Any) -> int:
-    """A hash of a batch's first index that is the same in every process, or 0."""
-    while isinstance(index, list | tuple | range) and index:
-        index = index[0]
-    if isinstance(index, torch.Tensor | np.ndarray):
-        index = str(index.reshape(-1)[:1].tolist())
-    return zlib.crc32(str(index).encode(errors="replace")) if isinstance(index, int | np.integer | str) else 0

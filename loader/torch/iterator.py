@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import multiprocessing
 import multiprocessing.util
 import time
@@ -21,16 +22,15 @@ from loader._runtime.failures import as_dataset_error
 from loader._runtime.runner import Runner
 from loader._runtime.stats import IteratorStats, Meter
 from loader._runtime.turnstile import Ending, Turnstile
-from loader.torch import generators, indexed, internals, pinning
-from loader.torch.cursor import Cursor
-from loader.torch.fetchers import IndexedFetcher, StreamFetcher, Work
+from loader.torch import generators, indexed, internals, pinning, sampling
+from loader.torch.cursor import Counted, Cursor
+from loader.torch.fetchers import IndexedFetcher, Work
 from loader.torch.steps import Step
+from loader.torch.stream_fetcher import StreamFetcher
 from loader.torch.streamed import StreamedEpoch
 from workers.executor import ExecutorError
 
 _UNPICKLABLE_ADVICE = "Open such handles on first use or in worker_init_fn."
-
-_Position = tuple[list[int], list[int], dict[int, int], bool]
 
 
 class DataLoaderIterator(internals.BaseIterator):
@@ -38,8 +38,11 @@ class DataLoaderIterator(internals.BaseIterator):
 
     _shared_seed: int | None
 
-    def __init__(self, loader: Any, cursor: Cursor, restored: bool) -> None:
-        """Start at `cursor`, and keep it up to date. It is `restored` if it comes from a state."""
+    def __init__(self, loader: Any, cursor: Cursor, restored: bool, first_batch: int = 0) -> None:
+        """Start at `cursor`, and keep it up to date. It is `restored` if it comes from a state.
+
+        Batches before `first_batch` are skipped.
+        """
         holders = loader._holders()
         with generators.recording(holders) as opening:
             super().__init__(loader)
@@ -51,14 +54,14 @@ class DataLoaderIterator(internals.BaseIterator):
         self._loader = _detached(loader)
         self._settings = _settings_for(loader)
         self._meter, self._turnstile = Meter(), Turnstile()
-        self._closed = False
+        self._closed, self._restored = False, restored
         with self._closing_on_failure():
             self._start_workers()
             if self._num_workers and not cursor.counts:
                 # PyTorch starts over once it has workers, which have their seed for a DataPipe by then.
                 shared_seed, opening = self._shared_seed, self._reopen(loader)
                 self._shared_seed = shared_seed
-            self._begin(cursor, opening)
+            self._begin(cursor, opening, first_batch)
             # On resuming, Lightning calls `iter` first and `set_epoch` afterwards.
             if not restored:
                 self._epoch.start()
@@ -97,6 +100,7 @@ class DataLoaderIterator(internals.BaseIterator):
             batched=self._auto_collation,
             batch_size=loader.batch_size,
             drop_last=self._drop_last,
+            replay=loader.replay,
             seed=self._base_seed,
             settings=self._settings,
         )
@@ -120,42 +124,47 @@ class DataLoaderIterator(internals.BaseIterator):
             super()._reset(loader)
         return opening
 
-    def _next_epoch(self, loader: Any, cursor: Cursor) -> None:
+    def _next_epoch(self, loader: Any, cursor: Cursor, first_batch: int) -> None:
         """Start over with the same workers."""
         with self._turnstile.lock, self._closing_on_failure():
-            self._loader = _detached(loader)
+            self._loader, self._restored = _detached(loader), False
             self._steps.close()
             self._epoch.close()
-            self._begin(cursor, self._reopen(loader))
+            self._begin(cursor, self._reopen(loader), first_batch)
             self._epoch.start()
 
-    def _begin(self, cursor: Cursor, opening: generators.Snapshot) -> None:
+    def _begin(self, cursor: Cursor, opening: generators.Snapshot, first_batch: int = 0) -> None:
         loader, fetcher = self._loader, self._fetcher
         holders = generators.holders_of(loader.generator, self._index_sampler)
         resumes = bool(cursor.counts)
         if not resumes:
-            streams = max(1, loader._worker_count) if isinstance(fetcher, StreamFetcher) else 1
-            cursor.counts, cursor.checksums = [0] * streams, [0] * streams
+            cursor.begin(max(1, loader._worker_count) if isinstance(fetcher, StreamFetcher) else 1)
             cursor.opening, cursor.shared_seed = opening, self._shared_seed
         cursor.seed = self._base_seed
         self._epoch: StreamedEpoch | indexed.IndexedEpoch
         if isinstance(fetcher, StreamFetcher):
             generators.restore(holders, cursor.drawing)
             cursor.drawing = generators.capture(holders)
+            if not (self._num_workers or self._restored or resumes):
+                fetcher.trust_dataset()
             self._epoch = StreamedEpoch(self._runner, fetcher, cursor, loader._prefetch, loader.in_order)
         else:
+            sampler = sampling.Sampling(loader, cursor)
             if resumes:
-                tasks = indexed.replayed(self._index_sampler, cursor, holders, self._settings)
+                tasks = sampler.from_cursor(self._settings)
             else:
-                tasks = indexed.sampled(self._sampler_iter, cursor, holders)
+                tasks = sampler.from_start(self._sampler_iter, self._restored)
+            for task, state in itertools.islice(tasks, max(0, first_batch - cursor.consumed)):
+                cursor.consume(Step(0, task.number, task.checksum, 0, None, None, state))
             self._epoch = indexed.IndexedEpoch(self._runner, fetcher, loader, tasks, cursor.consumed)
+        self._steps = self._pinned(self._epoch) if self._pinned else self._epoch.steps()
+        while cursor.consumed < first_batch and (step := next(self._steps, None)):
+            cursor.consume(step)  # an iterable dataset's batches must be made to be skipped
         self._cursor, self._num_yielded = cursor, cursor.consumed
-        self._steps = self._pinned(self._epoch.steps()) if self._pinned else self._epoch.steps()
         self._peeked: Step | None = None
 
-    def _position(self) -> _Position:
-        cursor = self._cursor
-        return cursor.counts, cursor.checksums, cursor.ahead, cursor.finished
+    def _position(self) -> Counted:
+        return self._cursor.counted
 
     def _advance(self) -> Any:
         try:
@@ -165,10 +174,9 @@ class DataLoaderIterator(internals.BaseIterator):
         except (ExecutorError, DatasetError) as error:
             return Ending(StopIteration() if self._closed else self._fatal(error))
 
-    def _go_back(self, position: _Position) -> None:
+    def _go_back(self, position: Counted) -> None:
         """End the workers. The next step starts new ones at the cursor, as a resume does."""
-        cursor = self._cursor
-        cursor.counts, cursor.checksums, cursor.ahead, cursor.finished = position
+        self._cursor.counted = position
         self._peeked = None
         self._runner.close()
 

@@ -10,14 +10,14 @@ import torch
 from loader._runtime.runner import Runner
 from loader.torch.failures import Failure
 from loader.torch.internals import pin_memory
-from loader.torch.steps import Step, Steps
+from loader.torch.steps import Epoch, Step, Steps
 from workers.threads import Threads
 
 
-def pinner(runner: Runner, device: str | None) -> Callable[[Steps], Steps]:
+def pinner(runner: Runner, device: str | None) -> Callable[[Epoch], Steps]:
     """Return a function that pins an epoch's batches. With workers, a thread pins one batch ahead."""
     if runner.pool is None:
-        return lambda steps: (_pinned(step, device) for step in steps)
+        return lambda epoch: (_pinned(step, device) for step in epoch.steps())
     index = torch.accelerator.current_device_index()
 
     def pin(step: Step) -> Step:
@@ -36,15 +36,23 @@ def _pinned(step: Step, device: str | None) -> Step:
         return step._replace(failure=Failure.of(error, "pin_memory"))
 
 
-def _one_ahead(thread: Threads, steps: Steps) -> Steps:
+def _one_ahead(thread: Threads, epoch: Epoch) -> Steps:
+    """Pin the next batch while the loop has this one, if it is made already. Never wait for it."""
+    steps = epoch.steps()
     tickets: list[int] = []
-    try:
-        for step in steps:
+
+    def submit_next() -> None:
+        if (step := next(steps, None)) is not None:
             tickets.append(thread.submit([step]))
-            if len(tickets) > 1:
-                yield thread.collect([tickets.pop(0)]).results[0]
-        if tickets:
-            yield thread.collect([tickets.pop()]).results[0]
+
+    try:
+        submit_next()
+        while tickets:
+            if epoch.has_step_ready():
+                submit_next()
+            yield thread.collect([tickets.pop(0)]).results[0]
+            if not tickets:
+                submit_next()
     finally:
         for ticket in tickets:
             thread.cancel(ticket)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from loader._runtime.runner import Runner
 from loader.torch.failures import Failure
@@ -16,7 +16,8 @@ T = TypeVar("T")
 class Step(NamedTuple):
     """What one step of the loop gets: a batch or a failure, at place `number` of stream `stream`.
 
-    A map-style dataset is stream 0. `checksum` covers the stream up to here, or is 0 if unknown.
+    A map-style dataset is stream 0. `checksum` covers the stream up to here, or is 0 if unknown. `state`
+    is the sampler's or the dataset's own state after this step, or is empty.
     """
 
     stream: int
@@ -25,9 +26,20 @@ class Step(NamedTuple):
     rows: int
     batch: Any
     failure: Failure | None
+    state: str = ""
 
 
 Steps = Generator[Step, None, None]
+
+
+class Epoch(Protocol):
+    """One epoch of either kind of dataset."""
+
+    def steps(self) -> Steps:
+        """Yield the epoch's batches."""
+
+    def has_step_ready(self) -> bool:
+        """Whether the workers have already made the next step."""
 
 
 class Batches(Generic[T]):
@@ -68,6 +80,13 @@ class Batches(Generic[T]):
             )
         failure = None if error is None else Failure(error, notes.error_type)
         return task, batches[0] if batches else None, failure, notes
+
+    def is_ready(self) -> bool:
+        """Whether `next` would return without waiting for a worker."""
+        assert self.window is not None and self._runner.pool is not None
+        self.window.fill()
+        ticket = self.window.awaited()
+        return ticket is None or self._runner.pool.is_finished(ticket)
 
     def start(self) -> None:
         """Set the workers going."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 from loader._core.checksums import chained
 from loader._runtime.failures import logger, replay_differs
 from loader._runtime.runner import Runner
 from loader.torch.cursor import Cursor
-from loader.torch.fetchers import StreamFetcher, StreamTask
 from loader.torch.steps import Batches, Step, Steps
+from loader.torch.stream_fetcher import StreamFetcher, StreamTask
 from workers.window import feed_from
 
 _BATCHES_COMPARED = 3
@@ -23,32 +24,47 @@ class _Stream:
     ) -> None:
         self.number, self.taken = number, cursor.counts[number]
         self.first_checksums: list[int] = []
-        self._settings, self._checksum = runner.settings, cursor.checksums[number]
-        worker_id = None if runner.pool is None else number
-        tasks = (
-            StreamTask(worker_id, cursor.passes, cursor.shared_seed, n) for n in itertools.count(self.taken)
-        )
-        self.batches = Batches(runner, fetcher, feed_from(tasks), prefetch, worker_id=worker_id)
+        self._runner, self._fetcher, self._cursor, self._prefetch = runner, fetcher, cursor, prefetch
+        self._checksum = cursor.checksums[number]
+        self._state = "" if fetcher.work.replay else cursor.states[number]
+        self._worker_id = None if runner.pool is None else number
+        self.batches = self._batches_from_here()
 
     def next(self) -> tuple[Step | None, bool]:
         """The next step, if there is one, and whether the stream goes on after it."""
-        fetched = self.batches.next()
+        while (fetched := self.batches.next()) and fetched[-1].lacks_state:
+            # The worker was replaced. These tasks were sent before the state that it needs was known.
+            self.batches.close()
+            self.batches = self._batches_from_here()
         assert fetched is not None
         task, batch, failure, notes = fetched
+        self._state = notes.state
         before = notes.checksum_before
         if before is not None and self._checksum and before != self._checksum:
             whose = "The dataset" if task.stream is None else f"The dataset of worker {task.stream}"
             cure = "Seed its shuffling, from `get_worker_info().seed` or the global generators."
-            replay_differs(self._settings, whose, cure)
+            replay_differs(self._runner.settings, whose, cure)
         self._checksum = 0 if before is None else chained(before, notes.checksum)
         self.taken += 1
         if len(self.first_checksums) < _BATCHES_COMPARED:
             self.first_checksums.append(notes.checksum)
         if notes.ends_stream and failure is None:
+            self._cursor.last_states[self.number] = notes.state
             return None, False
-        return Step(
-            self.number, task.number, self._checksum, notes.rows, batch, failure
-        ), not notes.ends_stream
+        step = Step(self.number, task.number, self._checksum, notes.rows, batch, failure, notes.state)
+        return step, not notes.ends_stream
+
+    def _batches_from_here(self) -> Batches[StreamTask]:
+        feed = feed_from(self._tasks(self.taken))
+        return Batches(self._runner, self._fetcher, feed, self._prefetch, worker_id=self._worker_id)
+
+    def _tasks(self, start: int) -> Iterator[StreamTask]:
+        cursor = self._cursor
+        first_state = "" if self._fetcher.work.replay else cursor.first_states[self.number]
+        for number in itertools.count(start):
+            state = None if self._state and number > start else self._state
+            first = first_state if state == "" else ""
+            yield StreamTask(self._worker_id, cursor.passes, cursor.shared_seed, number, first, state)
 
 
 class StreamedEpoch:
@@ -58,6 +74,7 @@ class StreamedEpoch:
         self, runner: Runner, fetcher: StreamFetcher, cursor: Cursor, prefetch: int, in_order: bool
     ) -> None:
         self._streams = [_Stream(runner, fetcher, n, cursor, prefetch) for n in range(len(cursor.counts))]
+        self._live = list(self._streams)
         self._any_order_from = None if in_order else runner.pool
         self._compares_streams = len(self._streams) > 1 and not (cursor.epoch or cursor.consumed)
 
@@ -69,7 +86,7 @@ class StreamedEpoch:
     def steps(self) -> Steps:
         """Yield the epoch's batches."""
         self.start()
-        live = list(self._streams)
+        live = self._live
         while live:
             stream = self._whose_turn(live)
             step, goes_on = stream.next()
@@ -80,6 +97,10 @@ class StreamedEpoch:
                 self._warn_of_copies()
             if step is not None:
                 yield step
+
+    def has_step_ready(self) -> bool:
+        """Whether the workers have already made the next step. Any stream may turn out to have ended."""
+        return all(stream.batches.is_ready() for stream in self._live)
 
     def close(self) -> None:
         """Leave the workers free for another epoch."""

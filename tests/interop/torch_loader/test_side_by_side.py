@@ -97,16 +97,25 @@ def test_generated_iterable_datasets(make, lengths, options):
 
 
 def test_what_is_public_beyond_pytorch():
-    assert importlib.import_module("loader.torch").__all__ == ["DataLoader", "adopt"]
-    assert signature(DataLoader.__init__).endswith(", in_order=True, executor=None)")
-    assert signature(adopt) == "(prepared, *, executor=None)"
-    added = {name: signature(value) for name, value in vars(DataLoader).items() if name[0] != "_"}
+    assert importlib.import_module("loader.torch").__all__ == [
+        "DataLoader",
+        "PipelineLoader",
+        "TrainerMixin",
+        "adopt",
+    ]
+    assert signature(DataLoader.__init__).endswith(", in_order=True, executor=None, replay=False)")
+    assert signature(adopt) == "(prepared, *, executor=None, replay=None)"
+    added = {
+        name: signature(value)
+        for name, value in vars(DataLoader).items()
+        if name[0] != "_" and callable(value)
+    }
     assert added == {"state_dict": "(self)", "load_state_dict": "(self, state)"}
 
 
 def test_signature_and_attributes():
     ours, theirs = (inspect.signature(kind.__init__).parameters for kind in (DataLoader, Theirs))
-    assert [(p.name, p.kind, p.default) for p in ours.values()][:-1] == [
+    assert [(p.name, p.kind, p.default) for p in ours.values()][:-2] == [
         (p.name, p.kind, p.default) for p in theirs.values()
     ]
     rows = list(range(9))

@@ -1,0 +1,90 @@
+"""Corrects the states of this library's loaders in Lightning's checkpoints.
+
+Left alone, Lightning stores rank 0's state for all ranks, counts a batch that it has only read ahead, loads
+no state at the end of an epoch, and never tells a loader that `limit_train_batches` has ended its epoch.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import traceback
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from loader._runtime.failures import logger
+from loader._trainers.resumable import Resumable, State
+
+# An extra key of a loader's state. For each rank: the state within the epoch, and that after leaving it.
+_RANKS = "ranks"
+
+
+@functools.cache
+def install(fit_loop: ModuleType) -> None:
+    """Wrap the two methods of Lightning's fit loop that save and load the loaders' states."""
+    try:
+        loop = fit_loop._FitLoop
+        save, load = loop.on_save_checkpoint, loop._load_combined_loader_states
+    except AttributeError as error:
+        logger.warning("With this release of Lightning, a resumed epoch may not be exact: %s", error)
+        return
+
+    @functools.wraps(save)
+    def on_save_checkpoint(self: Any) -> Any:
+        checkpoint = save(self)
+        _correct(self, checkpoint.get("combined_loader", []))
+        return checkpoint
+
+    @functools.wraps(load)
+    def load_states(self: Any) -> None:
+        _choose(self, self._combined_loader_states_to_load)
+        load(self)
+
+    loop.on_save_checkpoint, loop._load_combined_loader_states = on_save_checkpoint, load_states
+
+
+def _ours(loop: Any, states: list[State]) -> Iterator[tuple[int, Resumable]]:
+    """Our loaders, each with the place of its state."""
+    loaders = loop._combined_loader.flattened if states and loop._combined_loader is not None else []
+    stateful = [each for each in loaders if hasattr(each, "state_dict") and hasattr(each, "load_state_dict")]
+    if len(stateful) == len(states):
+        yield from ((place, each) for place, each in enumerate(stateful) if issubclass(type(each), Resumable))
+
+
+def _correct(loop: Any, states: list[State]) -> None:
+    has_read_ahead = bool(getattr(loop._data_fetcher, "batches", None))
+    for place, loader in _ours(loop, states):
+        within = loader._mark(one_back=True)() if has_read_ahead else states[place]
+        ranks = [[within, loader._state_after_break()]]
+        # Rank 0's state serves all ranks of a map-style dataset. Those of a stream would have to replay it.
+        is_streamed = isinstance(getattr(loader, "dataset", None), torch.utils.data.IterableDataset)
+        if is_streamed and loop.trainer.world_size > 1 and _all_ranks_are_here():
+            own, ranks = ranks[0], ranks * torch.distributed.get_world_size()
+            torch.distributed.all_gather_object(ranks, own)
+        states[place] = {**within, _RANKS: ranks}
+
+
+def _all_ranks_are_here() -> bool:
+    """A checkpoint for an exception or for SLURM's signal must be written without waiting for other ranks."""
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+    is_emergency = sys.exception() is not None or any(name.startswith("_slurm_sig") for name in callers)
+    return bool(torch.distributed.is_initialized() and not is_emergency)
+
+
+def _choose(loop: Any, states: list[Any]) -> None:
+    starts_epoch = not loop.restarting or loop.epoch_loop.batch_progress.is_last_batch
+    for place, loader in _ours(loop, states):
+        if _RANKS not in states[place]:
+            continue
+        ranks = [after if starts_epoch else within for within, after in states[place][_RANKS]]
+        if len(ranks) == loop.trainer.world_size:
+            states[place] = ranks[loop.trainer.global_rank]
+        else:
+            states[place] = loader._state_among(ranks)
+        if not loop.restarting:
+            loader.load_state_dict(states[place])
+    if not loop.restarting:
+        states.clear()  # or loaders that are made anew for a later epoch would get them
