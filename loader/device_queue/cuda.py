@@ -60,7 +60,9 @@ class CudaSender:
         self._pause = 0
         _pinned_addresses.add(address)
         mapping = vars(segment)["mapping"]  # the finalizer holds it, so it is unmapped only afterwards
-        undo = weakref.finalize(segment, _unregister, self._torch, self._device, address, mapping, os.getpid())
+        undo = weakref.finalize(
+            segment, _unregister, self._torch, self._device, address, mapping, os.getpid()
+        )
         undo.atexit = False
         return True
 
