@@ -59,6 +59,13 @@ class Adopted:
                 batch = {name: value for name, value in batch.items() if name in columns}
             yield batch
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        rebase(self, self.base_dataloader)
+
     def set_epoch(self, epoch: int) -> None:
         """Accelerate's, which passes the epoch on to the sampler or the dataset."""
         super().set_epoch(self.base_dataloader._next_epoch() if self.ignores_epochs else epoch)  # type: ignore[misc]

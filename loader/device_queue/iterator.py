@@ -10,12 +10,13 @@ from typing import Any, Protocol
 from loader._core import checks
 from loader._core.columns import Row
 from loader._core.errors import library_error
+from loader._core.items import Item, fields_by_name, rebuilt
 from loader._engine.progress import Position, Progress
 from loader._engine.state import Cursor
 from loader._runtime.turnstile import Ending
 from loader.device_queue.senders import Waits, sender_for
-from loader.frameworks import converted
-from loader.iterators import BaseIterator
+from loader.frameworks import Wrap, converted
+from loader.iterators import BaseIterator, columns_of, converted_item
 
 _MOST_PREFETCHED = 1024
 
@@ -58,8 +59,8 @@ class DeviceIterator(BaseIterator):
         super().__init__(dataset._progress(None, num_epochs, executor), None, False)
         self._progress.steps_kept += self._prefetch + 1
         self._names = self.get_col_names()
-        if unknown := [name for name in self._on_host if name not in self._names]:
-            raise ValueError(f"host_columns names {unknown}, but the columns are {self._names}.")
+        if not self._has_items:  # whose keys are known only from each batch
+            self._check_host_columns(self._names)
         self._send = sender_for(device)
         self._queue: deque[_Entry] = deque()
         self._closed_at: Cursor | None = None
@@ -107,6 +108,8 @@ class DeviceIterator(BaseIterator):
         if entry.ending is not None:
             # One that was raised would, from `_taken`, keep this iterator alive by its traceback.
             return Ending(StopIteration()) if isinstance(entry.ending.error, StopIteration) else entry.ending
+        if self._has_items:
+            return dict(columns_of(entry.row[0])) if self._as_dict else entry.row[0].value
         return dict(zip(self._names, entry.row, strict=True)) if self._as_dict else entry.row
 
     def _go_back(self, position: bool) -> None:
@@ -130,20 +133,43 @@ class DeviceIterator(BaseIterator):
         if isinstance(row, Ending):
             return _Entry(before, ending=row)
         entry = _Entry(before)
-        for name, value in zip(self._names, row, strict=True):
-            try:
-                entry.row.append(value if name in self._on_host else self._sent(value, entry.waits))
-            except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
-                self._progress.close()
-                self._closed_at = before
-                failure = library_error(
-                    error,
-                    "to_device",
-                    prefix=f"Column '{name}' cannot go to the device. ",
-                    advice="To keep a column on the host, name it in host_columns.",
-                )
-                return _Entry(before, ending=Ending(failure))
+        name = None
+        try:
+            if self._has_items:
+                entry.row = [self._item_sent(row[0].value, entry.waits)]
+            else:
+                for name, value in zip(self._names, row, strict=True):
+                    entry.row.append(
+                        value if name in self._on_host else converted(value, self._sender(entry.waits))
+                    )
+        except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+            self._progress.close()
+            self._closed_at = before
+            what = "A batch" if name is None else f"Column '{name}'"
+            failure = library_error(
+                error,
+                "to_device",
+                prefix=f"{what} cannot go to the device. ",
+                advice="To keep a column on the host, name it in host_columns.",
+            )
+            return _Entry(before, ending=Ending(failure))
         return entry
 
-    def _sent(self, value: Any, waits: Waits) -> Any:
-        return converted(value, lambda array: self._send(array, waits))
+    def _item_sent(self, item: Any, waits: Waits) -> Item:
+        send = self._sender(waits)
+        if not self._on_host:
+            return Item(converted_item(item, send))
+        fields = fields_by_name(item) or {}
+        self._check_host_columns(list(fields))
+        sent = {
+            key: value if key in self._on_host else converted_item(value, send)
+            for key, value in fields.items()
+        }
+        return Item(rebuilt(item, sent))
+
+    def _sender(self, waits: Waits) -> Wrap:
+        return lambda array: self._send(array, waits)
+
+    def _check_host_columns(self, names: Sequence[object]) -> None:
+        if unknown := [name for name in self._on_host if name not in names]:
+            raise ValueError(f"host_columns names {unknown}, but the columns are {names}.")

@@ -123,7 +123,7 @@ class TrainerMixin:
             self._trainer()._load_rng_state(checkpoint)
 
     def _load_generators_early(self, checkpoint: str) -> None:
-        """A new epoch draws its seed from them. The Trainer takes it for the middle of one, and would wait."""
+        """A new epoch draws its seed from them. The Trainer sees none, and would load them later."""
         self._load_rng_state(checkpoint)
         self._has_loaded_generators = True
 

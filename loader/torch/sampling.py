@@ -116,8 +116,16 @@ class Sampling:
 
     def _past_empty_epoch(self, opened: Iterator[Any]) -> Iterator[Any]:
         if not self._cursor.first_states[0]:
-            return opened
-        return own_state.or_next_epoch(opened, self._sampler.__iter__)
+            yield from opened
+            return
+        holders = {**generators.GLOBALS, **self._holders}
+        before = generators.capture(holders)
+
+        def start_again() -> Iterator[Any]:
+            generators.restore(holders, before)  # the empty epoch may have drawn its order
+            return iter(self._sampler)
+
+        yield from own_state.or_next_epoch(opened, start_again)
 
     def _tasks(self, sampler: Iterator[Any], start: int = 0, checksum: int = 0) -> Iterator[Drawn]:
         owners, watched = None, self._watched

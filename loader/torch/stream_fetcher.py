@@ -140,7 +140,7 @@ class StreamFetcher(Fetcher[StreamTask]):
         if task.state:
             self._resume(task.number, _parsed(task.state))
         elif is_new and task.first_state and self._load_dataset(_parsed(task.first_state)):
-            self._rows = own_state.or_next_epoch(self._new_rows(), self._new_rows)
+            self._rows = own_state.or_next_epoch(self._new_rows(), lambda: self._start_again(task))
         else:
             self._rows = self._new_rows()
 
@@ -150,6 +150,10 @@ class StreamFetcher(Fetcher[StreamTask]):
             self._owners = own_state.owners_among(iterator=self._iterator, dataset=self.work.dataset)
         # This hides `__iter__`, which `islice` calls, and which starts over in a dataset that is an iterator.
         return map(next, itertools.repeat(self._iterator))
+
+    def _start_again(self, task: StreamTask) -> Iterator[Any]:
+        self._seed_epoch(task)  # the empty epoch may have drawn its order
+        return self._new_rows()
 
     def _seed_epoch(self, task: StreamTask) -> None:
         self._first_draws = self._first_draws or generators.capture(generators.GLOBALS)

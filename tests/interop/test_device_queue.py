@@ -1,6 +1,7 @@
 """`to_device` with the real frameworks. The CUDA tests need a GPU."""
 
 import gc
+import socket
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 import loader as ds
 from loader.device_queue import cuda
 from tests.held_batches import assert_intact, numbered_batches
-from tests.processes import run_script
+from tests.processes import run_script, start_script
 
 pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
@@ -58,6 +59,65 @@ def test_a_sharding_splits_each_batch_over_the_devices(tmp_path):
             print("Column 'column_0' cannot go to the device" in str(error))
     """
     assert run_script(tmp_path, program).splitlines() == ["[[0, 1], [2, 3]]", "True"]
+
+
+def test_a_sharding_that_spans_processes_takes_each_ones_rows(tmp_path):
+    program = """
+        import jax
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", 2)
+        jax.config.update("jax_cpu_collectives_implementation", None)  # they would leave loopback
+        address, rank = "127.0.0.1:{port}", {rank}
+        jax.distributed.initialize(
+            address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
+        )
+        sharding = NamedSharding(Mesh(np.array(jax.devices()), ["data"]), PartitionSpec("data"))
+        rows = Rows(160, lambda index: np.full(10_000, index))
+        data = ds.GeneratorDataset(rows, "x", shuffle=False, num_shards=2, shard_id=rank, num_parallel_workers=2)
+
+        batches, held = data.batch(2).to_device(sharding), []
+        for (x,) in batches:
+            held.append(x)
+            state = batches.state_dict() if len(held) <= 10 else state
+        resumed = data.batch(2).to_device(sharding)
+        resumed.load_state_dict(state)
+        for step, x in [*enumerate(held), *enumerate((x for (x,) in resumed), 10)]:
+            assert x.shape == (4, 10_000) and x.dtype == np.int32 and not x.is_fully_addressable
+            for place, shard in enumerate(x.addressable_shards):
+                assert shard.index[0].start == 2 * rank + place
+                assert (np.asarray(shard.data) == 4 * step + 2 * place + rank).all()
+        print(len(held), step)
+    """
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    scripts = []
+    try:
+        for rank in range(2):
+            (folder := tmp_path / str(rank)).mkdir()
+            scripts.append(start_script(folder, program.format(port=port, rank=rank)))
+        for script in scripts:
+            out, err = script.communicate(timeout=90)
+            assert out.split() == ["40", "39"], err
+    finally:
+        for script in scripts:
+            script.kill()
+
+
+def test_items_keep_their_form():
+    items = [{"x": np.ones(2), "pair": (n, "a"), "id": n} for n in range(4)]
+    batches = ds.from_items(items).batch(2)
+    first, _ = batches.to_device("meta", host_columns="id")
+    assert (first["x"].device.type, first["pair"][0].device.type, first["pair"][1]) == (
+        "meta",
+        "meta",
+        ["a"] * 2,
+    )
+    assert type(first["id"]) is np.ndarray and first["id"].tolist() == [0, 1]
+    assert next(ds.from_items(range(4)).batch(2).to_device("cpu")).tolist() == [0, 1]
+    with pytest.raises(ds.DatasetError, match=r"host_columns names \['name'\]"):
+        next(batches.to_device("meta", host_columns="name"))
 
 
 @pytest.mark.parametrize("device", ["gpu0", "cuda:99", -1])

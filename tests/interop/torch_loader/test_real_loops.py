@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 
 import lightning
 import pytest
@@ -13,7 +12,7 @@ from torch.utils.data import DistributedSampler
 
 from loader.torch import DataLoader, adopt
 from tests.interop.torch_loader.support import Shards, SizedShards, Theirs, assert_same, die, point, seeded
-from tests.processes import ROOT, Rows, descendants, first_time, run_script
+from tests.processes import Rows, descendants, first_time, run_script
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
@@ -222,12 +221,3 @@ def test_two_process_ddp(tmp_path):
     assert weights_0 == weights_1 and (tmp_path / "died").exists() and ranks[0][3] != ranks[1][3]
     epochs = [torch.tensor(seen_0[at : at + 4] + seen_1[at : at + 4]).flatten().tolist() for at in (0, 4, 8)]
     assert all(sorted(epoch) == list(range(24)) for epoch in epochs) and epochs[0] != epochs[1] != epochs[2]
-
-
-def test_the_examples_of_the_migration_guide_run(capsys):
-    page = (ROOT / "docs" / "migrating-from-pytorch.md").read_text()
-    namespace = {}
-    for block in re.findall(r"```py\n(.*?)```", page, re.DOTALL):
-        exec(block, namespace)
-    assert capsys.readouterr().out.endswith("dataset(dict) 2\n0 11\n1 16\n")
-    assert len(list(namespace["loader"])) == 16

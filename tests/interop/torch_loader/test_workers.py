@@ -4,6 +4,7 @@ import gc
 import itertools
 import random
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -162,6 +163,30 @@ def test_pin_memory_with_a_mock_accelerator(workers, monkeypatch):
         next(iterator)
     assert list(iterator) == [([6], not workers)]
     assert set(devices) == ({3} if workers else set())
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_pinned_batch_does_not_wait_for_the_next(streamed, tmp_path, monkeypatch):
+    asked = torch.cuda if torch.__version__ < "2.7" else torch.accelerator
+    monkeypatch.setattr(asked, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
+    pinned = []
+    monkeypatch.setattr(Pinnable, "pin_memory", lambda self: pinned.append(self.rows) or self.rows)
+
+    def make(row):
+        assert row != 1 or eventually((tmp_path / "first batch taken").exists)
+        return row
+
+    rows = Shards([40], make) if streamed else Rows(40, make)
+    iterator = iter(DataLoader(rows, None, num_workers=1, collate_fn=Pinnable, pin_memory=True))
+    assert next(iterator) == 0
+    (tmp_path / "first batch taken").touch()
+    is_ahead = []
+    for row in iterator:
+        time.sleep(0.01)
+        is_ahead.append(pinned[-1] > row)
+    assert pinned == list(range(40)) and any(is_ahead)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -44,8 +44,17 @@ class Stream(IterableDataset):
         self.start = state["position"]
 
 
+def collate_packed(rows):
+    tokens = torch.tensor(np.stack([row["input_ids"] for row in rows]))
+    return {"id": tokens[:, 0], "input_ids": tokens, "labels": tokens}
+
+
 def pipeline(kind, rank=0, ranks=1):
     ds.config.set_seed(3)
+    if kind == "packed":
+        items = ds.from_items(Rows(ROWS, row)).shuffle().shard(ranks, rank).repeat()
+        items = items.map(lambda item: {"input_ids": item["input_ids"][: 2 + item["id"] % 3]})
+        return items.pack(4, "input_ids").batch(BATCH, collate_fn=collate_packed)
     source = Rows(ROWS, lambda index: tuple(row(index).values()))
     rows = ds.GeneratorDataset(source, ["id", "input_ids", "labels"], num_shards=ranks, shard_id=rank)
     if kind == "filtered":
@@ -55,7 +64,7 @@ def pipeline(kind, rank=0, ranks=1):
 
 def make_loader(kind, rank=0, ranks=1, workers=2, **options):
     """`rank` and `ranks` are for data that no trainer divides."""
-    if kind in ("pipeline", "filtered", "endless"):
+    if kind in ("pipeline", "filtered", "endless", "packed"):
         return pipeline(kind, rank, ranks).to_torch(num_workers=workers)
     options |= {"num_workers": workers, "generator": torch.Generator().manual_seed(5)}
     if kind == "stream":

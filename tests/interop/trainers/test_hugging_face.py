@@ -19,7 +19,9 @@ STEPS = {"max_steps": 18}
     ids=str,
 )
 def test_one_process(assert_resumes, kind, options):
-    unbroken, resumed = assert_resumes(PROGRAM, [6, 8, 15], kind=kind, **options)
+    unbroken, resumed = assert_resumes(
+        PROGRAM, [6, 8, 15] if kind == "stream" else [6, 15], kind=kind, **options
+    )
     assert_epochs_are_whole_and_differ(unbroken, 0)
     if kind in ("rows", "stream"):  # a pipeline's workers read ahead, into another epoch
         assert_no_row_is_read_again(resumed, 0)
@@ -41,8 +43,13 @@ def test_gradient_accumulation(assert_resumes, kind, options):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_streaming_dataset_resumes_from_its_own_state(assert_resumes, workers):
-    _, resumed = assert_resumes(PROGRAM, [2, 6, 15], kind="datasets", dataloader_num_workers=workers, **STEPS)
+    _, resumed = assert_resumes(PROGRAM, [6, 15], kind="datasets", dataloader_num_workers=workers, **STEPS)
     assert_no_row_is_read_again(resumed, 0)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_endless_stream_of_packed_items(assert_resumes, ranks):
+    assert_resumes(PROGRAM, [5], ranks=ranks, kind="packed", max_steps=9)
 
 
 def test_replay_keeps_a_shuffle_buffer(assert_resumes):

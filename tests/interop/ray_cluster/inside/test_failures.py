@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 import threading
@@ -6,10 +7,16 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 import loader as ds
+from benchmarks import ray_sandbox
+from loader import executors
+from loader.torch import DataLoader
 from tests.interop.ray_cluster import rows
 from tests.interop.ray_cluster.rows import Tiles, dataset
+from workers.cluster import dispatcher
+from workers.cluster.host import Host
 
 FAR = ds.RayOptions(1, actor_options={"resources": {"far": 1}})
 
@@ -141,6 +148,69 @@ def test_what_cannot_leave_this_machine_is_named():
 def test_workers_that_cannot_start(actor_options, timeout, message):
     with pytest.raises(ds.DatasetError, match=message):
         indices(dataset(Tiles()), ds.RayOptions(1, actor_options=actor_options, timeout=timeout))
+
+
+def only_one_can_start(flag):
+    """An actor class of which every instance but the first fails as it is made."""
+    flag = str(flag)
+
+    class FirstOnly(Host):
+        def __init__(self, *arguments):
+            os.close(os.open(flag, os.O_CREAT | os.O_EXCL))
+            super().__init__(*arguments)
+
+    return FirstOnly
+
+
+def test_an_actor_that_cannot_start_does_not_end_the_others(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(dispatcher, "Host", only_one_can_start(tmp_path / "flag"))
+    monkeypatch.setattr(dispatcher, "_SECONDS_BETWEEN_STARTS", 1)
+    data = dataset(rows.Whereabouts(10**6, seconds=0.01))
+    with data.create_tuple_iterator(["data"], output_numpy=True, executor=ds.RayOptions(2)) as iterator:
+        workers = set()
+        while "could not start worker" not in caplog.text:
+            workers.add(str(next(iterator)[0]))
+        (tmp_path / "flag").unlink()
+        while len(workers) < 2:
+            workers.add(str(next(iterator)[0]))
+    assert caplog.text.count("could not start worker") == 1
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_stream_whose_own_actor_does_not_start_is_an_error(fails, tmp_path, monkeypatch):
+    if fails:
+        monkeypatch.setattr(dispatcher, "Host", only_one_can_start(tmp_path / "flag"))
+    options = ds.RayOptions() if fails else ds.RayOptions(actor_options={"resources": {"far": 8}}, timeout=10)
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(range(4))
+
+    with pytest.raises(ds.DatasetError, match="could not start a worker" if fails else "no other can run"):
+        list(DataLoader(Stream(), num_workers=2, executor=options))
+
+
+def test_by_default_a_node_may_come_later_than_the_timeout(cluster, caplog):
+    assert ds.RayOptions().timeout == 120
+    options = ds.RayOptions(1, actor_options={"resources": {"late": 1}}, timeout=executors._Default(4))
+    nodes = []
+
+    def scale_up():
+        nodes.append(
+            ray_sandbox.Node(
+                cluster.address, num_cpus=1, object_store_memory=100 << 20, resources={"late": 1}
+            )
+        )
+
+    timer = threading.Timer(5, scale_up)
+    timer.start()
+    try:
+        assert indices(dataset(Tiles()), options) == list(range(24))
+        assert "started only 0 of 1 workers" in caplog.text
+        cluster.wait_until_idle()
+    finally:
+        timer.join()
+        nodes[0].kill()
 
 
 def test_the_work_goes_on_with_the_workers_that_fit(caplog):

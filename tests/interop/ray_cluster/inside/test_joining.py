@@ -7,6 +7,8 @@ import textwrap
 
 import ray
 
+from tests.processes import eventually
+
 PROLOGUE = """
 import os, signal, sys
 import loader as ds
@@ -44,7 +46,7 @@ def test_a_script_joins_keeps_its_signal_handler_and_leaves_the_cluster_running(
     result = run(program, RAY_ADDRESS=cluster.address)
     assert (result.returncode, result.stdout) == (0, "[0 1 4] True\nTrue\n"), result.stderr
     assert "Traceback" not in result.stderr
-    assert sum(node["Alive"] for node in ray.nodes()) == 2
+    assert eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == 2)
 
 
 def test_a_killed_trainer_leaves_no_actor(cluster):
