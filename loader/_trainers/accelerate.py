@@ -60,10 +60,10 @@ class Adopted:
             yield batch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (type(self),), vars(self)
+        return object.__new__, (type(self),), {**vars(self), "gradient_state": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update(state, gradient_state=accelerate.state.GradientState())  # the process's one
         rebase(self, self.base_dataloader)
 
     def set_epoch(self, epoch: int) -> None:

@@ -61,7 +61,7 @@ class Sampling:
         self._batch_size: int | None = None
         if type(sampler) is BatchSampler:
             self._watched, self._batch_size = _Watched(sampler.sampler), sampler.batch_size
-            self._sampler = BatchSampler(self._watched, sampler.batch_size, sampler.drop_last)
+            self._sampler: Iterable[Any] = BatchSampler(self._watched, sampler.batch_size, sampler.drop_last)
         else:
             self._sampler = self._watched = _Watched(sampler)
 

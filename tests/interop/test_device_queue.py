@@ -75,7 +75,9 @@ def test_a_sharding_that_spans_processes_takes_each_ones_rows(tmp_path):
         )
         sharding = NamedSharding(Mesh(np.array(jax.devices()), ["data"]), PartitionSpec("data"))
         rows = Rows(160, lambda index: np.full(10_000, index))
-        data = ds.GeneratorDataset(rows, "x", shuffle=False, num_shards=2, shard_id=rank, num_parallel_workers=2)
+        data = ds.GeneratorDataset(
+            rows, "x", shuffle=False, num_shards=2, shard_id=rank, num_parallel_workers=2
+        )
 
         batches, held = data.batch(2).to_device(sharding), []
         for (x,) in batches:
