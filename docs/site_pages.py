@@ -1,4 +1,4 @@
-"""MkDocs hooks that add the pages which are not under docs/: the API reference, the README and the examples."""
+"""MkDocs hooks that add the API reference, the README and the examples to the site."""
 
 import re
 from pathlib import Path

@@ -92,6 +92,8 @@ def as_jax(jax: Any, value: Any, device: Any = None) -> Any:
                 f"JAX stores {array.dtype} as {narrowed}, which cannot hold values from {lowest} to "
                 f'{highest}. Call jax.config.update("jax_enable_x64", True), or keep the column out of JAX.'
             )
+    if isinstance(device, jax.sharding.Sharding) and not device.is_fully_addressable:
+        return jax.make_array_from_process_local_data(device, array)  # this is one process's part of it
     return jax.device_put(array, device)
 
 

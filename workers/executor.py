@@ -218,6 +218,11 @@ class Executor(ABC, Generic[P]):
                 news = self._news.listen()
             self._wait_for_news(news)
 
+    def is_finished(self, ticket: int) -> bool:
+        """Whether `wait` would return this job at once."""
+        with self._lock:
+            return ticket in self._delivered
+
     def collect(self, tickets: Sequence[int]) -> JobResult:
         """Like `wait`, and take that job's results."""
         ticket = self.wait(tickets)

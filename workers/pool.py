@@ -131,6 +131,16 @@ class Pool(Executor[_Payload]):
             self._links.popitem()[1].close()
         return self._scheduler.end(at_once)
 
+    def is_finished(self, ticket: int) -> bool:
+        with self._lock:
+            if ticket not in self._delivered and not self._reading and self._failure is None:
+                try:
+                    if ready := self._poll.poll(0):
+                        self._hear(ready)
+                except OSError as error:
+                    self._fail(_explain(error))
+            return ticket in self._delivered
+
     def _wait_for_news(self, news: threading.Lock) -> None:
         reads = False
         try:

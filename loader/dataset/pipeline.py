@@ -6,12 +6,12 @@ import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loader import executors, frameworks
-from loader._core import checks, settings
+from loader._core import checks, extras, settings
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
 from loader._core.items import fields_by_name
@@ -27,6 +27,9 @@ from loader.dataset.calls import Described, suggests_names
 from loader.device_queue import DeviceIterator
 from loader.iterators import DictIterator, ItemIterator, TupleIterator
 from loader.profiling import Profile, profile
+
+if TYPE_CHECKING:
+    from loader._trainers.pipeline_loader import PipelineLoader
 
 _DICT_SPEC = ColumnSpec((0,), np.dtype(object))
 
@@ -157,6 +160,18 @@ class Pipeline(Described):
             num_epochs=num_epochs,
             executor=executor,
         )
+
+    def to_torch(self, *, num_workers: int | None = None, executor: object = None) -> PipelineLoader:
+        """Return a `torch.utils.data.DataLoader` over this pipeline's batches, for trainers that demand one.
+
+        Call it after `shard` and `batch`: no trainer divides or batches its rows again. `num_workers` and
+        `executor` are those of `iterator`.
+        """
+        extras.require("torch", "torch")
+        from loader._trainers.pipeline_loader import Batches, PipelineLoader
+
+        iterator = self.iterator(num_workers=num_workers, framework="torch", executor=executor)
+        return PipelineLoader(Batches(iterator), num_workers or 0)
 
     def set_epoch(self, epoch: int) -> None:
         """Make new loops and iterators start at `epoch`, which decides their order and their draws."""
