@@ -1,0 +1,91 @@
+"""How well each loader's usual shuffle mixes a corpus that is sorted by class."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.corpora import files
+from benchmarks.corpora.forking import forked, import_all
+from benchmarks.corpora.workload import hugging_face_stream
+from benchmarks.host import Failed
+
+BATCH_SIZE, STRETCH = 64, 1024
+FOLDER = files.DATA / files.sorted_by_class.__name__
+
+
+class Shuffler(NamedTuple):
+    """`order(paths, workers)` returns the numbers of the rows, as one pass delivers them."""
+
+    name: str
+    format: str
+    order: Callable
+    imports: tuple[str, ...] = ()
+
+
+def number_of(row):
+    return int(row["number"] if "number" in row else row["__key__"])
+
+
+def numbers_of(rows):
+    return np.array([number_of(row) for row in rows])
+
+
+def with_loader(paths, workers):
+    import loader as ds
+
+    read = ds.read_tar if paths[0].endswith(".tar") else ds.read_parquet
+    with read(paths).shuffle(seed=0).iterator(num_workers=workers) as rows:
+        return numbers_of(rows)
+
+
+def batched_by_torch(data, workers):
+    from torch.utils.data import DataLoader
+
+    return np.concatenate(list(DataLoader(data, BATCH_SIZE, num_workers=workers, collate_fn=numbers_of)))
+
+
+def with_hugging_face(paths, workers):
+    data = hugging_face_stream("webdataset" if paths[0].endswith(".tar") else "parquet", paths)
+    return batched_by_torch(data.shuffle(seed=0), workers)
+
+
+def with_webdataset(paths, workers):
+    import webdataset
+
+    data = webdataset.WebDataset(paths, shardshuffle=100, seed=0).shuffle(1000, seed=0)
+    return batched_by_torch(data, workers)
+
+
+def perfectly(paths, workers):
+    return np.random.default_rng(0).permutation(files.SORTED_ROWS)
+
+
+CONTENDERS = [
+    Shuffler("a perfect shuffle", "", perfectly),
+    Shuffler("batchloader", "parquet", with_loader, ("loader",)),
+    Shuffler("Hugging Face", "parquet", with_hugging_face, ("torch", "datasets")),
+    Shuffler("batchloader", "tar", with_loader, ("loader",)),
+    Shuffler("Hugging Face", "tar", with_hugging_face, ("torch", "datasets")),
+    Shuffler("WebDataset", "tar", with_webdataset, ("torch", "webdataset")),
+]
+
+
+def distinct_classes(order, rows):
+    """The number of classes in each run of `rows` rows."""
+    return [len(np.unique(run)) for run in files.class_of(order).reshape(-1, rows)]
+
+
+def measure(contender, workers):
+    import_all(contender.imports)
+    order = forked(contender.order, files.paths(FOLDER, f"*.{contender.format}"), workers)
+    if not np.array_equal(np.sort(order), np.arange(files.SORTED_ROWS)):
+        raise Failed("It did not deliver each row once.")
+    in_batches = distinct_classes(order, BATCH_SIZE)
+    return {
+        "name": contender.name,
+        "format": contender.format,
+        "in_a_batch": float(np.mean(in_batches)),
+        "in_the_worst_batch": min(in_batches),
+        "in_a_stretch": float(np.mean(distinct_classes(order, STRETCH))),
+    }
