@@ -151,7 +151,9 @@ def _serve(channel: Connection, imports: Sequence[str]) -> None:
     status = ("ok", None)
     try:
         for name in imports:
-            importlib.import_module(name)
+            # A contender of another suite imports the module that holds its workload.
+            others = getattr(importlib.import_module(name), "WORKLOADS", ())
+            workloads |= {workload.name: workload for workload in others}
     except ModuleNotFoundError as error:
         status = ("unavailable", str(error))
     while True:

@@ -60,7 +60,7 @@ def worth_storing(arguments):
     return not arguments.contenders and arguments.runs >= 3
 
 
-class Meeting:
+class Suite:
     """Runs workloads of all three kinds, and counts what failed."""
 
     def __init__(self, track, texts):
@@ -130,11 +130,11 @@ def main():
     provenance = {"command": f"{COMMAND} {shlex.join(sys.argv[1:])}".strip(), "versions": tables.versions()}
     results = {}
     with contextlib.closing(Track(rules)) as track:
-        meeting = Meeting(track, arguments.contenders)
+        suite = Suite(track, arguments.contenders)
         for workload in map(WORKLOADS.get, arguments.workloads):
             log(f"{workload.name}: {workload.title}")
             start, earlier_failures = time.perf_counter(), track.failures
-            entries, contenders = meeting.run(workload)
+            entries, contenders = suite.run(workload)
             log(f"  took {time.perf_counter() - start:.0f} s")
             if entries:
                 left_out = sorted({each.name for each in contenders} - {entry["name"] for entry in entries})

@@ -22,8 +22,8 @@ GROUPS_IN_A_FILE = {"text": 4, "ids": 8}
 
 PHOTOS, PHOTO_SHARDS = 8192, 16
 
-SORTED_ROWS, SORTED_FILES, SORTED_GROUP_ROWS = 32_768, 32, 256
-SORTED_ROW_BYTES, CLASSES = 32 << 10, 256
+SORTED_BYTES, SORTED_FILES, SORTED_GROUP_BYTES, CLASSES = 1 << 30, 32, 8 << 20, 256
+LARGE_ROW, SMALL_ROW = 32 << 10, 4 << 10
 
 
 def paths(folder, pattern):
@@ -63,7 +63,7 @@ def language(folder):
 
 def _documents(rng):
     """Python's manual, cut between paragraphs into documents of log-normal lengths."""
-    pages = sorted(MANUALS.glob("python3.*/html/_sources/**/*.txt"))
+    pages = sorted({page.resolve() for page in MANUALS.glob("python3.*/html/_sources/**/*.txt")})
     if not pages:
         raise Unavailable("it needs Debian's package python3-doc")
     document, wanted = "", 0.0
@@ -91,20 +91,23 @@ def photos(folder):
 
 
 def sorted_by_class(folder):
-    """The same rows of random bytes in Parquet and in tar. Row `n` has the class `class_of(n)`."""
+    """Numbered rows of random bytes, in files named `{row bytes}-{shard}`. The large are in tar too."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     rng = np.random.default_rng(0)
-    for shard, numbers in enumerate(np.split(np.arange(SORTED_ROWS), SORTED_FILES)):
-        payloads = [rng.bytes(SORTED_ROW_BYTES) for _ in numbers]
-        table = pa.table({"number": numbers, "cls": class_of(numbers), "bin": payloads})
-        pq.write_table(table, folder / f"{shard:02}.parquet", row_group_size=SORTED_GROUP_ROWS)
-        _write_tar(folder / f"{shard:02}.tar", {row.pop("number"): row for row in table.to_pylist()})
+    for row_bytes in (LARGE_ROW, SMALL_ROW):
+        for shard, numbers in enumerate(np.split(np.arange(SORTED_BYTES // row_bytes), SORTED_FILES)):
+            payloads = [rng.bytes(row_bytes) for _ in numbers]
+            table = pa.table({"number": numbers, "cls": class_of(numbers, row_bytes), "bin": payloads})
+            path = folder / f"{row_bytes}-{shard:02}.parquet"
+            pq.write_table(table, path, row_group_size=SORTED_GROUP_BYTES // row_bytes)
+            if row_bytes == LARGE_ROW:
+                _write_tar(path.with_suffix(".tar"), {row.pop("number"): row for row in table.to_pylist()})
 
 
-def class_of(numbers):
-    return numbers // (SORTED_ROWS // CLASSES)
+def class_of(numbers, row_bytes):
+    return numbers * row_bytes // (SORTED_BYTES // CLASSES)
 
 
 def _write_tar(path, samples):

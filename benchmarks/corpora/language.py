@@ -100,7 +100,7 @@ def with_hugging_face(column, job, cut_in_trainer=False):
 
 
 class TokenRuns:
-    """A random-access source whose items are the tokens of a row group, or of the texts tokenized together."""
+    """A random-access source whose items are the tokens of a row group, or of texts tokenized together."""
 
     def __init__(self, column):
         self.size = rows_at_a_time(column)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.corpora import files
+from benchmarks.corpora.files import LARGE_ROW, SMALL_ROW
 from benchmarks.corpora.forking import forked, import_all
 from benchmarks.corpora.workload import hugging_face_stream
 from benchmarks.host import Failed
@@ -19,6 +20,7 @@ class Shuffler(NamedTuple):
 
     name: str
     format: str
+    row_bytes: int
     order: Callable
     imports: tuple[str, ...] = ()
 
@@ -58,34 +60,38 @@ def with_webdataset(paths, workers):
 
 
 def perfectly(paths, workers):
-    return np.random.default_rng(0).permutation(files.SORTED_ROWS)
+    return np.random.default_rng(0).permutation(files.SORTED_BYTES // LARGE_ROW)
 
 
 CONTENDERS = [
-    Shuffler("a perfect shuffle", "", perfectly),
-    Shuffler("batchloader", "parquet", with_loader, ("loader",)),
-    Shuffler("Hugging Face", "parquet", with_hugging_face, ("torch", "datasets")),
-    Shuffler("batchloader", "tar", with_loader, ("loader",)),
-    Shuffler("Hugging Face", "tar", with_hugging_face, ("torch", "datasets")),
-    Shuffler("WebDataset", "tar", with_webdataset, ("torch", "webdataset")),
+    Shuffler("a perfect shuffle", "", LARGE_ROW, perfectly),
+    Shuffler("batchloader", "tar", LARGE_ROW, with_loader, ("loader",)),
+    Shuffler("WebDataset", "tar", LARGE_ROW, with_webdataset, ("torch", "webdataset")),
+    Shuffler("Hugging Face", "tar", LARGE_ROW, with_hugging_face, ("torch", "datasets")),
+    Shuffler("batchloader", "parquet", LARGE_ROW, with_loader, ("loader",)),
+    Shuffler("Hugging Face", "parquet", LARGE_ROW, with_hugging_face, ("torch", "datasets")),
+    Shuffler("batchloader", "parquet", SMALL_ROW, with_loader, ("loader",)),
+    Shuffler("Hugging Face", "parquet", SMALL_ROW, with_hugging_face, ("torch", "datasets")),
 ]
 
 
-def distinct_classes(order, rows):
+def distinct(classes, rows):
     """The number of classes in each run of `rows` rows."""
-    return [len(np.unique(run)) for run in files.class_of(order).reshape(-1, rows)]
+    return [len(np.unique(run)) for run in classes.reshape(-1, rows)]
 
 
 def measure(contender, workers):
     import_all(contender.imports)
-    order = forked(contender.order, files.paths(FOLDER, f"*.{contender.format}"), workers)
-    if not np.array_equal(np.sort(order), np.arange(files.SORTED_ROWS)):
+    row_bytes = contender.row_bytes
+    order = forked(contender.order, files.paths(FOLDER, f"{row_bytes}-*.{contender.format}"), workers)
+    if not np.array_equal(np.sort(order), np.arange(files.SORTED_BYTES // row_bytes)):
         raise Failed("It did not deliver each row once.")
-    in_batches = distinct_classes(order, BATCH_SIZE)
+    classes = files.class_of(order, row_bytes)
+    in_batches = distinct(classes, BATCH_SIZE)
     return {
         "name": contender.name,
-        "format": contender.format,
+        "corpus": f"{contender.format}, rows of {row_bytes >> 10} KiB" if contender.format else "",
         "in_a_batch": float(np.mean(in_batches)),
         "in_the_worst_batch": min(in_batches),
-        "in_a_stretch": float(np.mean(distinct_classes(order, STRETCH))),
+        "in_a_stretch": float(np.mean(distinct(classes, STRETCH))),
     }

@@ -61,7 +61,7 @@ def _summary(results):
         "Work",
         "Rows/s",
         "To the fastest peer",
-        "To the fastest that spares the trainer",
+        "To the fastest whose workers finish each batch",
         "To the bare loop",
     ]
     return report.table(heading, map(_summary_line, results))
@@ -111,7 +111,7 @@ def _resume(entries):
 def _shuffle(entries):
     heading = [
         "Contender",
-        "Format",
+        "Corpus",
         f"Classes in a batch of {shuffling.BATCH_SIZE}",
         "In the worst batch",
         f"In {shuffling.STRETCH:,} rows",
@@ -119,7 +119,7 @@ def _shuffle(entries):
     lines = [
         [
             entry["name"],
-            entry["format"],
+            entry["corpus"],
             f"{entry['in_a_batch']:.1f}",
             str(entry["in_the_worst_batch"]),
             f"{entry['in_a_stretch']:.0f}",
