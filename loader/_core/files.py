@@ -22,6 +22,14 @@ def file_name(name: str, value: object) -> str:
     return os.path.expanduser(text)
 
 
+def file_names(name: str, value: object) -> list[str]:
+    """Return each entry of an argument that holds one file name, or a list of them."""
+    entries = value if isinstance(value, list | tuple) else [value]
+    if not entries:
+        raise ValueError(f"{name} must name at least one file, got an empty list.")
+    return [file_name(name, entry) for entry in entries]
+
+
 def output_path(name: str, value: object) -> str:
     """Return the absolute path of a file to write, in a folder that exists."""
     folder, base = os.path.split(file_name(name, value))
@@ -38,10 +46,7 @@ def find_files(dataset_files: object, *, sort: bool = True) -> list[str]:
     Each entry must match a file. A file that two entries match is listed twice. With `sort=False`
     the entries keep their order, and only the matches of each pattern are sorted.
     """
-    entries = dataset_files if isinstance(dataset_files, list | tuple) else [dataset_files]
-    if not entries:
-        raise ValueError("dataset_files must name at least one file, got an empty list.")
-    names = [file_name("dataset_files", entry) for entry in entries]
+    names = file_names("dataset_files", dataset_files)
     paths = [path for name in names for path in matching_files("dataset_files", name)]
     return sorted(paths) if sort else paths
 

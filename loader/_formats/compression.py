@@ -7,7 +7,7 @@ import importlib
 import io
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from loader._core.extras import require
 from loader._formats.data_file import DataFile, is_damage
@@ -33,27 +33,31 @@ def codec_of(head: bytes) -> str | None:
 
 
 class Decompressed(io.BufferedReader):
-    """A file's contents. Damage looks like their end, always at the same byte, and sets `damage`."""
+    """A file's contents. Damage looks like their end, always at the same byte."""
 
     def __init__(self, source: BinaryIO, codec: str) -> None:
         if codec == "zstd":
             read = require("pyarrow", "arrow").CompressedInputStream(source, codec).read
         else:
             read = importlib.import_module(codec).open(source).read1
-        self._pieces = _Pieces(read)
-        super().__init__(self._pieces, _PIECE_BYTES)
+        self.pieces = _Pieces(read)
+        super().__init__(self.pieces, _PIECE_BYTES)
 
-    @property
-    def damage(self) -> str | None:
-        """What the decoder said, once it has failed."""
-        return self._pieces.damage
+
+def damage_of(source: BinaryIO) -> str | None:
+    """What the decoder of a compressed file said, once it has failed."""
+    return source.pieces.damage if isinstance(source, Decompressed) else None
 
 
 @contextlib.contextmanager
-def decompressed(file: DataFile, codec: str) -> Iterator[Decompressed]:
-    """Open a compressed file."""
-    with file.open([(0, file.size)]) as source, Decompressed(source, codec) as contents:
-        yield contents
+def opened(file: DataFile, codec: str | None, offset: int) -> Iterator[io.BufferedReader]:
+    """Open a file's contents at their start, to read all from `offset` on."""
+    with file.open([(0 if codec else offset, file.size)]) as source:
+        if codec:
+            with Decompressed(source, codec) as contents:
+                yield contents
+        else:
+            yield cast(io.BufferedReader, source)
 
 
 class _Pieces(io.RawIOBase):

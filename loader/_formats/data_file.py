@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO, NamedTuple
 
 from loader._formats.file_version import FileChangedError, FileVersion
 
-_T = TypeVar("_T")
+UNKNOWN_SIZE = 1 << 62
+"""The size of a file whose server does not say. It has no ranges."""
+
+HEAD_BYTES = 256
+
 _SAMPLE_BYTES = 4096
-_THREADS = 16
 
 ByteRange = tuple[int, int]
 """A start, and an end that is not included."""
@@ -31,28 +34,37 @@ class DataFile(ABC):
     Attributes:
         name: Its path or URL, fit to be shown.
         size: In bytes.
+        is_remote: Whether each read may wait for a server.
+        has_ranges: Whether its middle can be read without all that comes before.
     """
 
     name: str
     size: int
+    is_remote = False
+    has_ranges = True
 
     @abstractmethod
-    def read(self, ranges: Sequence[ByteRange]) -> list[bytes]:
-        """Return some ranges of this version."""
+    def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[bytes]:
+        """Return some ranges of bytes, all from this version."""
 
     @abstractmethod
     def open(self, ranges: Sequence[ByteRange]) -> BinaryIO:
         """Open the file at its start, to read each of these ranges from front to back, and little else."""
 
-    @abstractmethod
-    def check(self) -> None:
-        """Raise `FileChangedError` unless all that was read so far came from this version."""
+    def prefetch(self, ranges: Sequence[ByteRange]) -> None:  # noqa: B027
+        """Begin to fetch what `open` will soon be asked for."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `FileChangedError` unless all that `open` has given came from this version."""
+
+    def require_ranges(self) -> None:  # noqa: B027
+        """Make sure that the file can be read in any order, and that its size is known."""
 
     def sample(self) -> Sample:
         """Read a little of the file, to know it by."""
-        starts = [0, self.size // 2, max(self.size - _SAMPLE_BYTES, 0)]
-        pieces = self.read([(start, min(start + _SAMPLE_BYTES, self.size)) for start in starts])
-        return Sample(pieces[0][:16], self.checksum(b"".join(pieces)))
+        starts = [self.size // 2, max(self.size - _SAMPLE_BYTES, 0)] if self.has_ranges else []
+        pieces = self.read([HEAD_BYTES] + [_SAMPLE_BYTES] * len(starts), [0, *starts])
+        return Sample(pieces[0], self.checksum(b"".join(pieces)))
 
     def checksum(self, data: bytes) -> int:
         """Return 32 bits made from the file's size and some of its data."""
@@ -67,8 +79,8 @@ class LocalFile(DataFile):
         self._version.sample_ends()
         self.name, self.size = path, self._version.size
 
-    def read(self, ranges: Sequence[ByteRange]) -> list[bytes]:
-        return self._version.read([end - start for start, end in ranges], [start for start, _ in ranges])
+    def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[bytes]:
+        return self._version.read(sizes, starts)
 
     def open(self, ranges: Sequence[ByteRange]) -> BinaryIO:
         try:
@@ -81,15 +93,19 @@ class LocalFile(DataFile):
         self._version.check()
 
 
-def in_parallel(function: Callable[[DataFile], _T], files: Sequence[DataFile]) -> list[_T]:
-    """Call a function that waits for storage on each file. No thread outlives the call."""
-    if len(files) == 1:
-        return [function(files[0])]
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        return list(pool.map(function, files))
-    finally:
-        pool.shutdown(cancel_futures=True)
+class MemoryFile(DataFile):
+    """A copy of a whole file."""
+
+    def __init__(self, file: DataFile) -> None:
+        with file.open([(0, file.size)]) as source:
+            self._data = source.read(file.size)
+        self.name, self.size = file.name, len(self._data)
+
+    def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[bytes]:
+        return [self._data[start : start + size] for size, start in zip(sizes, starts, strict=True)]
+
+    def open(self, ranges: Sequence[ByteRange]) -> BinaryIO:
+        return io.BytesIO(self._data)
 
 
 def is_damage(error: Exception) -> bool:

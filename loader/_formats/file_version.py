@@ -17,6 +17,17 @@ class FileChangedError(DataError):
     """A file was replaced, rewritten, cut or removed while in use. That is no fault of one row."""
 
 
+class StorageError(OSError):
+    """A server refused a request, or kept failing. That is no fault of one row either."""
+
+
+def changed_error(name: str, how: str) -> FileChangedError:
+    """Build the error for a file that has changed."""
+    return FileChangedError(
+        f"{name} has changed while in use: {how}. Create the dataset again to read the new contents."
+    )
+
+
 class _Stamp(NamedTuple):
     size: int
     modified: int
@@ -80,15 +91,15 @@ class FileVersion:
             if status != self._stamp:
                 self._accept(_Stamp(*status))
         except (FileNotFoundError, NotADirectoryError):
-            raise self._error("it has been removed") from None
+            raise changed_error(self.path, "it has been removed") from None
         self._may_be_a_copy = False
 
     def _accept(self, stamp: _Stamp) -> None:
         if stamp.size != self.size:
-            raise self._error(f"it had {self.size} bytes, and now has {stamp.size}")
+            raise changed_error(self.path, f"it had {self.size} bytes, and now has {stamp.size}")
         is_rewritten = stamp.modified != self._stamp.modified and not self._may_be_a_copy
         if is_rewritten or not self._has_the_samples():
-            raise self._error("it has been replaced or written to")
+            raise changed_error(self.path, "it has been replaced or written to")
         self._stamp = stamp
 
     def _has_the_samples(self) -> bool:
@@ -97,11 +108,6 @@ class FileVersion:
                 zlib.crc32(os.pread(file.fileno(), _SAMPLE_BYTES, start)) == checksum
                 for start, checksum in self._samples.items()
             )
-
-    def _error(self, how: str) -> FileChangedError:
-        return FileChangedError(
-            f"{self.path} has changed while in use: {how}. Create the dataset again to read the new contents."
-        )
 
 
 def _status(file: str | int) -> tuple[int, int, int, int]:

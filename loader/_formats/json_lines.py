@@ -16,10 +16,18 @@ from loader._core.errors import DataError
 from loader._core.items import Item
 from loader._core.table import Table
 from loader._core.weights import weigh
+from loader._formats.background import in_parallel
 from loader._formats.compression import codec_of
 from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position
-from loader._formats.data_file import DataFile, in_parallel
-from loader._formats.line_runs import LineFinder, LineRun, run_in_range, runs_of_compressed
+from loader._formats.data_file import DataFile
+from loader._formats.line_runs import (
+    LineFinder,
+    LineRun,
+    is_streamed,
+    range_to_read,
+    run_in_range,
+    runs_of_stream,
+)
 
 _OTHER_FORMATS = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE): "UTF-16 or UTF-32. Save it as UTF-8",
@@ -32,7 +40,7 @@ _MOST_KEYS_SHOWN = 20
 class JsonLinesCorpus(Corpus):
     """The objects of JSON Lines files, as `json.loads` gives them, with only the keys in `columns`.
 
-    A block is `PART_BYTES` of a plain file, or the whole of a compressed one. A blank line is no row.
+    A block is `PART_BYTES` of a plain file, or all of a streamed one. A blank line is no row.
     """
 
     def __init__(self, files: Sequence[DataFile], columns: tuple[str, ...] | None) -> None:
@@ -48,12 +56,14 @@ class JsonLinesCorpus(Corpus):
             if sample.head.startswith(starts)
         }
         self.faults = list(self._faults.values())
+        self.is_remote = any(file.is_remote for file in files)
+        streamed = list(map(is_streamed, files, self._codecs))
         counts = [
-            1 if self._codecs[number] or number in self._faults else -(-file.size // PART_BYTES)
+            1 if streamed[number] or number in self._faults else -(-file.size // PART_BYTES)
             for number, file in enumerate(files)
         ]
         self._first_blocks = [0, *itertools.accumulate(counts)]
-        self.part_counts = np.repeat([UNKNOWN if codec else 1 for codec in self._codecs], counts)
+        self.part_counts = np.repeat(np.where(streamed, UNKNOWN, 1), counts)
         self._finders: dict[int, LineFinder] = {}
 
     def read(self, block: int, start: Position) -> Generator[Part, None, None]:
@@ -65,13 +75,24 @@ class JsonLinesCorpus(Corpus):
                 yield Part(0, Position(1), [], [(0, DataError(*self._faults[number].args))], 0, True)
             return
         finder = self._finder(number)
-        runs = runs_of_compressed(file, codec) if codec else (run_in_range(file, at) for at in [begin])
+        runs = (
+            runs_of_stream(file, codec)
+            if is_streamed(file, codec)
+            else (run_in_range(file, at) for at in [begin])
+        )
         with contextlib.closing(runs):
             for run in runs:
                 finder.note(run)
                 if run.end_row > start.row or (run.is_last and run.first_row == start.row):
                     file.check()
                     yield self._part(run, file.name, finder)
+
+    def prefetch(self, block: int, start: Position) -> None:
+        number, begin = self._block(block)
+        file = self._files[number]
+        file.prefetch(
+            [(0, file.size) if is_streamed(file, self._codecs[number]) else range_to_read(file, begin)]
+        )
 
     def describe(self, block: int, row: int) -> str:
         number, begin = self._block(block)

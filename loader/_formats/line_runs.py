@@ -9,9 +9,9 @@ import itertools
 from collections.abc import Generator
 from typing import BinaryIO, NamedTuple
 
-from loader._formats.compression import decompressed
+from loader._formats.compression import damage_of, opened
 from loader._formats.corpus import PART_BYTES
-from loader._formats.data_file import DataFile
+from loader._formats.data_file import ByteRange, DataFile
 
 LONGEST_LINE = 1 << 26
 """In bytes."""
@@ -19,6 +19,7 @@ LONGEST_LINE = 1 << 26
 FARTHEST_COUNT = 1 << 28
 """How many bytes may be read only to learn a line's number."""
 
+_USUAL_OVERHANG = 1 << 15
 _TOO_LONG = f"It is longer than the limit of {LONGEST_LINE:,} bytes."
 
 
@@ -26,7 +27,7 @@ class LineRun(NamedTuple):
     """The lines that start in about `PART_BYTES` of a file. Each is a row, unless it is blank.
 
     Attributes:
-        offset: In a plain file, the byte at which the first line starts. Otherwise, the runs before it.
+        offset: The byte at which the first line starts or, in a stream, the runs before it.
         first_row: The rows of the block before it.
         lines: The rows, without a byte order mark.
         blanks: For each blank line, the rows of the block before it.
@@ -46,10 +47,20 @@ class LineRun(NamedTuple):
         return self.first_row + len(self.lines) + bool(self.fault)
 
 
+def is_streamed(file: DataFile, codec: str | None) -> bool:
+    """Whether a file can only be read from its start."""
+    return bool(codec) or not file.has_ranges
+
+
+def range_to_read(file: DataFile, begin: int) -> ByteRange:
+    """The bytes that `run_in_range` needs, unless its last line is a long one."""
+    return max(begin - 1, 0), min(begin + PART_BYTES + _USUAL_OVERHANG, file.size)
+
+
 def run_in_range(file: DataFile, begin: int) -> LineRun:
     """Return the lines that start in the `PART_BYTES` from `begin` on."""
     before, end = max(begin - 1, 0), min(begin + PART_BYTES, file.size)
-    with file.open([(before, end)]) as source:
+    with file.open([range_to_read(file, begin)]) as source:
         source.seek(before)
         offset = before + len(source.readline(end - before)) if begin else 0
         lines, is_too_long = _read_lines(source, end - offset)
@@ -58,16 +69,16 @@ def run_in_range(file: DataFile, begin: int) -> LineRun:
     return _run(offset, 0, lines, _TOO_LONG if is_too_long else None, True)
 
 
-def runs_of_compressed(file: DataFile, codec: str) -> Generator[LineRun, None, None]:
-    """Yield all the lines of a compressed file."""
+def runs_of_stream(file: DataFile, codec: str | None) -> Generator[LineRun, None, None]:
+    """Yield all the lines of a file."""
     first_row = 0
-    with decompressed(file, codec) as source:
+    with opened(file, codec, 0) as source:
         for number in itertools.count():
             lines, is_too_long = _read_lines(source, PART_BYTES)
             is_last = not is_too_long and not source.peek(1)
             fault = _TOO_LONG if is_too_long else None
-            if is_last and source.damage:
-                fault = f"The compressed data is cut off or damaged, at this line or before: {source.damage}."
+            if is_last and (damage := damage_of(source)):
+                fault = f"The compressed data is cut off or damaged, at this line or before: {damage}."
             if lines and (fault or not lines[-1]):
                 lines.pop()
             run = _run(number, first_row, lines, fault, is_last)
@@ -113,25 +124,26 @@ class LineFinder:
 
     def __init__(self, file: DataFile, codec: str | None) -> None:
         self._file, self._codec = file, codec
-        self._lines_before = {0: 0}  # by offset, in a plain file
+        self._is_streamed = is_streamed(file, codec)
+        self._lines_before = {0: 0}  # by offset, in a file of ranges
         self._last_run: tuple[int, LineRun] | None = None
-        self._runs_seen = self._rows_seen = 0  # in a compressed file, with the blank lines among them
+        self._runs_seen = self._rows_seen = 0  # in a stream, with the blank lines among them
         self._blanks: list[int] = []
 
     def note(self, run: LineRun) -> None:
         """Learn from a run that was read anyway."""
-        if self._codec and run.offset == self._runs_seen:
+        if self._is_streamed and run.offset == self._runs_seen:
             self._blanks += run.blanks
             self._runs_seen, self._rows_seen = run.offset + 1, run.end_row
 
     def place(self, begin: int, row: int) -> str:
         """Name the line of a row of the block that begins at a byte."""
-        if not self._codec:
+        if not self._is_streamed:
             if not (last := self._last_run) or last[0] != begin:
                 last = self._last_run = begin, run_in_range(self._file, begin)._replace(lines=[])
             return self.place_in(last[1], row)
         if row >= self._rows_seen:
-            with contextlib.closing(runs_of_compressed(self._file, self._codec)) as runs:
+            with contextlib.closing(runs_of_stream(self._file, self._codec)) as runs:
                 for _, run in zip(range(FARTHEST_COUNT // PART_BYTES), runs, strict=False):
                     self.note(run)
                     if row < self._rows_seen:
@@ -142,7 +154,7 @@ class LineFinder:
 
     def place_in(self, run: LineRun, row: int) -> str:
         """Name the line of a row of a run that has been noted."""
-        if self._codec:
+        if self._is_streamed:
             return self.place(0, row)
         line = row + 1 + bisect.bisect_right(run.blanks, row)
         before = self._count_lines(run.offset)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,14 @@ from loader._core.errors import DataError
 from loader._core.extras import require
 from loader._core.table import Table
 from loader._formats.arrow_fields import field_of_array, pa
+from loader._formats.background import in_parallel
 from loader._formats.corpus import Corpus, Part, Position
-from loader._formats.data_file import ByteRange, DataFile, in_parallel, is_damage
+from loader._formats.data_file import ByteRange, DataFile, is_damage
 from loader._formats.parquet_footer import (
     Footer,
     FooterReader,
     RowGroup,
     difference,
-    footer_bytes,
     leaves_of,
     parsed,
     pq,
@@ -30,6 +29,10 @@ from loader._formats.parquet_footer import (
 
 _BUFFER_BYTES = 1 << 16  # for each column; without one, pyarrow loads a column's whole chunk
 _FAULTY = RowGroup(number=-1, first=0, rows=1, part_rows=1)
+_MOST_FOOTERS = 32
+
+# A footer can be far larger than one of its row groups, so a process keeps the last few.
+_footers: dict[DataFile, Any] = {}
 
 
 class ParquetCorpus(Corpus):
@@ -44,6 +47,11 @@ class ParquetCorpus(Corpus):
         self.files = [file.name for file in files]
         footers = in_parallel(FooterReader(columns).read, files)
         self.checksums = [footer.checksum for footer in footers]
+        self.is_remote = any(file.is_remote for file in files)
+        self._ranges = [footer.ranges for footer in footers]
+        self._footer_ranges = [
+            (file.size - footer.size, file.size) for file, footer in zip(files, footers, strict=True)
+        ]
         self._names, self._faults = _compare(self.files, footers)
         self.faults = list(self._faults.values())
         blocks = [
@@ -65,7 +73,10 @@ class ParquetCorpus(Corpus):
             yield Part(0, Position(1), [], [(0, DataError(*self._faults[number].args))], 0, True)
             return
         damage = None
-        with contextlib.closing(_batches(file, group, self._names)) as batches:
+        batches = _batches(
+            file, self._ranges_of(number, group), lambda: self._footer(number), group, self._names
+        )
+        with contextlib.closing(batches):
             for first in range(0, group.rows, group.part_rows):
                 end = min(first + group.part_rows, group.rows)
                 try:
@@ -83,6 +94,13 @@ class ParquetCorpus(Corpus):
                     else:
                         yield self._part(batch, file, group, first)
 
+    def prefetch(self, block: int, start: Position) -> None:
+        number, group = self._block(block)
+        if number not in self._faults:
+            if self._files[number] not in _footers:
+                self._files[number].prefetch([self._footer_ranges[number]])
+            self._files[number].prefetch(self._ranges_of(number, group))
+
     def describe(self, block: int, row: int) -> str:
         number, group = self._block(block)
         name = self.files[number]
@@ -91,6 +109,22 @@ class ParquetCorpus(Corpus):
     def _block(self, block: int) -> tuple[int, RowGroup]:
         number, *group = self._blocks[block].tolist()
         return number, RowGroup(*group)
+
+    def _ranges_of(self, number: int, group: RowGroup) -> list[ByteRange]:
+        ranges = self._ranges[number]
+        return [] if ranges is None else list(map(tuple, ranges[group.number].tolist()))
+
+    def _footer(self, number: int) -> Any:
+        file, (start, end) = self._files[number], self._footer_ranges[number]
+        if (footer := _footers.pop(file, None)) is None:
+            with file.open([(start, end)]) as source:
+                source.seek(start)
+                footer = parsed(source.read(end - start))
+            file.check()
+        _footers[file] = footer
+        for oldest in list(_footers)[:-_MOST_FOOTERS]:
+            _footers.pop(oldest, None)
+        return footer
 
     def _part(self, batch: Any, file: DataFile, group: RowGroup, first: int) -> Part:
         bad: list[tuple[int, BaseException]] = []
@@ -131,25 +165,23 @@ def _compare(names: Sequence[str], footers: Sequence[Footer]) -> tuple[list[str]
     return [column.name for column in usual], faults
 
 
-@functools.lru_cache(maxsize=32)
-def _metadata(file: DataFile) -> Any:
-    """A footer can be far larger than one of its row groups, so a process keeps the last few."""
-    return parsed(footer_bytes(file))
-
-
-def _batches(file: DataFile, group: RowGroup, names: Sequence[str]) -> Generator[Any, None, None]:
+def _batches(
+    file: DataFile,
+    ranges: Sequence[ByteRange],
+    footer: Callable[[], Any],
+    group: RowGroup,
+    names: Sequence[str],
+) -> Generator[Any, None, None]:
     """Yield a record batch for each part of a row group."""
-    footer = _metadata(file)
-    leaves = leaves_of(footer, names)
-    chunks = map(footer.metadata.row_group(group.number).column, leaves)
-    with file.open(list(map(_range_of, chunks))) as source:
+    with file.open(ranges) as source:
         parquet = pq.ParquetFile(
             source,
-            metadata=footer.metadata,
+            metadata=footer().metadata,
             buffer_size=_BUFFER_BYTES,
             pre_buffer=False,  # it would start pyarrow's threads
             page_checksum_verification=True,
         )
+        leaves = leaves_of(parquet, names)
         batches = parquet.reader.iter_batches(group.part_rows, [group.number], leaves, use_threads=False)
         for first in range(0, group.rows, group.part_rows):
             pieces, missing = [], min(group.part_rows, group.rows - first)
@@ -159,8 +191,3 @@ def _batches(file: DataFile, group: RowGroup, names: Sequence[str]) -> Generator
             if missing:
                 raise DataError(f"it does not have the {group.rows} rows that the footer gives it.")
             yield pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
-
-
-def _range_of(chunk: Any) -> ByteRange:
-    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-    return start, start + chunk.total_compressed_size

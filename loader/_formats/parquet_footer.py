@@ -6,6 +6,9 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.extras import LazyModule
 from loader._formats.arrow_fields import ValueKind, kinds_agree, pa, value_kind
@@ -44,11 +47,18 @@ class RowGroup(NamedTuple):
 
 
 class Footer(NamedTuple):
-    """What is known of a file's asked columns. If there is a `fault`, it has no schema and no row groups."""
+    """What is known of a file's asked columns. If there is a `fault`, it has no schema and no row groups.
+
+    Attributes:
+        size: Its own bytes, up to the end of the file.
+        ranges: For a remote file, by row group and stored column, the start and the end of the data.
+    """
 
     checksum: int
     schema: Schema = ()
     row_groups: Sequence[RowGroup] = ()
+    size: int = 0
+    ranges: Array | None = None
     fault: DataError | None = None
 
 
@@ -62,12 +72,15 @@ class FooterReader:
     def read(self, file: DataFile) -> Footer:
         """Return a file's footer, or what is wrong with it."""
         data = b""
+        file.require_ranges()
         try:
-            data = footer_bytes(file)
+            data = _footer_bytes(file)
             parquet = parsed(data)
             schema = self._schema(parquet.schema_arrow)
             leaves = leaves_of(parquet, [column.name for column in schema])
-            return Footer(file.checksum(data), schema, _row_groups(parquet.metadata, leaves))
+            groups = _row_groups(parquet.metadata, leaves)
+            ranges = _ranges(parquet.metadata, leaves) if file.is_remote else None
+            return Footer(file.checksum(data), schema, groups, len(data), ranges)
         except Exception as error:
             if not is_damage(error):
                 raise
@@ -92,9 +105,9 @@ class FooterReader:
         return schema
 
 
-def footer_bytes(file: DataFile) -> bytes:
+def _footer_bytes(file: DataFile) -> bytes:
     """Return the end of a file, from the start of its footer."""
-    (tail,) = file.read([(max(file.size - _TAIL_BYTES, 0), file.size)])
+    (tail,) = file.read([_TAIL_BYTES], [max(file.size - _TAIL_BYTES, 0)])
     if tail.endswith(b"PARE"):
         raise DataError("It is encrypted, and such Parquet files are not read.")
     size = int.from_bytes(tail[-8:-4], "little") + 8
@@ -103,7 +116,7 @@ def footer_bytes(file: DataFile) -> bytes:
     if size > LARGEST_FOOTER:
         raise DataError(f"Its footer takes {size:,} bytes, and the limit is {LARGEST_FOOTER:,}.")
     if size > len(tail):
-        return file.read([(file.size - size, file.size - len(tail))])[0] + tail
+        return file.read([size - len(tail)], [file.size - size])[0] + tail
     return tail[-size:]
 
 
@@ -127,6 +140,15 @@ def difference(schema: Schema, usual: Schema) -> str | None:
         if not kinds_agree(column.kind, kind):
             return f"its column {name!r} is {column.spelling}, not {spelling}"
     return f"it also has the column {next(iter(own))!r}" if own else None
+
+
+def _ranges(metadata: Any, leaves: Sequence[int]) -> Array:
+    ranges = []
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for chunk in map(group.column, leaves):
+            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+            ranges.append((start, start + chunk.total_compressed_size))
+    return np.array(ranges, np.int64).reshape(-1, len(leaves), 2)
 
 
 def _row_groups(metadata: Any, leaves: Sequence[int]) -> list[RowGroup]:

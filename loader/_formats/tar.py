@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Generator, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
@@ -12,9 +11,10 @@ import numpy as np
 from loader._core.errors import DataError
 from loader._core.items import Item
 from loader._core.table import Table
-from loader._formats.compression import Decompressed, codec_of, decompressed
+from loader._formats.background import in_parallel
+from loader._formats.compression import Decompressed, codec_of, damage_of, opened
 from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position
-from loader._formats.data_file import DataFile, in_parallel
+from loader._formats.data_file import DataFile
 from loader._formats.file_version import FileChangedError
 from loader._formats.tar_members import Member, MemberReader
 
@@ -44,6 +44,7 @@ class TarCorpus(Corpus):
         self.files = [file.name for file in files]
         samples = in_parallel(lambda file: file.sample(), files)
         self.checksums = [sample.checksum for sample in samples]
+        self.is_remote = any(file.is_remote for file in files)
         pairs = zip(files, samples, strict=True)
         self._blocks = [(file, codec_of(sample.head)) for file, sample in pairs if file.size]
         self.part_counts = np.full(len(self._blocks), UNKNOWN)
@@ -51,9 +52,7 @@ class TarCorpus(Corpus):
     def read(self, block: int, start: Position) -> Generator[Part, None, None]:
         file, codec = self._blocks[block]
         first = start if start.offset else Position()
-        opened: contextlib.AbstractContextManager[BinaryIO]
-        opened = decompressed(file, codec) if codec else file.open([(first.offset, file.size)])
-        with opened as source:
+        with opened(file, codec, first.offset) as source:
             run: list[_Sample] = []
             for sample in _samples(source, first.offset):
                 run.append(sample)
@@ -65,6 +64,10 @@ class TarCorpus(Corpus):
             end = Position(first.row + len(run))
             if end.row > start.row or first.row == start.row:
                 yield _part(file, first.row, end, run)
+
+    def prefetch(self, block: int, start: Position) -> None:
+        file, codec = self._blocks[block]
+        file.prefetch([(0 if codec else start.offset, file.size)])
 
     def describe(self, block: int, row: int) -> str:
         return f"sample {row} of {self._blocks[block][0].name}"
@@ -119,8 +122,8 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
         raise
     except DataError as error:
         damage = str(error)
-    if isinstance(source, Decompressed) and source.damage:
-        damage = f"The compressed data is cut off or damaged, at this sample or before: {source.damage}."
+    if cause := damage_of(source):
+        damage = f"The compressed data is cut off or damaged, at this sample or before: {cause}."
     if damage and fields:
         damage += f" The last key read is {fields[KEY]!r}."
     if fields or damage:

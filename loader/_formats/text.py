@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import itertools
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
-from loader._formats.file_version import FileVersion
+from loader._formats.data_file import DataFile, LocalFile
 
 LONGEST_LINE = 2**26
 """In characters."""
@@ -31,12 +32,11 @@ _ENCODING_ADVICE = (
 class TextFile:
     """One file in a given encoding."""
 
-    def __init__(self, path: str, encoding: str, advice: str = _ENCODING_ADVICE) -> None:
-        self.path = path
+    def __init__(self, file: str | DataFile, encoding: str, advice: str = _ENCODING_ADVICE) -> None:
+        self._file = LocalFile(file) if isinstance(file, str) else file
+        self.path = self._file.name
         self._advice = advice
-        self._version = FileVersion(path)
-        self._version.sample_ends()
-        self._codec = _plain_codec(encoding, self._version.read([4], [0])[0])
+        self._codec = _plain_codec(encoding, self._file.read([4], [0])[0])
         self.line_count = 0
         """Known once `lines` has run to the end."""
 
@@ -49,7 +49,7 @@ class TextFile:
         newline = "" if split_at_cr or self._is_one_line() else "\n"
         number, start, previous = 0, 0, ""
         # Undecodable bytes get as far as `encode` below, which knows their line.
-        with open(self.path, encoding=self._codec, errors="surrogateescape", newline=newline) as file:
+        with self._open(self._file.size, "surrogateescape", newline) as file:
             try:
                 while line := file.readline(LONGEST_LINE + 1):
                     if len(line) > LONGEST_LINE:
@@ -66,7 +66,7 @@ class TextFile:
             except UnicodeError as error:
                 raise self.error(number + 1, f"The file is not {self._codec} text. {self._advice}") from error
         self.line_count = number
-        if start != self._version.size:
+        if start != self._file.size:
             raise DataError(
                 f"{self.path} cannot be indexed: it is still being written, is not a plain file, "
                 f"or has lines that {self._codec} can spell in several ways. Save a copy as UTF-8."
@@ -74,14 +74,17 @@ class TextFile:
 
     def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[str]:
         """Return the text in some ranges of bytes, without a byte order mark at their start."""
-        return [data.decode(self._codec).removeprefix(_BOM) for data in self._version.read(sizes, starts)]
+        return [data.decode(self._codec).removeprefix(_BOM) for data in self._file.read(sizes, starts)]
 
     def error(self, line: int, message: str) -> DataError:
         """Build the error for a fault in one line."""
         return DataError(f"{self.path}, line {line}: {message}")
 
+    def _open(self, size: int, errors: str, newline: str) -> io.TextIOWrapper:
+        return io.TextIOWrapper(self._file.open([(0, size)]), self._codec, errors, newline)
+
     def _is_one_line(self) -> bool:
-        with open(self.path, encoding=self._codec, errors="replace", newline="\n") as file:
+        with self._open(0, "replace", "\n") as file:
             return not (file.readline(LONGEST_LINE + 1).endswith("\n") and file.read(2**12).strip())
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import array
 import functools
 import io
-import os
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.extras import LazyModule
-from loader._formats.file_version import FileChangedError, FileVersion
+from loader._formats.data_file import DataFile
+from loader._formats.file_version import FileChangedError
 from loader._native import import_compiled
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _LARGE_RECORD_BYTES = 16 * 1024
 class Index(NamedTuple):
     """Where the records of an uncompressed file lie. `offsets` has each one's start, and then the size."""
 
-    version: FileVersion
+    version: DataFile
     offsets: Array
 
     @property
@@ -65,18 +65,18 @@ def frame(payload: bytes) -> bytes:
     return b"".join((length, _checksum(length), payload, _checksum(payload)))
 
 
-def index_file(path: str) -> Index:
+def index_file(version: DataFile) -> Index:
     """Find the records of an uncompressed file."""
-    offsets, version = array.array("q", [0]), FileVersion(path)
-    version.sample_ends()
-    with open(path, "rb", buffering=0) as file:
+    offsets = array.array("q", [0])
+    with version.open([(0, version.size)]) as file:
         size = version.size
         position = 0
         try:
             while position < size:
                 are_large = position and position - offsets[-2] > _LARGE_RECORD_BYTES
                 wanted = _HEADER_BYTES if are_large else _BLOCK_BYTES
-                block, base = os.pread(file.fileno(), wanted, position), position
+                base = file.seek(position)
+                block = file.read(wanted)
                 if compiled is not None:  # It leaves only a bad header to the loop below.
                     offsets.fromlist(compiled.frame_ends(block, base, size, LARGEST_RECORD_BYTES))
                     position = offsets[-1]
@@ -87,9 +87,11 @@ def index_file(path: str) -> Index:
                     if position > size:
                         raise _cut_off(length + _FRAME_BYTES, size - base - start)
                     offsets.append(position)
+        except FileChangedError:
+            raise
         except DataError as error:
             number = len(offsets) - 1
-            raise record_error(path, number, _wrong_format(path, "", number) or error) from None
+            raise record_error(version.name, number, _wrong_format(version, "", number) or error) from None
         finally:
             version.check()
     return Index(version, np.frombuffer(offsets, np.int64))
@@ -100,7 +102,7 @@ def read_record(index: Index, number: int, verify: bool) -> bytes:
     block = read_run(index, number, number + 1)
     payload = block[_HEADER_BYTES:-_FOOTER_BYTES]
     if verify and _checksum(payload) != block[-_FOOTER_BYTES:]:
-        raise record_error(index.version.path, number, _WRONG_CHECKSUM)
+        raise record_error(index.version.name, number, _WRONG_CHECKSUM)
     return payload
 
 
@@ -110,7 +112,7 @@ def read_run(index: Index, first: int, stop: int) -> bytes:
     (block,) = index.version.read([end - start], [start])
     if len(block) < end - start:
         # A network file system may go on reporting the old size for a while.
-        raise FileChangedError(f"{index.version.path} has changed while in use: it has become shorter.")
+        raise FileChangedError(f"{index.version.name} has changed while in use: it has become shorter.")
     return block
 
 
@@ -122,11 +124,11 @@ def read_frames(index: Index, numbers: Sequence[int]) -> list[bytes]:
     return index.version.read(sizes, starts)
 
 
-def stream_records(version: FileVersion, compression: str, verify: bool) -> Iterator[bytes]:
+def stream_records(version: DataFile, compression: str, verify: bool) -> Iterator[bytes]:
     """Yield the payloads of a file, in order."""
-    path, number = version.path, 0
+    path, number = version.name, 0
     version.check()
-    with open(path, "rb", buffering=0) as stored:
+    with version.open([(0, version.size)]) as stored:
         checked = _CheckedFile(stored, version)
         file = io.BufferedReader(_Inflater(checked, compression) if compression else checked, _BLOCK_BYTES)
         try:
@@ -142,10 +144,10 @@ def stream_records(version: FileVersion, compression: str, verify: bool) -> Iter
         except FileChangedError:
             raise
         except DataError as error:
-            raise record_error(path, number, _wrong_format(path, compression, number) or error) from None
+            raise record_error(path, number, _wrong_format(version, compression, number) or error) from None
         except zlib.error as error:
             problem = f"The {compression} data is damaged or cut off: {error}."
-            raise record_error(path, number, _wrong_format(path, compression, number) or problem) from None
+            raise record_error(path, number, _wrong_format(version, compression, number) or problem) from None
 
 
 def _checksum(data: bytes) -> bytes:
@@ -191,12 +193,11 @@ def _read_up_to(file: BinaryIO, size: int) -> bytes:
     return b"".join(blocks)
 
 
-def _wrong_format(path: str, compression: str, number: int) -> str | None:
+def _wrong_format(version: DataFile, compression: str, number: int) -> str | None:
     """Explain a failure at the first record, if the file is compressed in another way than was said."""
     if number > 0:
         return None
-    with open(path, "rb") as file:
-        start = file.read(_HEADER_BYTES)
+    (start,) = version.read([_HEADER_BYTES], [0])
     if _is_header(start):
         actual = ""
     elif start.startswith(b"\x1f\x8b\x08"):
@@ -215,7 +216,7 @@ def _wrong_format(path: str, compression: str, number: int) -> str | None:
 class _CheckedFile(io.RawIOBase):
     """Reads a file, and checks after each block that it has not changed."""
 
-    def __init__(self, file: io.FileIO, version: FileVersion) -> None:
+    def __init__(self, file: BinaryIO, version: DataFile) -> None:
         self._file, self._version = file, version
 
     def readable(self) -> bool:
@@ -223,7 +224,7 @@ class _CheckedFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int | None:
         try:
-            return self._file.readinto(buffer)
+            return cast(io.BufferedIOBase, self._file).readinto(buffer)
         finally:
             self._version.check()
 

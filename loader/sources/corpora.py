@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from loader._core import checks
-from loader._core.files import FileNames
+from loader._core.files import FileName, FileNames
 from loader._formats.corpus import Corpus
-from loader._formats.corpus_files import find_corpus_files
 from loader._formats.json_lines import JsonLinesCorpus
+from loader._formats.locations import find_corpus_files
 from loader._formats.parquet import ParquetCorpus
+from loader._formats.remote.storage import Storage
 from loader._formats.tar import TarCorpus
 from loader.dataset import Dataset
 from loader.dataset.calls import suggests_names
@@ -17,37 +18,69 @@ from loader.sources.items import scanned
 
 
 @suggests_names
-def read_parquet(files: FileNames, columns: str | Sequence[str] | None = None) -> Dataset:
+def read_parquet(
+    files: FileNames,
+    columns: str | Sequence[str] | None = None,
+    *,
+    storage_options: Mapping[str, object] | None = None,
+    cache_dir: FileName | None = None,
+    cache_limit: int | None = None,
+) -> Dataset:
     """A dataset with a dict for each row of some Parquet files. Only their footers are read now.
 
     Args:
-        files: A path, a glob pattern, a range such as `"part-{000..511}.parquet"`, or a list of them.
+        files: A path, a URL, a glob pattern, a range such as `"part-{000..511}.parquet"`, or a list of them.
         columns: The only columns to read. By default all.
+        storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
+        cache_dir: A local folder that keeps what is fetched from URLs.
+        cache_limit: The most bytes in `cache_dir`. By default there is no limit.
     """
     keys = checks.optional_column_names("columns", columns)
-    return _dataset(ParquetCorpus(find_corpus_files(files), keys), "read_parquet", keys)
+    found = find_corpus_files(files, Storage(storage_options, cache_dir, cache_limit))
+    return _dataset(ParquetCorpus(found, keys), "read_parquet", keys)
 
 
 @suggests_names
-def read_jsonl(files: FileNames, columns: str | Sequence[str] | None = None) -> Dataset:
+def read_jsonl(
+    files: FileNames,
+    columns: str | Sequence[str] | None = None,
+    *,
+    storage_options: Mapping[str, object] | None = None,
+    cache_dir: FileName | None = None,
+    cache_limit: int | None = None,
+) -> Dataset:
     """A dataset with a dict for each line of some JSON Lines files, which may be gzip or zstd.
 
     Args:
         files: As for `read_parquet`.
         columns: The only keys to keep. By default all.
+        storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
+        cache_dir: A local folder that keeps what is fetched from URLs.
+        cache_limit: The most bytes in `cache_dir`. By default there is no limit.
     """
     keys = checks.optional_column_names("columns", columns)
-    return _dataset(JsonLinesCorpus(find_corpus_files(files), keys), "read_jsonl", keys)
+    found = find_corpus_files(files, Storage(storage_options, cache_dir, cache_limit))
+    return _dataset(JsonLinesCorpus(found, keys), "read_jsonl", keys)
 
 
 @suggests_names
-def read_tar(files: FileNames) -> Dataset:
+def read_tar(
+    files: FileNames,
+    *,
+    storage_options: Mapping[str, object] | None = None,
+    cache_dir: FileName | None = None,
+    cache_limit: int | None = None,
+) -> Dataset:
     """A dataset of the samples in WebDataset shards, each `{"__key__": name, extension: bytes, ...}`.
 
     Args:
         files: As for `read_parquet`.
+        storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
+        cache_dir: A local folder that keeps what is fetched from URLs.
+        cache_limit: The most bytes in `cache_dir`. By default there is no limit.
     """
-    return _dataset(TarCorpus(find_corpus_files(files)), "read_tar", None)
+    found = find_corpus_files(files, Storage(storage_options, cache_dir, cache_limit))
+    return _dataset(TarCorpus(found), "read_tar", None)
 
 
 def _dataset(corpus: Corpus, name: str, keys: tuple[str, ...] | None) -> Dataset:

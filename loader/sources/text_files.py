@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,16 @@ from loader._core.columnar import Column, Texts, values_of
 from loader._core.columns import Row
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import DataError
-from loader._core.files import FileNames, find_files
+from loader._core.files import FileName, FileNames
 from loader._core.operation import Specs
 from loader._core.paths import faults_reported
 from loader._core.ranks import check_shards
 from loader._formats.csv_numbers import NumberColumn
 from loader._formats.csv_syntax import Dialect
+from loader._formats.data_file import DataFile
 from loader._formats.delimited import CsvScanner
+from loader._formats.locations import find_dataset_files, for_random_access
+from loader._formats.remote.storage import Storage
 from loader._formats.text import Span, TextFile, TextRows
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
@@ -69,9 +72,9 @@ class TextSource(_TextRowsSource):
 
     columns = ("text",)
 
-    def __init__(self, paths: list[str], encoding: str, keep_blank_lines: bool) -> None:
-        files = (TextFile(path, encoding) for path in paths)
-        super().__init__([TextRows(file, _kept_lines(file, keep_blank_lines)) for file in files])
+    def __init__(self, files: list[DataFile], encoding: str, keep_blank_lines: bool) -> None:
+        texts = (TextFile(file, encoding) for file in files)
+        super().__init__([TextRows(text, _kept_lines(text, keep_blank_lines)) for text in texts])
 
     def specs(self) -> Specs:
         return (_TEXT,)
@@ -84,9 +87,9 @@ class CsvSource(_TextRowsSource):
     """A source with one scalar per field. `numbers` has None for text, and may be shorter than a row."""
 
     def __init__(
-        self, paths: list[str], encoding: str, scanner: CsvScanner, numbers: list[NumberColumn | None]
+        self, files: list[DataFile], encoding: str, scanner: CsvScanner, numbers: list[NumberColumn | None]
     ) -> None:
-        super().__init__([scanner.scan(TextFile(path, encoding)) for path in paths])
+        super().__init__([scanner.scan(TextFile(file, encoding)) for file in files])
         self.columns = scanner.names or ()
         if len(numbers) > len(self.columns):
             raise DataError(f"column_defaults has {len(numbers)} items for the columns {list(self.columns)}.")
@@ -111,7 +114,7 @@ class TextFileDataset(SourceDataset):
     """The lines of text files, in the column "text".
 
     Args:
-        dataset_files: A path, a glob pattern or a list of them. The files are sorted by name.
+        dataset_files: A path, a URL, a glob pattern or a list of them. The files are sorted by name.
         num_samples: The most rows to give, per shard.
         num_parallel_workers: The number of processes that read rows.
         shuffle: A bool or a `Shuffle` mode.
@@ -120,6 +123,9 @@ class TextFileDataset(SourceDataset):
         cache: A `DatasetCache` to keep the rows in.
         encoding: The files' encoding, as Python names it.
         keep_blank_lines: Whether empty lines and lines of only spaces are rows. Parallel files need this.
+        storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
+        cache_dir: A local folder that keeps what is fetched from URLs.
+        cache_limit: The most bytes in `cache_dir`. By default there is no limit.
     """
 
     def __init__(
@@ -134,12 +140,16 @@ class TextFileDataset(SourceDataset):
         *,
         encoding: str = "utf-8",
         keep_blank_lines: bool = False,
+        storage_options: Mapping[str, object] | None = None,
+        cache_dir: FileName | None = None,
+        cache_limit: int | None = None,
     ) -> None:
         mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
         checks.boolean("keep_blank_lines", keep_blank_lines)
-        self.dataset_files = find_files(dataset_files)
+        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit))
+        self.dataset_files = [location.name for location in found]
         with faults_reported(self):
-            source = TextSource(self.dataset_files, _check_encoding(encoding), keep_blank_lines)
+            source = TextSource(for_random_access(found), _check_encoding(encoding), keep_blank_lines)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
 
@@ -152,7 +162,7 @@ class CSVDataset(SourceDataset):
     """The rows of CSV files, with one scalar column per field. Rows without any value are left out.
 
     Args:
-        dataset_files: A path, a glob pattern or a list of them. The files are sorted by name.
+        dataset_files: A path, a URL, a glob pattern or a list of them. The files are sorted by name.
         field_delim: The character between fields.
         column_defaults: One value per column, whose type sets the column's: int32, float32 or string,
             or 64 bits for a 64-bit NumPy scalar. Columns without one are strings. NaN makes missing
@@ -167,6 +177,9 @@ class CSVDataset(SourceDataset):
         encoding: The files' encoding, as Python names it.
         skip_rows: The number of lines to pass over at the top of each file, such as a title.
         quote: The character around fields that hold a separator or a line break. None turns quoting off.
+        storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
+        cache_dir: A local folder that keeps what is fetched from URLs.
+        cache_limit: The most bytes in `cache_dir`. By default there is no limit.
     """
 
     def __init__(
@@ -185,6 +198,9 @@ class CSVDataset(SourceDataset):
         encoding: str = "utf-8",
         skip_rows: int | None = None,
         quote: str | None = '"',
+        storage_options: Mapping[str, object] | None = None,
+        cache_dir: FileName | None = None,
+        cache_limit: int | None = None,
     ) -> None:
         mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
         dialect = _check_dialect(field_delim, quote)
@@ -194,9 +210,10 @@ class CSVDataset(SourceDataset):
         numbers = list(map(_number_column, defaults))
         names = checks.optional_column_names("column_names", None if column_names == [] else column_names)
         scanner = CsvScanner(dialect, names, checks.optional_integer("skip_rows", skip_rows))
-        self.dataset_files = find_files(dataset_files)
+        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit))
+        self.dataset_files = [location.name for location in found]
         with faults_reported(self):
-            source = CsvSource(self.dataset_files, _check_encoding(encoding), scanner, numbers)
+            source = CsvSource(for_random_access(found), _check_encoding(encoding), scanner, numbers)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,13 +13,14 @@ from loader._core import checks, settings
 from loader._core.columnar import Column
 from loader._core.columns import Row
 from loader._core.errors import DataError
-from loader._core.files import FileNames, find_files
+from loader._core.files import FileName, FileNames
 from loader._core.operation import Specs
 from loader._core.paths import faults_reported
 from loader._core.ranks import check_shards
 from loader._formats import example_columns, tfrecord
 from loader._formats.example_columns import Feature
-from loader._formats.file_version import FileVersion
+from loader._formats.locations import Location, find_dataset_files, for_random_access
+from loader._formats.remote.storage import Storage
 from loader._plan import arguments, nodes
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
@@ -41,7 +42,7 @@ class TFRecordDataset(SourceDataset):
     """The rows of TFRecord files, with a column for each feature, as `transforms.ParseExample` makes it.
 
     Args:
-        dataset_files: A path, a glob pattern or a list of them. The files are read in order of name.
+        dataset_files: A path, a URL, a glob pattern or a list of them. The files are read in order of name.
         schema: A `Schema` or its JSON file. Without one, the first record gives the columns.
         columns_list: The features to read, in order. The default is all.
         num_samples: The most rows that this shard reads in an epoch. The default is the schema's "numRows".
@@ -55,6 +56,9 @@ class TFRecordDataset(SourceDataset):
         cache: A `DatasetCache` for the rows.
         compression_type: "GZIP" or "ZLIB", if the files are compressed.
         verify_checksums: Whether to check each record's data. Its length is always checked.
+        storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
+        cache_dir: A local folder that keeps what is fetched from URLs.
+        cache_limit: The most bytes in `cache_dir`. By default there is no limit.
     """
 
     def __init__(
@@ -72,6 +76,9 @@ class TFRecordDataset(SourceDataset):
         compression_type: str | None = None,
         *,
         verify_checksums: bool = True,
+        storage_options: Mapping[str, object] | None = None,
+        cache_dir: FileName | None = None,
+        cache_limit: int | None = None,
     ) -> None:
         if compression_type not in (None, *tfrecord.COMPRESSION_TYPES):
             raise ValueError(f"compression_type must be '', 'GZIP' or 'ZLIB', got {compression_type!r}.")
@@ -82,9 +89,10 @@ class TFRecordDataset(SourceDataset):
         limit = checks.optional_integer("num_samples", num_samples) or (
             schema and Schema.get_num_rows(schema)
         )
-        self.dataset_files = find_files(dataset_files)
+        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit))
+        self.dataset_files = [location.name for location in found]
         self._files = _Files(
-            _not_empty(self.dataset_files), None if by_row else shards, compression_type or "", verify, parser
+            _not_empty(found), None if by_row else shards, compression_type or "", verify, parser
         )
         self._mode, self._limit = mode, limit or None
         self._shards_compared = False
@@ -127,12 +135,11 @@ class TFRecordDataset(SourceDataset):
         )
 
 
-def _not_empty(paths: list[str]) -> list[str]:
-    filled = [path for path in paths if os.path.getsize(path)]
+def _not_empty(paths: list[Location]) -> list[Location]:
+    filled = [path for path in paths if path.size]
     if filled and len(filled) < len(paths):
-        warnings.warn(
-            f"These files are empty, and are left out: {sorted({*paths} - {*filled})}", stacklevel=3
-        )
+        empty = sorted(path.name for path in {*paths} - {*filled})
+        warnings.warn(f"These files are empty, and are left out: {empty}", stacklevel=3)
     return filled or paths
 
 
@@ -140,14 +147,14 @@ def _not_empty(paths: list[str]) -> list[str]:
 class _Files:
     """A dataset's files. With `shards`, they are dealt in turn, and only this shard's are read."""
 
-    paths: list[str]
+    paths: list[Location]
     shards: tuple[int, int] | None
     compression: str
     verify: bool
     parser: ParseExample
 
     @property
-    def own(self) -> list[str]:
+    def own(self) -> list[Location]:
         num_shards, shard_id = self.shards or (1, 0)
         return self.paths[shard_id::num_shards]
 
@@ -166,22 +173,22 @@ class _Files:
                 try:
                     return self.parser.features_for(record, later)
                 except DataError as error:
-                    raise tfrecord.record_error(path, 0, error) from None
-        raise DataError(f"There are no records in {', '.join(self.paths):.500}.")
+                    raise tfrecord.record_error(path.name, 0, error) from None
+        raise DataError(f"There are no records in {', '.join(path.name for path in self.paths):.500}.")
 
-    def _records(self, path: str) -> Iterator[bytes]:
-        yield from tfrecord.stream_records(FileVersion(path), self.compression, self.verify)
+    def _records(self, path: Location) -> Iterator[bytes]:
+        yield from tfrecord.stream_records(path.file(), self.compression, self.verify)
 
 
 class _IndexedRecords(FileRows):
     """A source over uncompressed files, whose records are found through an index of offsets."""
 
     def __init__(self, files: _Files) -> None:
-        self._files, self._paths = files, files.own
+        self._files, self._paths = files, [path.name for path in files.own]
 
     @cached_property
     def _indexes(self) -> list[tfrecord.Index]:
-        return list(map(tfrecord.index_file, self._paths))
+        return list(map(tfrecord.index_file, for_random_access(self._files.own)))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -16,8 +16,9 @@ from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
 from loader._core.operation import Operation, Specs
 from loader._formats import example_columns, tfrecord
+from loader._formats.data_file import DataFile
 from loader._formats.example_columns import Feature
-from loader._formats.file_version import FileVersion
+from loader._formats.locations import Location
 from loader._plan.source import StreamSource
 from loader.samplers import Shuffle
 
@@ -30,13 +31,13 @@ Located = dict[str, Any]
 
 
 class RecordStream(StreamSource):
-    """A stream of `Located` records. With `equal_rows`, a shard is a run of the rows of all `paths`."""
+    """A stream of `Located` records. With `equal_rows`, a shard is a run of the rows of all `files`."""
 
     columns = ("record",)
 
     def __init__(
         self,
-        paths: Sequence[str],
+        files: Sequence[Location],
         compression: str,
         verify: bool,
         mode: Shuffle,
@@ -45,19 +46,21 @@ class RecordStream(StreamSource):
         equal_rows: bool,
     ) -> None:
         self.shards = shards
-        self._paths, self._compression, self._verify = paths, compression, verify
+        self._files, self._compression, self._verify = files, compression, verify
         self._mode, self._limit, self._equal_rows = mode, limit, equal_rows
 
     def length(self) -> int | None:
         return min(self._share, self._limit or self._share) if self._equal_rows else None
 
     def rows(self, rng: np.random.Generator, is_last: bool) -> Iterator[Row]:
-        order = list(range(len(self._paths)))
+        order = list(range(len(self._files)))
         if self._mode not in (Shuffle.FALSE, Shuffle.INFILE):
             rng.shuffle(order)
         stretches = self._run(order) if self._equal_rows else [(file, 0, None) for file in order]
         # Only row counts outlast an epoch, so without them a file may be replaced between epochs.
-        versions = self._counted_versions if self._equal_rows else list(map(FileVersion, self._paths))
+        versions = (
+            self._counted_versions if self._equal_rows else [location.file() for location in self._files]
+        )
         parts = (self._records(versions[file], start, stop) for file, start, stop in stretches)
         records: Iterable[Located]
         if self._mode in (Shuffle.FALSE, Shuffle.FILES):
@@ -69,11 +72,8 @@ class RecordStream(StreamSource):
         return ([record] for record in itertools.islice(records, self._limit))
 
     @cached_property
-    def _counted_versions(self) -> list[FileVersion]:
-        versions = list(map(FileVersion, self._paths))
-        for version in versions:
-            version.sample_ends()
-        return versions
+    def _counted_versions(self) -> list[DataFile]:
+        return [location.file() for location in self._files]
 
     @cached_property
     def _counts(self) -> list[int]:
@@ -100,10 +100,10 @@ class RecordStream(StreamSource):
                 left -= stop - start
             start = max(start - self._counts[file], 0)
 
-    def _records(self, version: FileVersion, start: int, stop: int | None) -> Iterator[Located]:
+    def _records(self, version: DataFile, start: int, stop: int | None) -> Iterator[Located]:
         records = enumerate(tfrecord.stream_records(version, self._compression, self._verify))
         for number, record in itertools.islice(records, start, stop):
-            yield {"bytes": record, "path": version.path, "number": number}
+            yield {"bytes": record, "path": version.name, "number": number}
 
 
 def _interleaved(parts: Iterator[Iterator[Located]]) -> Iterator[Located]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from loader._core.errors import DataError
 from loader._formats import tfrecord
-from loader._formats.file_version import FileVersion
+from loader._formats.data_file import LocalFile
 from tests.formats.examples import write_records
 
 COMPRESSORS = {"": bytes, "GZIP": gzip.compress, "ZLIB": zlib.compress}
@@ -17,12 +17,12 @@ RECORDS = [b"first", b"", b"third" * 3]
 
 
 def read_indexed(path):
-    index = tfrecord.index_file(path)
+    index = tfrecord.index_file(LocalFile(path))
     return [tfrecord.read_record(index, number, True) for number in range(index.num_records)]
 
 
 def read_streamed(path, compression=""):
-    return list(tfrecord.stream_records(FileVersion(path), compression, True))
+    return list(tfrecord.stream_records(LocalFile(path), compression, True))
 
 
 @settings(max_examples=25)

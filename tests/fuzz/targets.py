@@ -17,8 +17,8 @@ from PIL import Image
 
 from loader._core.errors import DataError
 from loader._formats import image_jpeg, tfrecord
+from loader._formats.data_file import LocalFile
 from loader._formats.example_columns import Feature, features_of, parse_frames
-from loader._formats.file_version import FileVersion
 from loader._formats.image import simplejpeg
 from loader._formats.mindrecord_reader import open_set, select_fields
 from loader._formats.mindrecord_rows import RowCodec
@@ -88,7 +88,7 @@ def with_sound_headers(data):
 
 def offsets_or_error(path):
     try:
-        return tfrecord.index_file(path).offsets.tolist()
+        return tfrecord.index_file(LocalFile(path)).offsets.tolist()
     except DataError as error:
         return str(error)
 
@@ -97,7 +97,7 @@ def check_tfrecord(data, scratch):
     path = str(scratch / "file")
     for content in dict.fromkeys([data, with_sound_headers(data)]):
         rewrite(scratch / "file", content)
-        version = FileVersion(path)
+        version = LocalFile(path)
         streamed = outcome(list, tfrecord.stream_records(version, "", False))
         for compression in ("GZIP", "ZLIB"):
             outcome(list, tfrecord.stream_records(version, compression, False))
@@ -106,7 +106,7 @@ def check_tfrecord(data, scratch):
         assert offsets_or_error(path) == expected
         assert isinstance(expected, str) == (streamed is None)
         if streamed:
-            index = tfrecord.index_file(path)
+            index = tfrecord.index_file(LocalFile(path))
             assert [tfrecord.read_record(index, n, False) for n in range(index.num_records)] == streamed
         for verify in (False, True):
             records = outcome(list, tfrecord.stream_records(version, "", verify))
