@@ -17,7 +17,7 @@ from loader._engine.readers import Context, Layouts
 from loader._engine.refs import BadRow, Block, Refs, size_of
 from loader._engine.tasks import PART_BYTES, Made, Task
 from loader._engine.timing import Stopwatch, TaskTimes
-from loader._formats.file_version import FileChangedError
+from loader._formats.file_version import FileChangedError, StorageError
 from loader._runtime.tasks import TaskResult, start_worker
 from workers.executor import TaskStatus
 
@@ -124,7 +124,9 @@ class FusedStage:
             try:
                 result = ref if type(ref) is BadRow else next(advanced)
             except DatasetError as error:
-                if status.stage not in self.tolerated or isinstance(error.__cause__, FileChangedError):
+                if status.stage not in self.tolerated or isinstance(
+                    error.__cause__, FileChangedError | StorageError
+                ):
                     raise
                 result = BadRow(error)
             results.append(result)

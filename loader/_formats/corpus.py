@@ -56,6 +56,7 @@ class Corpus(ABC):
         part_counts: The parts of each block, or `UNKNOWN`.
         faults: What is already known to be wrong. Each is also a block that consists of one bad row.
         user_code: Whether reading runs a function of the user's.
+        is_remote: Whether reading waits for a server, so that `prefetch` is worth calling.
     """
 
     files: Sequence[str]
@@ -64,6 +65,7 @@ class Corpus(ABC):
     part_counts: Array
     faults: Sequence[Exception] = ()
     user_code = False
+    is_remote = False
 
     @abstractmethod
     def read(self, block: int, start: Position) -> Generator[Part, None, None]:
@@ -76,6 +78,9 @@ class Corpus(ABC):
     @abstractmethod
     def describe(self, block: int, row: int) -> str:
         """Say where a row is, as in "line 7 of a.jsonl"."""
+
+    def prefetch(self, block: int, start: Position) -> None:  # noqa: B027
+        """Begin to fetch what this process will soon `read`. It never waits, and changes no result."""
 
     def for_pass(self, seed: object) -> Corpus:
         """The corpus as one pass reads it. `seed` decides whatever that draws."""

@@ -26,11 +26,15 @@ _BYTES_PER_ROW = 32
 
 
 class PartRequest(NamedTuple):
-    """The part `skipped` after a piece's first. So a task can be sent ahead, and any worker can run it."""
+    """The part `skipped` after a piece's first. So a task can be sent ahead, and any worker can run it.
+
+    `upcoming` are the pieces of a remote corpus that this worker will be asked for next.
+    """
 
     piece: Piece
     skipped: int
     seed: int
+    upcoming: tuple[Piece, ...] = ()
 
 
 class Fetched(NamedTuple):
@@ -69,6 +73,8 @@ class PartReader(Reader):
         piece, status = request.piece, context.status
         status.stage, status.row = self._stage, self._origin(piece.block, piece.first)
         try:
+            for later in request.upcoming:
+                self._corpus.prefetch(later.block, Position(later.row, later.offset))
             part = self._part(request, status)
         except Exception as error:
             self._open.pop((request.seed, piece.identity), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from loader._engine.corpora.part_reader import Fetched, PartRequest
 from loader._engine.corpora.work import Piece
@@ -17,6 +17,7 @@ from workers.executor import Executor
 
 _MOST_TASKS = 256
 _MOST_PINS = 1024
+_PREFETCHED_PER_WORKER = 6
 
 
 class Lane:
@@ -46,11 +47,19 @@ class Fetcher:
         self._usual_parts = 1  # of the blocks whose length is unknown
         self._pins: dict[object, int] = {}
         self._turns = itertools.count()
+        self._expected: Iterator[Piece] = iter(())
+        self._upcoming: dict[int | None, list[Piece]] = {}  # what each worker has yet to be told of
 
     @property
     def workers(self) -> int:
         """How many can read at once."""
         return 0 if self._pool is None else self._pool.size
+
+    def expect(self, pieces: Iterable[Piece]) -> None:
+        """Note the order in which pieces will be begun, so that the workers can prefetch remote ones."""
+        if self._corpus.is_remote:
+            self._expected = iter(pieces)
+            self._announce(_PREFETCHED_PER_WORKER * max(1, self.workers))
 
     def lane(self, piece: Piece) -> Lane:
         """Begin a piece."""
@@ -75,7 +84,7 @@ class Fetcher:
     def next_part(self, lane: Lane) -> Fetched:
         """Wait for a lane's next part, and move it on."""
         if self._pool is None:
-            (task,) = self._dispatcher.finished(self._subplan, _only(self._task(lane)))
+            (task,) = self._dispatcher.finished(self._subplan, _only(self._task(lane, None)))
             made, error = task.made(), task.error
         else:
             if not lane.tasks:
@@ -108,20 +117,29 @@ class Fetcher:
             self._pool.cancel(ticket)
             self._under_way.discard(ticket)
 
-    def _task(self, lane: Lane) -> Task:
-        request = LoadedRow(None, [PartRequest(lane.piece, len(lane.tasks), self._seed)], 0)
+    def _announce(self, count: int) -> None:
+        for piece in itertools.islice(self._expected, count):
+            if piece.identity not in self._pins:
+                self._upcoming.setdefault(self._worker_for(piece), []).append(piece)
+
+    def _task(self, lane: Lane, worker: int | None) -> Task:
+        if not (lane.taken or lane.tasks):
+            self._announce(1)
+        upcoming = tuple(self._upcoming.pop(worker, ()))
+        request = LoadedRow(None, [PartRequest(lane.piece, len(lane.tasks), self._seed, upcoming)], 0)
         return Task(self._subplan.number, 0, self._seed, [(0, 1)], [request])
 
     def _submit(self, lane: Lane) -> None:
         assert self._pool is not None
-        task = self._task(lane)
-        ticket = self._pool.submit([task], self._worker_for(lane.piece))
+        worker = self._worker_for(lane.piece)
+        task = self._task(lane, worker)
+        ticket = self._pool.submit([task], worker)
         self._under_way.add(ticket)
         lane.tasks.append((ticket, task))
 
     def _worker_for(self, piece: Piece) -> int | None:
-        """A block of several parts stays with the worker that has it open."""
-        if self._corpus.part_counts[piece.block] == 1:
+        """A block of several parts stays with the worker that has it open, or has prefetched it."""
+        if not self.workers or (self._corpus.part_counts[piece.block] == 1 and not self._corpus.is_remote):
             return None
         worker = self._pins.pop(piece.identity, None)
         self._pins[piece.identity] = worker = next(self._turns) % self.workers if worker is None else worker

@@ -93,6 +93,7 @@ class ScanStream(Stream):
         """Yield the rows at some places of a window, counted from its `start`."""
         if not len(places):
             return
+        fetcher.expect(window.parts)
         lanes = [Lane(piece, 1) for piece in window.parts]
         parts = []
         for number, lane in enumerate(lanes):
@@ -104,6 +105,8 @@ class ScanStream(Stream):
 
     def _new_windows(self, fetcher: Fetcher, work: Work, bookmark: Bookmark) -> Iterator[Block]:
         lanes, begun, bad = deque(map(fetcher.lane, bookmark.lanes)), bookmark.pieces_begun, bookmark.bad
+        later = (Piece(*line.tolist()) for line in work.pieces[begun:])
+        fetcher.expect(itertools.chain(bookmark.lanes, later))
         unbegun = (fetcher.lane(Piece(*line.tolist())) for line in work.pieces[begun:])
         waiting = deque(itertools.islice(unbegun, max(self._lanes, 2 * fetcher.workers, 4)))
         most_bytes = WINDOW_BYTES if self._node.shuffled else _BYTES_AHEAD_PER_WORKER * fetcher.workers

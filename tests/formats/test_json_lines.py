@@ -1,0 +1,141 @@
+import codecs
+import gzip
+import json
+import pickle
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loader._formats import line_runs
+from loader._formats.corpus import Position
+from loader._formats.file_version import FileChangedError
+from loader._formats.json_lines import JsonLinesCorpus
+from loader._formats.locations import find_corpus_files
+from tests.formats.corpora import COMPRESSORS, entries, parts_of, read_all, read_checked, written
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["2020-01-01", "a\u2028\x85é\n"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("xy"), inner),
+    max_leaves=4,
+)
+OBJECTS = st.dictionaries(st.sampled_from("ab"), VALUES).map(lambda row: json.dumps(row, ensure_ascii=False))
+LINES = st.lists(st.one_of(OBJECTS, OBJECTS, st.sampled_from(["", " \t", "{bad", "[1]"])), max_size=12)
+
+
+def corpus_of(files, columns=None):
+    return JsonLinesCorpus(find_corpus_files(files), columns)
+
+
+def numbered(count):
+    return b"".join(b'{"n": %d}\n' % n for n in range(count))
+
+
+def test_each_line_is_what_json_gives_or_a_fault_with_its_number(tmp_path):
+    @settings(max_examples=200)
+    @given(
+        LINES,
+        st.sampled_from(["\n", "\r\n", "\r\r\n", "\n\ufeff"]),
+        st.booleans(),
+        st.sampled_from(["plain", "plain", "gzip", "zstd"]),
+        st.sampled_from([3, 7, 20, 64, 1000]),
+    )
+    def run(lines, ending, is_dressed, codec, part_bytes):
+        text = "\ufeff" * is_dressed + ending.join(lines) + ending * is_dressed
+        path = written(tmp_path / "a", COMPRESSORS[codec](text.encode()))
+        kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+        with parts_of(part_bytes):
+            corpus = corpus_of(path)
+            unread = pickle.loads(pickle.dumps(corpus))
+            rows = read_checked(corpus)
+            places = [
+                unread.describe(block, row)
+                for block in range(len(corpus.part_counts))
+                for part in corpus.read(block, Position())
+                for row in range(part.first, part.end.row)
+            ]
+        assert places == [f"line {number} of {path}" for number, _ in kept]
+        for row, (number, line) in zip(rows, kept, strict=True):
+            if line in ("{bad", "[1]"):
+                assert row.startswith(f"{path}, line {number}: ")
+            else:
+                assert repr(row) == repr(json.loads(line))
+
+    run()
+
+
+def test_columns_keep_what_a_line_has_of_them(tmp_path):
+    path = written(tmp_path / "a", b'{"a": 1, "b": 2.5, "c": 3}\n{"b": 1}\n{"B": 1}\n')
+    *rows, fault = read_all(corpus_of(path, ("b", "a")))
+    assert repr(rows) == "[{'b': 2.5, 'a': 1}, {'b': 1}]"
+    assert fault == f"{path}, line 3: It has none of the columns ['b', 'a']. Its keys are ['B']."
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS)
+def test_joined_files_read_as_one_and_a_cut_loses_nothing_silently(tmp_path, codec):
+    half = COMPRESSORS[codec](numbered(30_000))
+    expected = [{"n": n} for n in range(30_000)] * 2
+    assert read_all(corpus_of(written(tmp_path / "a", half * 2))) == expected
+    with parts_of(200_000):
+        *rows, fault = read_checked(corpus_of(written(tmp_path / "a", (half * 2)[:-5])))
+    assert len(rows) > 20_000 and rows == expected[: len(rows)]
+    assert fault.startswith(f"{tmp_path}/a, line {len(rows) + 1}: ")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ('{"a": 1}\n'.encode("utf-16"), "It is UTF-16"),
+        ('{"a": "é"}\n'.encode("cp1252"), "line 1: It is not UTF-8 text, at byte 8"),
+        (b'[{"a": 1}, {"a": 2}]', "one JSON object, and this holds a list"),
+        (b"[" * 200_000, "nested too deeply"),
+        (b'{"a": %s}' % (b"1" * 9999), "line 1: Exceeds the limit"),
+        (b"PAR1\0\n\0\n", "It is a Parquet file"),
+    ],
+    ids=range(6),
+)
+def test_a_fault_names_its_cause(tmp_path, data, message):
+    (fault,) = read_checked(corpus_of(written(tmp_path / "a", data)))
+    assert message in fault
+
+
+@pytest.mark.parametrize("codec", ["plain", "gzip"])
+def test_a_line_past_the_limit_is_one_bad_row(tmp_path, monkeypatch, codec):
+    monkeypatch.setattr(line_runs, "LONGEST_LINE", 100)
+    lines = [b'{"s": "%s"}' % (b"x" * (size - 9)) for size in (100, 101, 1000, 10, 500)]
+    with parts_of(32):
+        rows = read_checked(corpus_of(written(tmp_path / "a", COMPRESSORS[codec](b"\n".join(lines)))))
+    assert [rows[0], rows[3]] == [json.loads(lines[0]), json.loads(lines[3])] and len(rows) == 5
+    for number in (2, 3, 5):
+        assert f"line {number}: It is longer than the limit" in rows[number - 1]
+
+
+def test_an_endless_line_is_refused_before_it_is_all_inflated(tmp_path):
+    bomb = gzip.compress(b"x" * 2**24, 1) * 10 + b"not gzip"
+    (fault,) = entries(next(corpus_of(written(tmp_path / "a", bomb)).read(0, Position())))
+    assert "longer than the limit of 67,108,864 bytes" in fault
+
+
+def test_lines_are_not_counted_without_bound(tmp_path, monkeypatch):
+    monkeypatch.setattr(line_runs, "FARTHEST_COUNT", 40)
+    with parts_of(18):
+        assert corpus_of(written(tmp_path / "a", numbered(10))).describe(3, 1).startswith("line 2 from byte 54 ")
+        packed = corpus_of(written(tmp_path / "b", gzip.compress(numbered(10))))
+        assert packed.describe(0, 9).startswith("non-blank line 10 ")
+
+
+def test_skipping_parses_nothing(tmp_path, monkeypatch):
+    parsed, loads = [], json.loads
+    monkeypatch.setattr(json, "loads", lambda line: parsed.append(line) or loads(line))
+    with parts_of(100):
+        (part,) = corpus_of(written(tmp_path / "a", gzip.compress(numbered(500)))).read(0, Position(499))
+    assert len(parsed) == len(part.rows) < 12
+
+
+@pytest.mark.parametrize("codec", ["plain", "gzip"])
+def test_a_change_is_raised(tmp_path, codec):
+    corpus = corpus_of(path := written(tmp_path / "a", COMPRESSORS[codec](numbered(5))))
+    written(path, COMPRESSORS[codec](codecs.BOM_UTF8 + numbered(5)))
+    assert corpus_of(path).checksums != corpus.checksums
+    with pytest.raises(FileChangedError):
+        read_all(corpus)
