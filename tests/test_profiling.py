@@ -48,7 +48,8 @@ def test_the_trainers_own_time_is_not_waiting():
 @pytest.mark.parametrize(
     ("data", "bottleneck", "advice"),
     [
-        (source(wait).map(np.negative), "source(GeneratorDataset)", "more workers"),
+        (source(wait).map(np.negative), "source(GeneratorDataset)", "concurrency="),
+        (source().map(wait, concurrency=2), "map(wait)", "If the storage can take more: concurrency=16"),
         (source(workers=2).map(np.negative).map(wait), "map(wait)", "mostly waits"),
         (source(workers=2).map(compute), "map(compute)", ".cache()"),
         (source().map(compute, None, None, 2, python_multiprocessing=False), "map(compute)", "processes"),
@@ -90,3 +91,19 @@ def test_the_slowest_rows_and_the_trace(tmp_path):
 
 def test_an_endless_pipeline_is_profiled_for_the_given_time():
     assert source(workers=2).repeat().batch(8).profile(seconds=0.2).steps > 0
+
+
+def test_waiting_is_told_from_computing_in_one_task():
+    report = source(wait, workers=2).map(compute).batch(4).profile()
+    waiting = {stage.stage: stage.waiting for stage in report.stages}
+    assert waiting["source(GeneratorDataset)"] > 0.9 > waiting["map(compute)"]
+
+
+def test_the_cores_are_the_bottleneck_once_calls_overlap(tmp_path):
+    data = source(length=120).map(wait, concurrency=120).map(compute).batch(4)
+    report = data.profile(trace=tmp_path / "trace.json")
+    assert report.bottleneck == "map(compute)" and "120 calls at once" in str(report)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert sorted(event["args"]["row"] for event in events if event["name"] == "map(wait)") == list(
+        range(120)
+    )

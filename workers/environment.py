@@ -20,6 +20,7 @@ _THREAD_VARIABLES = (
 )
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_TURN_SECONDS_PER_THREAD, _LONGEST_TURN_SECONDS = 0.0005, 0.2
 
 
 def cap_native_threads() -> None:
@@ -43,6 +44,12 @@ def keep_freed_memory() -> None:
         # Older releases refuse a threshold above 32 MiB.
         if mallopt(_M_MMAP_THRESHOLD, 256 << 20) or mallopt(_M_MMAP_THRESHOLD, 32 << 20):
             mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def allow_threads(count: int) -> None:
+    """Lengthen the interpreter's turns, since each thread that waits for it wakes up once in every turn."""
+    turn = min(count * _TURN_SECONDS_PER_THREAD, _LONGEST_TURN_SECONDS)
+    sys.setswitchinterval(max(turn, sys.getswitchinterval()))
 
 
 def allow_descriptors(count: int) -> None:

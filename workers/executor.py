@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import math
 import os
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -16,6 +18,9 @@ from workers.doorbell import Doorbell
 from workers.remote_error import RemoteError
 
 P = TypeVar("P")
+T = TypeVar("T")
+
+_LONGEST_WAIT_SECONDS = 3600.0
 
 
 class TaskStatus(ctypes.Structure):
@@ -26,13 +31,15 @@ class TaskStatus(ctypes.Structure):
         item: Which of the task's items it is on. Each has the whole task timeout to itself.
         row: The row that it is on.
         in_bulk: Whether it is working on many rows in one call, so that `row` names none of them.
+        beats: Counts up while it waits for something that keeps its own time. Each starts the timeout again.
     """
 
-    _fields_ = tuple((name, ctypes.c_int64) for name in ("stage", "item", "row", "in_bulk"))
+    _fields_ = tuple((name, ctypes.c_int64) for name in ("stage", "item", "row", "in_bulk", "beats"))
     stage: int
     item: int
     row: int
     in_bulk: int
+    beats: int
 
     def __init__(self, stage: int = -1) -> None:
         self.stage = stage
@@ -50,6 +57,31 @@ class Handler(Protocol):
 
     def run(self, task: Any, status: TaskStatus) -> object:
         """Return the task's result."""
+
+
+class Pause(NamedTuple):
+    """What a task waits for before its next step.
+
+    Attributes:
+        has_room: Only for a step that starts something new to wait for: whether that is wanted yet.
+    """
+
+    is_over: Callable[[], bool]
+    has_room: Callable[[], bool] | None = None
+
+
+Steps = Generator[Pause, None, T]
+"""A task that pauses. It returns its result."""
+
+Wake = Callable[[], None]
+"""Says, from any thread, that a pause may be over."""
+
+
+class PausingHandler(Handler, Protocol):
+    """A handler for overlapping jobs. After crashes their tasks are given to `run`, to find the culprit."""
+
+    def steps(self, task: Any, status: TaskStatus, wake: Wake) -> Steps[object]:
+        """Like `run`, with pauses in which the worker goes on with other tasks."""
 
 
 @dataclass(frozen=True)
@@ -82,12 +114,14 @@ class WorkerFailure:
         stack: The worker's Python stack, or the exception's traceback.
         status: Where the task stood, if the worker died or hung in one.
         error: The exception, if there was one.
+        timed_out: Whether the task was past its timeout.
     """
 
     message: str
     stack: str = ""
     status: TaskStatus | None = None
     error: RemoteError | None = None
+    timed_out: bool = False
 
     @classmethod
     def raised(cls, during: str, error: BaseException) -> WorkerFailure:
@@ -143,6 +177,7 @@ class Job(NamedTuple, Generic[P]):
     payload: P
     worker_id: int | None
     allowance: Allowance | None
+    overlaps: bool
 
 
 class JobResult(NamedTuple):
@@ -196,27 +231,44 @@ class Executor(ABC, Generic[P]):
         return 0
 
     def submit(
-        self, tasks: Sequence[object], worker_id: int | None = None, allowance: Allowance | None = None
+        self,
+        tasks: Sequence[object],
+        worker_id: int | None = None,
+        allowance: Allowance | None = None,
+        overlaps: bool = False,
     ) -> int:
-        """Queue a job and return its ticket. Jobs for one `worker_id` run there, in order."""
+        """Queue a job and return its ticket. Jobs for one `worker_id` run there, in order.
+
+        A worker takes on many jobs that `overlaps` at once, through its handler's `steps`.
+        """
         payload = self._pack(tasks)
         with self._lock:
             self._raise_failure()
-            job = Job(next(self._tickets), tasks, payload, worker_id, allowance)
+            job = Job(next(self._tickets), tasks, payload, worker_id, allowance, overlaps)
             self._unfinished[job.ticket] = job
             self._send(job)
         return job.ticket
 
     def wait(self, tickets: Sequence[int]) -> int:
         """Wait until one of these jobs is finished, and return the first in the list that is."""
+        ticket = self.poll(tickets, math.inf)
+        assert ticket is not None
+        return ticket
+
+    def poll(self, tickets: Sequence[int], seconds: float) -> int | None:
+        """Like `wait`, but None if no job is finished within `seconds`."""
+        deadline = time.monotonic() + seconds
         while True:
             with self._lock:
                 for ticket in tickets:
                     if ticket in self._delivered:
                         return ticket
                 self._raise_failure()
+                if seconds <= 0:
+                    return None
                 news = self._news.listen()
-            self._wait_for_news(news)
+            self._wait_for_news(news, min(seconds, _LONGEST_WAIT_SECONDS))
+            seconds = deadline - time.monotonic()
 
     def is_finished(self, ticket: int) -> bool:
         """Whether `wait` would return this job at once."""
@@ -262,9 +314,9 @@ class Executor(ABC, Generic[P]):
     def _withdraw(self, ticket: int) -> None:
         """Hear that a job is no longer wanted. The lock is held."""
 
-    def _wait_for_news(self, news: threading.Lock) -> None:
-        """Return once `news` can be acquired, or sooner."""
-        news.acquire()
+    def _wait_for_news(self, news: threading.Lock, seconds: float) -> None:
+        """Return once `news` can be acquired, or after `seconds`, or sooner."""
+        news.acquire(timeout=seconds)
 
     @abstractmethod
     def _stop(self) -> None:

@@ -37,11 +37,12 @@ class RunJob(NamedTuple):
     layout: Layout
     blob: bytearray | InboxSpan
     allowance: Allowance | None = None
+    overlaps: bool = False
     verdict: Verdict | None = None
 
 
 class CancelJob(NamedTuple):
-    """Pool to scheduler."""
+    """Pool to scheduler, and scheduler to the worker that has it as an overlapping job."""
 
     ticket: int
 
@@ -89,6 +90,7 @@ class SchedulerFailed(NamedTuple):
 class JobDone(NamedTuple):
     """Worker to scheduler."""
 
+    ticket: int
     retires: bool
 
 

@@ -100,7 +100,9 @@ class Pool(Executor[_Payload]):
             except OSError as error:
                 raise _explain(error) from error
         self._scheduler.channel.post(
-            messages.RunJob(job.ticket, job.worker_id, payload.layout, payload.blob, job.allowance)
+            messages.RunJob(
+                job.ticket, job.worker_id, payload.layout, payload.blob, job.allowance, job.overlaps
+            )
         )
 
     def _withdraw(self, ticket: int) -> None:
@@ -122,7 +124,7 @@ class Pool(Executor[_Payload]):
             charter, self._inbox, _PATIENCE_SECONDS[self._deadlocks * has_tries_left]
         )
         self._poll = select.poll()
-        self._silence = 0.0
+        self._silence = self._quiet = 0.0  # of the scheduler, and of all channels since the last look
         self._allowance = scheduler.IMPORT_SECONDS if options.spawn else 2 * scheduler.STALL_SECONDS
 
     def _end_scheduler(self, at_once: bool = False) -> int:
@@ -141,7 +143,7 @@ class Pool(Executor[_Payload]):
                     self._fail(_explain(error))
             return ticket in self._delivered
 
-    def _wait_for_news(self, news: threading.Lock) -> None:
+    def _wait_for_news(self, news: threading.Lock, seconds: float) -> None:
         reads = False
         try:
             with self._lock:
@@ -151,11 +153,13 @@ class Pool(Executor[_Payload]):
                 channel = self._scheduler.channel
                 self._poll.register(channel, select.POLLIN | (0 if channel.flush() else select.POLLOUT))
             if not reads:
-                news.acquire()
+                news.acquire(timeout=seconds)
                 return
-            ready = self._poll.poll(1000 * self._options.watch_seconds)
+            seconds = min(seconds, self._options.watch_seconds)
+            ready = self._poll.poll(1000 * seconds)
             with self._lock:
                 self._raise_failure()
+                self._quiet = 0.0 if ready else self._quiet + seconds
                 self._hear(ready)
         except OSError as error:
             self._fail(_explain(error))
@@ -170,7 +174,8 @@ class Pool(Executor[_Payload]):
         schedulers_events = [events for descriptor, events in ready if descriptor not in self._links]
         for link in [self._links[descriptor] for descriptor, _ in ready if descriptor in self._links]:
             self._hear_worker(link)
-        if not ready:
+        if self._quiet >= self._options.watch_seconds:
+            self._quiet = 0.0
             self._watch_scheduler()
         elif schedulers_events and schedulers_events[0] & ~select.POLLOUT:
             self._hear_scheduler()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import gc
+import heapq
 import multiprocessing
 import os
 import select
@@ -18,14 +19,13 @@ from workers.executor import ExecutorError, Handler, Options
 from workers.inbox import Inbox
 from workers.messages import Report
 from workers.status import Activity
-from workers.worker_process import QueuedJob, WorkerProcess
+from workers.worker_process import LOSSES_BEFORE_SEQUENCE, QueuedJob, WorkerProcess
 
 STALL_SECONDS = 1.0
 """Added to the task timeout where no user code runs, so that a busy machine does not pass for a hang."""
 IMPORT_SECONDS = 10.0
 """Added to it where a new interpreter has its imports to do."""
 
-_JOBS_PER_WORKER = 2
 _STARTS_AT_ONCE = 16
 _GRACE_SECONDS = 0.25
 _SUSPENDED_SECONDS = 1.0
@@ -95,11 +95,14 @@ class _Scheduler:
                 self._start_worker(self._unstarted.popleft())
             self._hear_pool()
             self._deal()
-            self._poll.register(self._pool, select.POLLIN | (0 if self._pool.flush() else select.POLLOUT))
+            for channel in (self._pool, *(worker.channel for worker in self._workers.values())):
+                self._poll.register(channel, select.POLLIN | (0 if channel.flush() else select.POLLOUT))
             for descriptor, events in self._poll.poll(0 if self._unstarted else 1000 * interval):
+                if not events & ~select.POLLOUT:
+                    continue
                 if descriptor in self._workers:
                     self._hear_worker(self._workers[descriptor])
-                elif events & ~select.POLLOUT and not self._pool.read():
+                elif not self._pool.read():
                     return
             if (now := time.monotonic()) >= next_watch:
                 if now > next_watch + interval + _SUSPENDED_SECONDS:
@@ -134,21 +137,30 @@ class _Scheduler:
             match self._pool.messages.popleft():
                 case messages.RunJob() as job:
                     self._waiting[job.worker_id].append(QueuedJob(job))
-                case messages.CancelJob(ticket):
+                case messages.CancelJob(ticket) as cancellation:
                     for queue in self._waiting.values():
                         for queued in [queued for queued in queue if queued.message.ticket == ticket]:
                             queue.remove(queued)
+                    for worker in self._workers.values():
+                        if ticket in worker.jobs and worker.jobs[ticket].message.overlaps:
+                            worker.channel.post(cancellation)
                 case messages.Ping() as ping:
                     self._pool.post(ping)
 
     def _deal(self) -> None:
+        """The worker with the fewest jobs gets the next, so each has a first before any has a second."""
         shared = self._waiting[None]
-        # Every worker gets a first job before any gets a second.
-        for held in range(1 if self._unstarted else _JOBS_PER_WORKER):
-            for worker in self._workers.values():
-                if len(worker.jobs) == held and (queue := self._waiting.get(worker.worker_id) or shared):
-                    worker.jobs.append(queue.popleft())
-                    worker.channel.send(worker.jobs[-1].message)
+        takers = [(len(worker.jobs), descriptor) for descriptor, worker in self._workers.items()]
+        heapq.heapify(takers)
+        while takers:
+            held, descriptor = heapq.heappop(takers)
+            worker = self._workers[descriptor]
+            queue = self._waiting.get(worker.worker_id) or shared
+            if queue and not (held and self._unstarted) and worker.has_room_for(queue[0]):
+                job = queue.popleft()
+                worker.jobs[job.message.ticket] = job
+                worker.channel.post(job.message)
+                heapq.heappush(takers, (held + 1, descriptor))
 
     def _hear_worker(self, worker: WorkerProcess) -> None:
         alive = worker.channel.read()
@@ -156,7 +168,7 @@ class _Scheduler:
             done = worker.channel.messages.popleft()
             assert isinstance(done, messages.JobDone)
             worker.retires = done.retires
-            worker.jobs.popleft()
+            del worker.jobs[done.ticket]
             self._idle_deaths = 0
         if alive:
             return
@@ -199,7 +211,15 @@ class _Scheduler:
                 f"{failure.message}. The task timeout covers worker_init_fn too.\n{failure.stack}"
             )
         if activity == Activity.RUNNING and not stopped:
-            self._give_up(worker, worker.report(f"timed out: a task ran for more than {timeout:g} s"))
+            late = worker.report(f"timed out: a task ran for more than {timeout:g} s")
+            if (job := _job_of(worker, late)) is not None and job.message.overlaps:
+                # Another task's thread may have held the interpreter lock. Alone, it has a second chance.
+                report = self._judge(worker, f"made no progress for more than {timeout:g} s", _MOST_TRIES)
+                job.note_losses(LOSSES_BEFORE_SEQUENCE)
+            else:
+                self._give_up(
+                    worker, late._replace(failure=dataclasses.replace(late.failure, timed_out=True))
+                )
         else:
             # This says nothing against the task, so it counts as a kill from outside.
             what = f"was {'stopped' if stopped else 'unresponsive'} for more than {timeout:g} s"
@@ -212,15 +232,22 @@ class _Scheduler:
         """Count a death against the task that was running, and give that task up at `tries` deaths."""
         report = worker.report(what)
         failure, job = report.failure, _job_of(worker, report)
+        overlapping = [each for each in worker.jobs.values() if each.message.overlaps]
+        if overlapping and worker.status.activity != Activity.SETTING_UP:
+            for each in overlapping:
+                each.note_losses(1)
+            if job is None or job in overlapping:
+                return Report(dataclasses.replace(failure, status=None))
         if job is None or failure.status is None:
             self._idle_deaths += 1
             if self._idle_deaths >= tries * self._options.size:
                 message = f"Workers keep dying before they finish a task. {failure.message}."
                 raise ExecutorError(f"{message}\n{failure.stack}")
             return report
-        place = report.slot, bytes(failure.status)
+        status = failure.status
+        place = report.slot, status.stage, status.item, status.row, status.in_bulk
         job.deaths[place] += 1
-        if job.deaths[place] < tries:
+        if job.deaths[place] + max(0, job.losses - 1) < tries:
             return report
         failure = dataclasses.replace(failure, message=f"{failure.message}, on each of {tries} tries")
         self._give_up(worker, report._replace(failure=failure))
@@ -235,10 +262,10 @@ class _Scheduler:
         del self._workers[worker.channel.fileno()]
         worker.close()
         self._pool.post(messages.WorkerReplaced(report))
-        for job in reversed(worker.jobs):
+        for job in reversed(worker.jobs.values()):
             self._waiting[job.message.worker_id].appendleft(job)
         self._start_worker(worker.worker_id)
 
 
 def _job_of(worker: WorkerProcess, report: Report) -> QueuedJob | None:
-    return next((job for job in worker.jobs if job.message.ticket == report.ticket), None)
+    return None if report.ticket is None else worker.jobs.get(report.ticket)

@@ -22,12 +22,16 @@ _NOT_BEGUN = TaskStatus()
 
 
 class Activity(enum.IntEnum):
-    """What a worker is busy with. While `SENDING` it may be waiting for the trainer, for any time."""
+    """What a worker is busy with.
+
+    While `SENDING` it may be waiting for the trainer, for any time. While `WAITING` all its tasks are paused.
+    """
 
     IDLE = 0
     SETTING_UP = 1
     RUNNING = 2
     SENDING = 3
+    WAITING = 4
 
 
 class WorkerStatus(ctypes.Structure):

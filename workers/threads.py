@@ -41,10 +41,10 @@ class Threads(Executor[None]):
         for _ in self.threads:
             self._waiting.put(None)
 
-    def wait(self, tickets: Sequence[int]) -> int:
+    def poll(self, tickets: Sequence[int], seconds: float) -> int | None:
         if self._hang is None:
             try:
-                return super().wait(tickets)
+                return super().poll(tickets, seconds)
             except ExecutorError:
                 raise
             except Exception as error:
@@ -63,8 +63,8 @@ class Threads(Executor[None]):
         if self._hang is None:
             self._waiting.put(job)
 
-    def _wait_for_news(self, news: threading.Lock) -> None:
-        if not news.acquire(timeout=WATCH_SECONDS):
+    def _wait_for_news(self, news: threading.Lock, seconds: float) -> None:
+        if not news.acquire(timeout=min(seconds, WATCH_SECONDS)):
             self._watch(self.threads)
 
     def _stop(self) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from workers.executor import Allowance, Executor, JobResult, WorkerFailure
 
@@ -26,6 +27,12 @@ _MEMORY_BOUND_BYTES_PER_WORKER = 32 << 20
 _DECAY = 0.9
 # Tasks that vary a little in size are not sent back.
 _SLACK = 1.25
+# While hands are idle for want of tasks, the feed is asked again after this long, and then less often.
+_FIRST_STARVED_SECONDS = 0.001
+_LONGEST_STARVED_SECONDS = 0.032
+
+_MOST_OVERLAPPING_JOBS = 128  # for each worker, which looks at them all whenever it is woken
+_MOST_WAITS_IN_A_JOB = 64  # after crashes they are made one by one
 
 
 def feed_from(tasks: Iterable[T]) -> Feed[T]:
@@ -51,8 +58,11 @@ class Window(Generic[T]):
     It sizes its jobs and its depth by what tasks have cost so far. Results never depend on either. If tasks
     suddenly grow, the workers send back those that they have not begun, and it submits them again in time.
     With a `worker_id`, that worker runs all the tasks, in order. `weigh` gives the bytes that a task itself
-    holds, and `kind` is the same for windows whose tasks are alike.
+    holds, and `kind` is the same for windows whose tasks are alike. A feed that `lags` is filled by another
+    thread.
     """
+
+    _overlaps = False
 
     def __init__(
         self,
@@ -66,10 +76,11 @@ class Window(Generic[T]):
         bytes_per_worker: int = BYTES_PER_WORKER,
         weigh: Callable[[T], int] | None = None,
         kind: Hashable = None,
+        lags: bool = False,
     ) -> None:
         self._executor, self._worker_id, self._in_order = executor, worker_id, in_order
         self._feed: Feed[T] | None = feed
-        self._weigh, self._kind = weigh, kind
+        self._weigh, self._kind, self._lags = weigh, kind, lags
         self._size = size = executor.size if worker_id is None else 1
         self._fewest_tasks = 2 * size
         self._most_jobs = max(self._fewest_tasks, jobs_per_worker * size)
@@ -99,6 +110,7 @@ class Window(Generic[T]):
                 self.fill(wait=True)
             if not self._slots:
                 raise StopIteration
+            self._keep_fed()
             slot = self._next_finished()
             results = slot.results
             assert results is not None
@@ -156,6 +168,20 @@ class Window(Generic[T]):
             return False
         return len(self._slots) < self._most_jobs and self._task_count + self._job_size <= self._depth
 
+    def _has_idle_hands(self) -> bool:
+        return self._feed is not None and len(self._slots) < 2 * self._size and self._has_room()
+
+    def _keep_fed(self) -> None:
+        """Pass on the tasks that a slow feed comes up with while the next result is awaited."""
+        seconds = _FIRST_STARVED_SECONDS
+        while self._lags and self._has_idle_hands() and (ticket := self.awaited()) is not None:
+            if self._executor.poll([ticket], seconds) is not None:
+                return
+            count = self._task_count
+            self.fill()
+            has_grown = self._task_count > count
+            seconds = _FIRST_STARVED_SECONDS if has_grown else min(2 * seconds, _LONGEST_STARVED_SECONDS)
+
     def _take_back(self) -> None:
         """Wait for every job, and move its results, and the tasks that it did not run, to the backlog."""
         taken: list[_Slot[T]] = []
@@ -187,13 +213,17 @@ class Window(Generic[T]):
     def _submit(self, tasks: list[T], is_urgent: bool) -> _Slot[T]:
         allowance = None
         if self._worker_id is None:  # one worker's tasks must run in order
-            each = max(self._task_bytes, self._most_bytes / self._depth) if self._task_seconds else 2.0**40
-            allowance = Allowance(self._kind, int(_SLACK * each * len(tasks)), is_urgent)
+            allowance = Allowance(self._kind, int(_SLACK * self._bytes_allowed() * len(tasks)), is_urgent)
         inbound_bytes = 0 if self._weigh is None else sum(map(self._weigh, tasks))
-        slot = _Slot(self._executor.submit(tasks, self._worker_id, allowance), tasks, None, inbound_bytes)
+        ticket = self._executor.submit(tasks, self._worker_id, allowance, self._overlaps)
+        slot = _Slot(ticket, tasks, None, inbound_bytes)
         self._task_count += len(tasks)
         self.inbound_bytes += inbound_bytes
         return slot
+
+    def _bytes_allowed(self) -> float:
+        """For the result of one task."""
+        return max(self._task_bytes, self._most_bytes / self._depth) if self._task_seconds else 2.0**40
 
     def _collect(self, slots: Iterable[_Slot[T]]) -> _Slot[T]:
         by_ticket = {slot.ticket: slot for slot in slots if slot.ticket is not None}
@@ -217,3 +247,62 @@ class Window(Generic[T]):
         self._depth = max(self._fewest_tasks, min(fitting, self._most_tasks))
         largest_job = self._depth // (2 * size + 1)  # two for each worker, and one to spare
         self._job_size = max(1, min(int(self._executor.job_seconds / self._task_seconds), largest_job))
+
+
+class Waits(NamedTuple, Generic[T]):
+    """What the tasks of an `OverlappingWindow` wait for.
+
+    Attributes:
+        most: How many waits can be under way at once, in all workers together.
+        fewest: The same for the kind of wait that allows the fewest.
+        count: Gives the number of a task's waits.
+    """
+
+    most: int
+    fewest: int
+    count: Callable[[T], int]
+
+
+class OverlappingWindow(Window[T]):
+    """A window of tasks that pause. It is as deep as if each wait under way were a worker, bytes allowing."""
+
+    _overlaps = True
+
+    def __init__(
+        self, executor: Executor[Any], feed: Feed[T], prefetch: int, waits: Waits[T], **options: Any
+    ) -> None:
+        """`options` are those of `Window`."""
+        super().__init__(executor, feed, _MOST_OVERLAPPING_JOBS, prefetch, **options)
+        self._prefetch, self._waits = prefetch, waits
+        self._task_waits = 0.0
+        if waits.fewest < self._size:
+            self._most_jobs = waits.fewest  # a worker with a job always allows itself one wait
+
+    def _has_idle_hands(self) -> bool:
+        is_short = self._task_count * self._task_waits < 2 * self._waits.most
+        return super()._has_idle_hands() or (is_short and self._feed is not None and self._has_room())
+
+    def _submit(self, tasks: list[T], is_urgent: bool) -> _Slot[T]:
+        each = max(1.0, sum(map(self._waits.count, tasks)) / len(tasks))
+        self._task_waits = _DECAY * self._task_waits + (1 - _DECAY) * each if self._task_waits else each
+        self._resize(each)
+        return super()._submit(tasks, is_urgent)
+
+    def _bytes_allowed(self) -> float:
+        return max(self._task_bytes, self._most_bytes / self._depth)
+
+    def _learn_from(self, finished: JobResult) -> None:
+        self._task_seconds = max(finished.seconds / len(finished.results), 1e-7)
+        self._task_bytes = max(finished.nbytes / len(finished.results), self._task_bytes * _DECAY, 1.0)
+        self._resize(self._task_waits)
+
+    def _resize(self, latest_waits: float) -> None:
+        most, size = self._waits.most, self._size
+        if self._task_bytes:
+            wanted = max(self._most_tasks, self._prefetch * most / self._task_waits)
+            wanted = min(wanted, self._most_bytes / self._task_bytes)
+        else:
+            wanted = 2 * most / self._task_waits
+        self._depth = max(self._fewest_tasks, math.ceil(wanted))
+        job_waits = min(most / (2 * size), _MOST_WAITS_IN_A_JOB)
+        self._job_size = max(1, min(int(job_waits / latest_waits), self._depth // (2 * size + 1)))

@@ -7,7 +7,7 @@ import multiprocessing.popen_fork  # or each new scheduler would load it
 import os
 import select
 import time
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, field
 
 from workers import forks, inheritance, procfs, signals
@@ -18,13 +18,32 @@ from workers.messages import Report, RunJob
 from workers.status import Activity, StackDumps, WorkerStatus
 from workers.worker import Worker
 
+_JOBS_PER_WORKER = 2  # besides those that overlap, which only their window limits
+
+# Nobody can tell which of a worker's overlapping jobs killed it. So one that has lost a few workers gets one
+# to itself, and then runs without overlap, where a death has a place.
+_LOSSES_BEFORE_ISOLATION = 2
+LOSSES_BEFORE_SEQUENCE = 3
+
 
 @dataclass(eq=False)
 class QueuedJob:
-    """A job, and how often a worker died at each place in it."""
+    """A job, how often a worker died at each place in it, and how many it lost while it overlapped."""
 
     message: RunJob
-    deaths: Counter[tuple[int, bytes]] = field(default_factory=Counter)
+    deaths: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    losses: int = 0
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether it must have a worker to itself."""
+        return self.losses >= _LOSSES_BEFORE_ISOLATION
+
+    def note_losses(self, count: int) -> None:
+        """Hear that its worker was lost while it overlapped."""
+        self.losses += count
+        if self.losses >= LOSSES_BEFORE_SEQUENCE:
+            self.message = self.message._replace(overlaps=False)
 
 
 class WorkerProcess:
@@ -39,7 +58,7 @@ class WorkerProcess:
         files: list[inheritance.OpenFile],
     ) -> None:
         self.worker_id = worker_id
-        self.jobs: deque[QueuedJob] = deque()
+        self.jobs: dict[int, QueuedJob] = {}  # by ticket, the oldest first
         self.retires = self.reported = False
         self.status = WorkerStatus.shared()
         self._times_each_row = options.times_each_row
@@ -67,11 +86,21 @@ class WorkerProcess:
     def __str__(self) -> str:
         return f"Worker {self.worker_id} (pid {self.pid})"
 
+    def has_room_for(self, job: QueuedJob) -> bool:
+        """Whether it can be dealt `job`."""
+        held = self.jobs.values()
+        if any(other.is_isolated for other in held):
+            return False
+        if job.message.overlaps and not job.is_isolated:
+            return True
+        in_sequence = sum(not other.message.overlaps for other in held)
+        return in_sequence < _JOBS_PER_WORKER and not (job.is_isolated and in_sequence < len(held))
+
     def seconds_stuck(self, now: float) -> float:
         """For how long it has had work and been seen at one place. Call this at short intervals."""
         status = self.status
         row = status.task.row if self._times_each_row else 0
-        place = (status.activity, status.ticket, status.slot, status.task.item, row)
+        place = (status.activity, status.ticket, status.slot, status.task.item, row, status.task.beats)
         has_work = self.jobs or status.activity == Activity.SETTING_UP
         waits_for_trainer = status.activity == Activity.SENDING and not procfs.is_stopped(self.pid)
         if place != self._place or not has_work or waits_for_trainer:

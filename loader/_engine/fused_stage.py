@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,8 +19,11 @@ from loader._engine.refs import BadRow, Block, Refs, size_of
 from loader._engine.tasks import PART_BYTES, Made, Task
 from loader._engine.timing import Stopwatch, TaskTimes
 from loader._formats.file_version import FileChangedError, StorageError
+from loader._runtime.calls import CallGroup, CallPool
+from loader._runtime.retries import RetryCount
 from loader._runtime.tasks import TaskResult, start_worker
-from workers.executor import TaskStatus
+from workers.executor import Pause, Steps, TaskStatus, Wake
+from workers.overlap import without_pauses
 
 Advance = Callable[[Refs, Context], Iterator[Any]]
 """Does a fused stage's work on references. It yields each with that work loaded or, at the end, its row."""
@@ -45,9 +49,27 @@ class StageNotes(NamedTuple):
     nbytes: int = 0
     largest_row: int = 0
     seconds: float = 0.0
+    retries: int = 0
 
 
 StageResult = TaskResult[Any, StageNotes]
+
+
+class Phase(NamedTuple):
+    """A pass over a task's references that starts the calls of some concurrent stages.
+
+    Attributes:
+        weighing: Like `start`, and it notes the size of every stage's rows.
+        pools: Those of its concurrent stages, by stage.
+    """
+
+    start: Advance
+    weighing: Advance
+    pools: dict[int, CallPool]
+
+    def has_room(self) -> bool:
+        """Whether its pools want more calls."""
+        return all(pool.has_room() for pool in self.pools.values())
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,7 @@ class FusedStage:
         tolerated: The stages whose failures the error mode covers.
         is_last: Whether it finishes its subplan's rows.
         delivers: Whether those go to the consumer, and not to a barrier.
+        phases: One for each concurrent stage that a row may pass. They come before `advance`.
     """
 
     advance: Advance
@@ -71,49 +94,71 @@ class FusedStage:
     is_last: bool
     delivers: bool
     has_cache: bool
+    phases: tuple[Phase, ...] = ()
+
+    @property
+    def pools(self) -> list[CallPool]:
+        """Those of its concurrent stages."""
+        return [pool for phase in self.phases for pool in phase.pools.values()]
 
     def run(self, task: Task, status: TaskStatus, seeds_globals: bool) -> StageResult:
-        """Advance a task's references. Earlier ones keep their results when one fails."""
+        """Advance a task's references. Earlier ones keep their results when one fails.
+
+        Concurrent stages make one call at a time here, so that the status names the row of a crash.
+        """
+        if self.phases:
+            return without_pauses(self.steps(task, status, seeds_globals, None))
+        return self._finish(task, _Running(self, task, status, seeds_globals))
+
+    def steps(
+        self, task: Task, status: TaskStatus, seeds_globals: bool, wake: Wake | None
+    ) -> Steps[StageResult]:
+        """Like `run`, with a pause before each phase and before the rest."""
+        running = _Running(self, task, status, seeds_globals)
+        awaited: list[CallGroup] = []
+
+        def is_ready() -> bool:
+            return all(map(CallGroup.is_ready, awaited))
+
+        with contextlib.ExitStack() as stack:
+            for phase in self.phases:
+                yield Pause(is_ready, phase.has_room)
+                groups = {stage: CallGroup(pool, wake) for stage, pool in phase.pools.items()}
+                awaited = [stack.enter_context(contextlib.closing(group)) for group in groups.values()]
+                running.start_calls(phase.weighing if task.weighs_rows else phase.start, groups)
+            yield Pause(is_ready)
+            return self._finish(task, running)
+
+    def _finish(self, task: Task, running: _Running) -> StageResult:
         began = time.perf_counter()
-        seeds_globals = seeds_globals and self.seeding_id is not None
-        stopwatch = Stopwatch() if self.timed else None
+        advance = self.weighing if task.weighs_rows else self.advance
         results: list[Any] = []
-        refs = list(task.refs)
-        layouts: Layouts = {}
+        refs, layouts = running.refs, running.layouts
         failure = draws = None
         nbytes = largest_row = 0
-        for position, count in task.chunks:
-            context = Context((task.seed, task.subplan, position), status, self.draw_ids, task.reads_in_bulk)
-            context.layouts = layouts
-            if stopwatch is not None:
-                context.stopwatch = stopwatch
-            if task.draws is not None and not results:
-                context.restore(task.draws)
-            elif seeds_globals:
-                seed_globals(context.seed, self.seeding_id)
-            end = len(results) + count
+        for context, chunk in running.chunks():
+            end = len(results) + len(chunk)
             try:
                 with context:
-                    advance = self.weighing if task.weighs_rows else self.advance
-                    nbytes += self._run_chunk(advance, refs[len(results) : end], context, results)
+                    nbytes += self._run_chunk(advance, chunk, context, results)
             except DatasetError as error:
                 failure = error
                 break
             largest_row = max(largest_row, context.largest_row)
             if len(results) < end or (task.is_unfinished and end == len(refs)):
-                draws = context.save(seeds_globals)
+                draws = context.save(running.seeds_globals)
             if len(results) < end or nbytes > _TASK_BYTES or task.by_chunk:
                 break
-        times = stopwatch.finish() if stopwatch else None
+        times = running.stopwatch.finish() if running.stopwatch else None
+        retries = running.retries.total
         if self.delivers:
-            return TaskResult(
-                results, failure, StageNotes(layouts, times, len(refs)) if layouts or times else None
-            )
+            has_notes = layouts or times or retries
+            notes = StageNotes(layouts, times, len(refs), retries=retries) if has_notes else None
+            return TaskResult(results, failure, notes)
         values = [self._made(refs, results)] if self.is_last and results else results
         seconds = time.perf_counter() - began
-        return TaskResult(
-            values, failure, StageNotes(layouts, times, len(results), draws, nbytes, largest_row, seconds)
-        )
+        notes = StageNotes(layouts, times, len(results), draws, nbytes, largest_row, seconds, retries)
+        return TaskResult(values, failure, notes)
 
     def _run_chunk(self, advance: Advance, refs: list[Any], context: Context, results: list[Any]) -> int:
         """Append each row's result until they are too large for one part, and return their size."""
@@ -153,6 +198,58 @@ class FusedStage:
         return Made(len(results), block, np.array(kept, np.int64), bad)
 
 
+class _Running:
+    """A task in a fused stage: what its chunks share, and what each keeps from one phase to the next."""
+
+    def __init__(self, fused: FusedStage, task: Task, status: TaskStatus, seeds_globals: bool) -> None:
+        self._fused, self._task, self._status = fused, task, status
+        self.seeds_globals = seeds_globals and fused.seeding_id is not None
+        self.refs = list(task.refs)
+        self.layouts: Layouts = {}
+        self.retries = RetryCount()
+        self.stopwatch = Stopwatch() if fused.timed else None
+        self._paused: list[tuple[Context, list[Any], DrawState]] = []
+
+    def chunks(self) -> Iterator[tuple[Context, list[Any]]]:
+        """Yield each chunk's context and references, with the global generators set for it."""
+        if self.stopwatch is not None:
+            self.stopwatch.resume()
+        if self._paused:
+            for context, refs, draws in self._paused:
+                if draws.of_globals is not None:
+                    draws.of_globals.restore()
+                yield context, refs
+            return
+        task, first = self._task, 0
+        for position, count in task.chunks:
+            seed = task.seed, task.subplan, position
+            context = Context(seed, self._status, self._fused.draw_ids, task.reads_in_bulk)
+            context.layouts, context.retries = self.layouts, self.retries
+            if self.stopwatch is not None:
+                context.stopwatch = self.stopwatch
+            if task.draws is not None and not first:
+                context.restore(task.draws)
+            elif self.seeds_globals:
+                seed_globals(seed, self._fused.seeding_id)
+            yield context, self.refs[first : first + count]
+            first += count
+
+    def start_calls(self, start: Advance, groups: dict[int, CallGroup]) -> None:
+        """Run a phase. A row's error waits in its reference until the last pass comes to it."""
+        paused = []
+        item = 0
+        for context, refs in self.chunks():
+            context.groups, context.calls_of = groups, {}
+            with context:
+                started = start([ref for ref in refs if type(ref) is not BadRow], context)
+                for place, ref in enumerate(refs):
+                    self._status.item = item + place
+                    refs[place] = ref if type(ref) is BadRow else next(started)
+            item += len(refs)
+            paused.append((context, refs, context.save(self.seeds_globals)))
+        self._paused = paused
+
+
 @dataclass(frozen=True)
 class WorkerProgram:
     """All that a worker is given: the fused stages that run in workers, by subplan and number."""
@@ -163,7 +260,14 @@ class WorkerProgram:
     def start(self, worker_id: int, worker_count: int) -> None:
         """Set a worker up."""
         start_worker(self.settings, worker_id, worker_count)
+        for fused in self.fused_stages.values():
+            for pool in fused.pools:
+                pool.share_with(worker_id, worker_count)
 
     def run(self, task: Task, status: TaskStatus) -> StageResult:
         """Run one task."""
         return self.fused_stages[task.subplan, task.fused].run(task, status, seeds_globals=True)
+
+    def steps(self, task: Task, status: TaskStatus, wake: Wake) -> Steps[StageResult]:
+        """Run one task that has concurrent stages."""
+        return self.fused_stages[task.subplan, task.fused].steps(task, status, True, wake)

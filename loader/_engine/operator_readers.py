@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -97,6 +98,19 @@ class MapReader(RowWiseReader):
             return self._mapping.arrange(row, results)
         row[position] = results[0]
         return row
+
+    async def apply_async(self, ref: RowRef, row: Row) -> Row:
+        """Like `apply`, and it awaits the steps that are `async def`."""
+        call = None
+        try:
+            value: Any = tuple(self._take(row, position) for position in self._mapping.inputs)
+            for call in self.calls:
+                value = call(*value) if isinstance(value, tuple) else call(value)
+                if inspect.isawaitable(value):
+                    value = await value
+        except (Exception, SystemExit) as error:
+            self.fail(error, ref, call)
+        return self._mapping.arrange(row, self.to_columns(value, ref))
 
     def to_columns(self, value: Any, ref: RowRef) -> Row:
         """Convert the last step's result."""
@@ -292,3 +306,16 @@ class TimedReader(Reader):
     def _index(self, ref: RowRef) -> int | None:
         origin = None if self._batched else origin_of(ref)
         return origin if isinstance(origin, int) else None
+
+
+class UntimedReader(Reader):
+    """Stands in front of a reader whose calls time themselves, so that awaiting them is charged to none."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def read(self, ref: RowRef, context: Context) -> Row | None:
+        return context.stopwatch.skip(lambda: self._reader.read(ref, context))
+
+    def describe_row(self, ref: RowRef) -> str:
+        return self._reader.describe_row(ref)

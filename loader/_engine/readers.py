@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar, cast
 
 import numpy as np
 
-from loader._core.columnar import weigh
+from loader._core.columnar import Column, weigh
 from loader._core.columns import (
     Row,
 )
@@ -25,7 +25,9 @@ from loader._engine.timing import Stopwatch
 from loader._plan import nodes
 from loader._plan.source import IndexedSource, Source
 from loader._plan.user_source import plain_data_of
+from loader._runtime.calls import CallGroup
 from loader._runtime.failures import logger
+from loader._runtime.retries import RetryCount
 from workers.executor import TaskStatus
 
 T = TypeVar("T")
@@ -39,10 +41,27 @@ Rows = Iterator[Row | None]
 
 
 class Context(Draws):
-    """What the readers of one task share."""
+    """What the readers of one task share.
 
-    __slots__ = ("largest_row", "layouts", "reads_in_bulk", "status", "stopwatch")
+    Attributes:
+        groups: The task's concurrent calls, by stage.
+        calls_of: How many earlier calls of this chunk were for the same stage and row.
+    """
+
+    __slots__ = (
+        "calls_of",
+        "groups",
+        "largest_row",
+        "layouts",
+        "reads_in_bulk",
+        "retries",
+        "status",
+        "stopwatch",
+    )
     stopwatch: Stopwatch
+    retries: RetryCount
+    groups: dict[int, CallGroup]
+    calls_of: dict[tuple[int, int], int]
 
     def __init__(
         self, seed: object, status: TaskStatus, draw_ids: Sequence[int] = (), reads_in_bulk: bool = True
@@ -139,12 +158,10 @@ class SourceReader(Reader):
 
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
         indices = cast(list[int], refs)
-        by_row: Rows = map(self.read, refs, itertools.repeat(context))
-        if row_loops:
-            by_row = row_loops.SourceRows(self, refs, context, plain_data_of(self.source))
+        by_row = self._by_row(refs, context)
         if len(indices) == 1 and not as_batch:
             return by_row
-        columns = self._bulk.attempt(lambda: self.source.read_many(indices, as_batch), context)
+        columns = self._bulk.attempt(lambda: self._in_bulk(indices, as_batch, context), context)
         if not isinstance(columns, list):
             return self._bulk.instead(by_row, len(indices), columns)
         block = Block(columns, cast(list[Origin], indices))
@@ -154,6 +171,14 @@ class SourceReader(Reader):
 
     def describe_row(self, ref: RowRef) -> str:
         return self.source.describe(ref) if isinstance(ref, int) else ""
+
+    def _by_row(self, refs: Refs, context: Context) -> Rows:
+        if row_loops:
+            return row_loops.SourceRows(self, refs, context, plain_data_of(self.source))
+        return map(self.read, refs, itertools.repeat(context))
+
+    def _in_bulk(self, indices: list[int], as_batch: bool, context: Context) -> list[Column] | None:
+        return self.source.read_many(indices, as_batch)
 
     def _noted(self, index: int, row: Row, status: TaskStatus) -> Row:
         status.stage, status.row = self.stage, index

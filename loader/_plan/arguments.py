@@ -19,16 +19,28 @@ from loader._core.settings import check_worker_count
 from loader._plan.batching import BatchInfo, Buckets, Collator, Padding, PadShape
 from loader._plan.nodes import Request
 
+_MOST_CONCURRENCY = 65536
+_MOST_RETRIES = 1000
+
 
 def request(
-    num_parallel_workers: object, python_multiprocessing: object = None, max_rowsize: object = None
+    num_parallel_workers: object,
+    python_multiprocessing: object = None,
+    max_rowsize: object = None,
+    concurrency: object = None,
+    retries: object = 0,
 ) -> Request:
-    """Where a stage asks to run. `max_rowsize` is only checked: segments grow on demand."""
+    """How a stage asks to run. `max_rowsize` is only checked: segments grow on demand."""
     for size in max_rowsize if isinstance(max_rowsize, list) else [max_rowsize]:
         checks.optional_integer("max_rowsize", size, -1, INT32_MAX)
     if python_multiprocessing is not None:
         python_multiprocessing = checks.boolean("python_multiprocessing", python_multiprocessing)
-    return Request(check_worker_count("num_parallel_workers", num_parallel_workers), python_multiprocessing)
+    return Request(
+        check_worker_count("num_parallel_workers", num_parallel_workers),
+        python_multiprocessing,
+        checks.optional_integer("concurrency", concurrency, 1, _MOST_CONCURRENCY),
+        checks.integer("retries", retries, 0, _MOST_RETRIES),
+    )
 
 
 def count_or_all(name: str, value: object) -> int | None:

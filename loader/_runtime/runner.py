@@ -13,9 +13,11 @@ from loader._core.columnar import weigh
 from loader._core.settings import Settings
 from loader._runtime import failures
 from loader._runtime.prefetch import Prefetcher
+from loader._runtime.retries import RetryCount
 from loader._runtime.tasks import Locate, TaskResult, options_for
 from loader._runtime.watchdog import Watchdog
-from workers.executor import Executor, ExecutorError, Handler, Launcher, WorkerFailure
+from workers.executor import Executor, ExecutorError, Handler, Launcher, Steps, Wake, WorkerFailure
+from workers.inline import Inline
 from workers.threads import Threads, join_briefly
 
 
@@ -40,6 +42,7 @@ class Runner:
         self.settings = settings
         self.watchdog = Watchdog(settings, locate)
         self.pool: Executor[Any] | None = None
+        self.retries = RetryCount()
         self.closed = False
         self._locate = locate
         self._pid = os.getpid()
@@ -76,13 +79,17 @@ class Runner:
 
     def threads(self, count: int, run: Callable[[Any], object]) -> Threads:
         """Start threads that call `run` on each task."""
-        return self._adopted(Threads(count, run, weigh, self.watchdog.check))
+        return self.adopted(Threads(count, run, weigh, self.watchdog.check))
+
+    def inline(self, steps: Callable[[Any, Wake], Steps[object]]) -> Inline:
+        """Make an executor that overlaps tasks on the thread that waits for them."""
+        return self.adopted(Inline(steps, weigh))
 
     def prefetcher(
         self, runs: Generator[list[T], None, None], depth: int, weigh: Callable[[T], int]
     ) -> Prefetcher[T]:
         """Have a thread make `runs` of items ahead."""
-        return self._adopted(Prefetcher(runs, depth, weigh, self.watchdog.check))
+        return self.adopted(Prefetcher(runs, depth, weigh, self.watchdog.check))
 
     @contextlib.contextmanager
     def ending(self, threaded: H) -> Iterator[H]:
@@ -119,7 +126,8 @@ class Runner:
         join_briefly([thread for threaded in running for thread in threaded.threads])
         self._threaded -= running
 
-    def _adopted(self, threaded: H) -> H:
+    def adopted(self, threaded: H) -> H:
+        """Have something's threads end with this runner."""
         self._threaded.add(threaded)
         if self.closed:
             threaded.stop()

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from loader._runtime.retries import RetryCount
 from workers.executor import Executor
 
 
@@ -24,6 +25,7 @@ class IteratorStats:
         restarts: How often a worker or the scheduler was replaced.
         skipped_rows: The rows that the error mode left out.
         buffered_bytes: The rows that wait in the trainer process now, for a worker or for the loop.
+        retries: How often a row was tried again, after an `OSError` or a timeout.
     """
 
     steps: int
@@ -36,6 +38,7 @@ class IteratorStats:
     restarts: int
     skipped_rows: int
     buffered_bytes: int = 0
+    retries: int = 0
 
 
 class Meter:
@@ -45,6 +48,7 @@ class Meter:
         self._steps = self._rows = 0
         self._first = self._last = self.wait_seconds = 0.0
         self._executors: list[Executor[Any]] = []
+        self._retries: set[RetryCount] = set()
 
     @property
     def seconds(self) -> float:
@@ -65,6 +69,10 @@ class Meter:
         if executor is not None and executor not in self._executors:
             self._executors.append(executor)
 
+    def count(self, retries: RetryCount) -> None:
+        """Include a runner's retries."""
+        self._retries.add(retries)
+
     def read(self, workers: int, skipped_rows: int = 0, buffered_bytes: int = 0) -> IteratorStats:
         """The counters as they stand, for an iterator with so many `workers`."""
         seconds = self.seconds
@@ -80,4 +88,5 @@ class Meter:
             restarts=sum(executor.restarts for executor in self._executors),
             skipped_rows=skipped_rows,
             buffered_bytes=buffered_bytes,
+            retries=sum(count.total for count in self._retries.copy()),
         )

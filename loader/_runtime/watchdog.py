@@ -25,7 +25,7 @@ class Watch:
 
     def __enter__(self) -> None:
         self._outermost = fork_gate.enter()
-        self.place: tuple[int, int] | None = None
+        self.place: tuple[int, ...] | None = None
         self.since, self.warned = 0.0, False
         self._running[threading.get_ident()] = self
 
@@ -53,7 +53,7 @@ class Watchdog:
             if (watch := self._running.get(thread.ident)) is None:
                 continue
             status = watch.status.copy()
-            place = status.item, status.row if self._options.times_each_row else 0
+            place = status.item, status.row if self._options.times_each_row else 0, status.beats
             if place != watch.place:
                 watch.place, watch.since, watch.warned = place, time.monotonic(), False
             seconds = time.monotonic() - watch.since

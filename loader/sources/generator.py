@@ -10,6 +10,7 @@ from typing import Any
 from loader._core import checks
 from loader._core.columns import copy_nested
 from loader._core.dtypes import to_dtype
+from loader._core.operation import is_async
 from loader._core.ranks import check_shards
 from loader._core.replay import replayable
 from loader._plan.batching import Batch, Collator
@@ -25,6 +26,13 @@ from loader.sources.tables import by_position
 logger = logging.getLogger("loader")
 
 
+class _Default(int):
+    """An int that marks a default."""
+
+
+_ONE_WORKER = _Default(1)
+
+
 class GeneratorDataset(SourceDataset):
     """Rows from a Python object: a tuple or list of values per row, or one value for one column.
 
@@ -37,7 +45,8 @@ class GeneratorDataset(SourceDataset):
         column_types: The type that each column must have. Nothing is cast.
         schema: A `Schema` or its JSON file, in place of names and types.
         num_samples: The most rows of an epoch, for each shard. 0 or None means all.
-        num_parallel_workers: With more than one, the source runs in worker processes.
+        num_parallel_workers: With more than one, the source runs in worker processes. With `concurrency` or
+            an `async def __getitem__`, the default is the configured number.
         shuffle: Unless False, a random-access source is read in a new order each epoch.
         sampler: A sampler, or an iterable of indices.
         num_shards: The number of trainers that share the data. Each gets ceil(n / num_shards) rows.
@@ -46,6 +55,9 @@ class GeneratorDataset(SourceDataset):
         max_rowsize: No effect: shared memory grows on demand.
         batch_sampler: An iterable of index lists. Each list becomes a batch.
         collate_fn: Makes such a batch from one list of rows per column.
+        concurrency: How many calls of `__getitem__` may be under way at once, in all workers together. They
+            run on threads or, for `async def`, on an event loop. `__getitems__` is then not used.
+        retries: How often a row is read again after an `OSError` or a timeout.
     """
 
     def __init__(
@@ -55,7 +67,7 @@ class GeneratorDataset(SourceDataset):
         column_types: Sequence[Any] | None = None,
         schema: Schema | str | os.PathLike[str] | None = None,
         num_samples: int | None = None,
-        num_parallel_workers: int | None = 1,
+        num_parallel_workers: int | None = _ONE_WORKER,
         shuffle: bool | None = None,
         sampler: BuiltinSampler | Iterable[int] | None = None,
         num_shards: int | None = None,
@@ -64,6 +76,9 @@ class GeneratorDataset(SourceDataset):
         max_rowsize: int | None = None,
         batch_sampler: Iterable[Iterable[int]] | None = None,
         collate_fn: Callable[..., Any] | None = None,
+        *,
+        concurrency: int | None = None,
+        retries: int = 0,
     ) -> None:
         random_access = hasattr(source, "__getitem__") and isinstance(source, Sized)
         if not (random_access or callable(source) or isinstance(source, Iterable)):
@@ -89,11 +104,21 @@ class GeneratorDataset(SourceDataset):
         else:
             if check_shards(num_shards, shard_id) or sampler is not None or batch_sampler is not None:
                 raise ValueError("Samplers and num_shards need a source with __getitem__ and __len__.")
+            if concurrency is not None or retries:
+                raise ValueError(
+                    "concurrency and retries need a source with __getitem__ and __len__. Let the generator "
+                    "yield names, and give them to the map that loads those."
+                )
             rows = UserStream(
                 source, columns, types, checks.optional_integer("num_samples", num_samples) or None
             )
         processes = checks.boolean("python_multiprocessing", python_multiprocessing)
-        super().__init__(rows, chosen, num_parallel_workers, processes, max_rowsize)
+        if isinstance(num_parallel_workers, _Default):
+            overlaps = concurrency is not None or (random_access and is_async(source.__getitem__))
+            num_parallel_workers = None if overlaps else 1
+        super().__init__(
+            rows, chosen, num_parallel_workers, processes, max_rowsize, None, concurrency, retries
+        )
         if not random_access:
             _warn_of_unused(shuffle, num_parallel_workers)
         self.source = source
