@@ -158,7 +158,7 @@ class _Tally:
             loads[self._place(stage)] += self._work(stage) / self._hands(self._place(stage))
         place = max(loads, key=loads.__getitem__)
         worst = max((stage for stage in self._seconds if self._place(stage) == place), key=self._work)
-        # So do a concurrent stage's calls. But if the cores are busy, it is for them that the calls wait.
+        # So do a concurrent stage's calls. But if the cores are busy, the calls wait for them.
         waits = {
             stage: self._seconds[stage] / n for stage in self._seconds if (n := self._concurrency(stage))
         }
@@ -208,7 +208,7 @@ class _Tally:
         concurrency = self._concurrency(stage)
         if busy < _COMPUTING:
             return [
-                f"It mostly waits, but only {busy * concurrency:.0f} of its {concurrency} calls are under way. "
+                f"It waits, but only {busy * concurrency:.0f} of its {concurrency} calls are under way. "
                 "If a few rows are far slower than the rest, raise config.set_prefetch_size. Large rows are "
                 "held back by the memory bound, which more workers raise."
             ]

@@ -90,6 +90,7 @@ class Options:
 
     Attributes:
         times_each_row: Whether the task timeout starts again with each row, and not only with each item.
+        overlaps: Whether there will be jobs that overlap.
     """
 
     size: int
@@ -99,6 +100,7 @@ class Options:
     times_each_row: bool = False
     warn_after: float | None = None
     memory_limit: int | None = None
+    overlaps: bool = False
 
     @property
     def watch_seconds(self) -> float:
@@ -239,7 +241,8 @@ class Executor(ABC, Generic[P]):
     ) -> int:
         """Queue a job and return its ticket. Jobs for one `worker_id` run there, in order.
 
-        A worker takes on many jobs that `overlaps` at once, through its handler's `steps`.
+        A worker takes on many jobs that `overlaps` at once, through its handler's `steps`. They have no
+        `worker_id`.
         """
         payload = self._pack(tasks)
         with self._lock:

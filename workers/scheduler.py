@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-import heapq
 import multiprocessing
 import os
 import select
@@ -26,6 +25,7 @@ STALL_SECONDS = 1.0
 IMPORT_SECONDS = 10.0
 """Added to it where a new interpreter has its imports to do."""
 
+_JOBS_PER_WORKER = 2
 _STARTS_AT_ONCE = 16
 _GRACE_SECONDS = 0.25
 _SUSPENDED_SECONDS = 1.0
@@ -80,6 +80,7 @@ class _Scheduler:
         self._files: list[inheritance.OpenFile] = []
         self._unstarted = deque(range(self._options.size))
         self._waiting: defaultdict[int | None, deque[QueuedJob]] = defaultdict(deque)  # by worker, or None
+        self._overlapping: deque[QueuedJob] = deque()
         self._workers: dict[int, WorkerProcess] = {}  # by descriptor
         self._idle_deaths = 0
         self._poll = select.poll()
@@ -136,9 +137,9 @@ class _Scheduler:
         while self._pool.messages:
             match self._pool.messages.popleft():
                 case messages.RunJob() as job:
-                    self._waiting[job.worker_id].append(QueuedJob(job))
+                    self._queue_of(job).append(QueuedJob(job))
                 case messages.CancelJob(ticket) as cancellation:
-                    for queue in self._waiting.values():
+                    for queue in (*self._waiting.values(), self._overlapping):
                         for queued in [queued for queued in queue if queued.message.ticket == ticket]:
                             queue.remove(queued)
                     for worker in self._workers.values():
@@ -147,20 +148,23 @@ class _Scheduler:
                 case messages.Ping() as ping:
                     self._pool.post(ping)
 
+    def _queue_of(self, job: messages.RunJob) -> deque[QueuedJob]:
+        return self._overlapping if job.overlaps else self._waiting[job.worker_id]
+
     def _deal(self) -> None:
-        """The worker with the fewest jobs gets the next, so each has a first before any has a second."""
         shared = self._waiting[None]
-        takers = [(len(worker.jobs), descriptor) for descriptor, worker in self._workers.items()]
-        heapq.heapify(takers)
-        while takers:
-            held, descriptor = heapq.heappop(takers)
-            worker = self._workers[descriptor]
-            queue = self._waiting.get(worker.worker_id) or shared
-            if queue and not (held and self._unstarted) and worker.has_room_for(queue[0]):
-                job = queue.popleft()
-                worker.jobs[job.message.ticket] = job
-                worker.channel.post(job.message)
-                heapq.heappush(takers, (held + 1, descriptor))
+        # Every worker gets a first job before any gets a second.
+        for held in range(1 if self._unstarted else _JOBS_PER_WORKER):
+            for worker in self._workers.values():
+                queue = self._waiting.get(worker.worker_id) or shared
+                if queue and len(worker.jobs) - worker.overlapping == held and worker.accepts(queue[0]):
+                    worker.take(queue.popleft())
+        # Only their window limits the jobs that overlap. They are spread evenly, so over all workers.
+        while self._overlapping and not self._unstarted:
+            takers = [worker for worker in self._workers.values() if worker.accepts(self._overlapping[0])]
+            if not takers:
+                return
+            min(takers, key=lambda worker: worker.overlapping).take(self._overlapping.popleft())
 
     def _hear_worker(self, worker: WorkerProcess) -> None:
         alive = worker.channel.read()
@@ -168,7 +172,7 @@ class _Scheduler:
             done = worker.channel.messages.popleft()
             assert isinstance(done, messages.JobDone)
             worker.retires = done.retires
-            del worker.jobs[done.ticket]
+            worker.note_done(done.ticket)
             self._idle_deaths = 0
         if alive:
             return
@@ -263,7 +267,7 @@ class _Scheduler:
         worker.close()
         self._pool.post(messages.WorkerReplaced(report))
         for job in reversed(worker.jobs.values()):
-            self._waiting[job.message.worker_id].appendleft(job)
+            self._queue_of(job.message).appendleft(job)
         self._start_worker(worker.worker_id)
 
 

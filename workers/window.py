@@ -31,7 +31,8 @@ _SLACK = 1.25
 _FIRST_STARVED_SECONDS = 0.001
 _LONGEST_STARVED_SECONDS = 0.032
 
-_MOST_OVERLAPPING_JOBS = 128  # for each worker, which looks at them all whenever it is woken
+# For each worker, which looks at them all whenever it is woken.
+_FEWEST_OVERLAPPING_JOBS, _MOST_OVERLAPPING_JOBS = 8, 128
 _MOST_WAITS_IN_A_JOB = 64  # after crashes they are made one by one
 
 
@@ -304,5 +305,5 @@ class OverlappingWindow(Window[T]):
         else:
             wanted = 2 * most / self._task_waits
         self._depth = max(self._fewest_tasks, math.ceil(wanted))
-        job_waits = min(most / (2 * size), _MOST_WAITS_IN_A_JOB)
-        self._job_size = max(1, min(int(job_waits / latest_waits), self._depth // (2 * size + 1)))
+        largest_job = self._depth // (_FEWEST_OVERLAPPING_JOBS * size)
+        self._job_size = max(1, min(int(_MOST_WAITS_IN_A_JOB / latest_waits), largest_job))

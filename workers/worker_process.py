@@ -18,8 +18,6 @@ from workers.messages import Report, RunJob
 from workers.status import Activity, StackDumps, WorkerStatus
 from workers.worker import Worker
 
-_JOBS_PER_WORKER = 2  # besides those that overlap, which only their window limits
-
 # Nobody can tell which of a worker's overlapping jobs killed it. So one that has lost a few workers gets one
 # to itself, and then runs without overlap, where a death has a place.
 _LOSSES_BEFORE_ISOLATION = 2
@@ -59,7 +57,8 @@ class WorkerProcess:
     ) -> None:
         self.worker_id = worker_id
         self.jobs: dict[int, QueuedJob] = {}  # by ticket, the oldest first
-        self.retires = self.reported = False
+        self.overlapping = 0  # how many of those overlap
+        self.retires = self.reported = self._is_reserved = False
         self.status = WorkerStatus.shared()
         self._times_each_row = options.times_each_row
         self._place: tuple[int, ...] = ()
@@ -86,15 +85,22 @@ class WorkerProcess:
     def __str__(self) -> str:
         return f"Worker {self.worker_id} (pid {self.pid})"
 
-    def has_room_for(self, job: QueuedJob) -> bool:
-        """Whether it can be dealt `job`."""
-        held = self.jobs.values()
-        if any(other.is_isolated for other in held):
-            return False
-        if job.message.overlaps and not job.is_isolated:
-            return True
-        in_sequence = sum(not other.message.overlaps for other in held)
-        return in_sequence < _JOBS_PER_WORKER and not (job.is_isolated and in_sequence < len(held))
+    def accepts(self, job: QueuedJob) -> bool:
+        """Whether it can be dealt `job` and keep every isolated job apart from those that overlap."""
+        return not self._is_reserved and not (job.is_isolated and self.overlapping)
+
+    def take(self, job: QueuedJob) -> None:
+        """Send it a job."""
+        self.jobs[job.message.ticket] = job
+        self.overlapping += job.message.overlaps
+        self._is_reserved = job.is_isolated
+        self.channel.post(job.message)
+
+    def note_done(self, ticket: int) -> None:
+        """Hear that it has shipped a job."""
+        job = self.jobs.pop(ticket)
+        self.overlapping -= job.message.overlaps
+        self._is_reserved &= not job.is_isolated
 
     def seconds_stuck(self, now: float) -> float:
         """For how long it has had work and been seen at one place. Call this at short intervals."""

@@ -61,11 +61,13 @@ class Phase(NamedTuple):
     Attributes:
         weighing: Like `start`, and it notes the size of every stage's rows.
         pools: Those of its concurrent stages, by stage.
+        runs_user_code: Whether it calls any, besides starting those calls.
     """
 
     start: Advance
     weighing: Advance
     pools: dict[int, CallPool]
+    runs_user_code: bool
 
     def has_room(self) -> bool:
         """Whether its pools want more calls."""
@@ -125,7 +127,7 @@ class FusedStage:
                 yield Pause(is_ready, phase.has_room)
                 groups = {stage: CallGroup(pool, wake) for stage, pool in phase.pools.items()}
                 awaited = [stack.enter_context(contextlib.closing(group)) for group in groups.values()]
-                running.start_calls(phase.weighing if task.weighs_rows else phase.start, groups)
+                running.start_calls(phase, groups)
             yield Pause(is_ready)
             return self._finish(task, running)
 
@@ -136,7 +138,7 @@ class FusedStage:
         refs, layouts = running.refs, running.layouts
         failure = draws = None
         nbytes = largest_row = 0
-        for context, chunk in running.chunks():
+        for context, chunk in running.chunks(running.seeds_globals):
             end = len(results) + len(chunk)
             try:
                 with context:
@@ -208,37 +210,39 @@ class _Running:
         self.layouts: Layouts = {}
         self.retries = RetryCount()
         self.stopwatch = Stopwatch() if fused.timed else None
-        self._paused: list[tuple[Context, list[Any], DrawState]] = []
-
-    def chunks(self) -> Iterator[tuple[Context, list[Any]]]:
-        """Yield each chunk's context and references, with the global generators set for it."""
-        if self.stopwatch is not None:
-            self.stopwatch.resume()
-        if self._paused:
-            for context, refs, draws in self._paused:
-                if draws.of_globals is not None:
-                    draws.of_globals.restore()
-                yield context, refs
-            return
-        task, first = self._task, 0
+        self._chunks: list[tuple[Context, list[Any]]] = []
+        self._draws: dict[int, DrawState] = {}  # where a chunk's global generators stand, by its number
+        first = 0
         for position, count in task.chunks:
-            seed = task.seed, task.subplan, position
-            context = Context(seed, self._status, self._fused.draw_ids, task.reads_in_bulk)
+            context = Context((task.seed, task.subplan, position), status, fused.draw_ids, task.reads_in_bulk)
             context.layouts, context.retries = self.layouts, self.retries
             if self.stopwatch is not None:
                 context.stopwatch = self.stopwatch
             if task.draws is not None and not first:
-                context.restore(task.draws)
-            elif self.seeds_globals:
-                seed_globals(seed, self._fused.seeding_id)
-            yield context, self.refs[first : first + count]
+                context.restore(task.draws._replace(of_globals=None))
+                self._draws[0] = task.draws
+            self._chunks.append((context, self.refs[first : first + count]))
             first += count
 
-    def start_calls(self, start: Advance, groups: dict[int, CallGroup]) -> None:
+    def chunks(self, sets_globals: bool) -> Iterator[tuple[Context, list[Any]]]:
+        """Yield each chunk's context and references, perhaps with the global generators set for it."""
+        if self.stopwatch is not None:
+            self.stopwatch.resume()
+        for number, (context, refs) in enumerate(self._chunks):
+            if sets_globals:
+                draws = self._draws.get(number)
+                if draws is None or draws.of_globals is None:
+                    seed_globals(context.seed, self._fused.seeding_id)
+                else:
+                    draws.of_globals.restore()
+            yield context, refs
+
+    def start_calls(self, phase: Phase, groups: dict[int, CallGroup]) -> None:
         """Run a phase. A row's error waits in its reference until the last pass comes to it."""
-        paused = []
+        start = phase.weighing if self._task.weighs_rows else phase.start
+        uses_globals = self.seeds_globals and phase.runs_user_code
         item = 0
-        for context, refs in self.chunks():
+        for number, (context, refs) in enumerate(self.chunks(uses_globals)):
             context.groups, context.calls_of = groups, {}
             with context:
                 started = start([ref for ref in refs if type(ref) is not BadRow], context)
@@ -246,8 +250,8 @@ class _Running:
                     self._status.item = item + place
                     refs[place] = ref if type(ref) is BadRow else next(started)
             item += len(refs)
-            paused.append((context, refs, context.save(self.seeds_globals)))
-        self._paused = paused
+            if uses_globals:
+                self._draws[number] = context.save(with_globals=True)
 
 
 @dataclass(frozen=True)
@@ -256,6 +260,11 @@ class WorkerProgram:
 
     fused_stages: dict[tuple[int, int], FusedStage]
     settings: Settings
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it has concurrent stages."""
+        return any(fused.phases for fused in self.fused_stages.values())
 
     def start(self, worker_id: int, worker_count: int) -> None:
         """Set a worker up."""

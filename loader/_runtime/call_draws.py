@@ -23,21 +23,19 @@ _running: ContextVar[CallDraws | None] = ContextVar("call_draws", default=None)
 
 
 class CallDraws(Draws):
-    """The generators of one try of one call. Use it as a context around the call."""
+    """The generators of the calls in one thread or coroutine, which creates this and keeps it for good."""
 
     __slots__ = ("_stand_ins",)
 
-    def __init__(self, seed: object) -> None:
+    def __init__(self, seed: object = None) -> None:
         super().__init__(seed, int)
         self._stand_ins: dict[ModuleType, object] = {}
-
-    def __enter__(self) -> None:
-        super().__enter__()
+        self.__enter__()
         _running.set(self)
 
-    def __exit__(self, *exception: object) -> None:
-        _running.set(None)
-        super().__exit__()
+    def reseed(self, seed: object) -> None:
+        """Start afresh, for another try of a call."""
+        self.seed, self._generators, self._stand_ins = seed, {}, {}
 
     def stand_in_for(self, module: ModuleType) -> Any:
         """The generator that takes the place of a module's global one."""

@@ -34,6 +34,7 @@ _DECAY = 0.95
 _FIRST_CALLS = 16
 _DOUBLING_SECONDS = 0.1
 
+_LEAST_BACKLOG = 256  # the calls that may be queued, or twice those that may run
 _SUSPENDED_SECONDS = 1.0
 _DESCRIPTORS_PER_CALL = 2
 _SPARE_DESCRIPTORS = 1024
@@ -128,6 +129,7 @@ class CallPool:
     def __init__(self, options: CallOptions) -> None:
         self.options = options
         self._limit = 1 if options.settings.debug_mode else options.concurrency
+        self._backlog = max(_LEAST_BACKLOG, 2 * self._limit)
         self._watch = options_for(options.settings, 0)
         self._lock = threading.RLock()
         self._lanes: Lanes | None = None
@@ -140,7 +142,7 @@ class CallPool:
         self._last_look = self._awake_since = self._last_doubling = 0.0
         self._awaited: Call | None = None
         self._news = Doorbell()
-        self._is_stopped = False
+        self._is_held_back = self._is_stopped = False
         self._pid = os.getpid()
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -154,7 +156,7 @@ class CallPool:
     @property
     def is_full(self) -> bool:
         """Whether calls are held back until some results are taken."""
-        return bool(self._queued and self._result_bytes) and not self._has_bytes_for_a_call()
+        return self._is_held_back and bool(self._queued and self._result_bytes)
 
     @property
     def is_idle(self) -> bool:
@@ -165,12 +167,13 @@ class CallPool:
         """Keep to one worker's part of the concurrency."""
         each, rest = divmod(self.options.concurrency, worker_count)
         self._limit, self._pid = max(1, each + (worker_id < rest)), os.getpid()
+        self._backlog = max(_LEAST_BACKLOG, 2 * self._limit)
         if not self.options.awaits:
             environment.allow_threads(self._limit)
 
     def has_room(self) -> bool:
         """Whether another task should start its calls."""
-        return len(self._queued) <= 2 * self._limit and self._input_bytes <= _INPUT_BYTES
+        return len(self._queued) <= self._backlog and self._input_bytes <= _INPUT_BYTES
 
     def queue(self, call: Call, first: bool = False) -> None:
         """Make a call when it is its turn."""
@@ -180,14 +183,19 @@ class CallPool:
             call.group.unfinished += 1
             self._input_bytes += call.nbytes
             self._queued.appendleft(call) if first else self._queued.append(call)
-            self._start_calls()
+            if len(self._running) < self._limit:
+                self._start_calls()
 
     def take(self, call: Call, status: TaskStatus) -> Any:
         """Wait for a call, and return its result or raise its exception."""
         if not call.is_done:
             self._wait_for(call, status)
         value, error = call.value, call.error
-        self.drop([call])
+        call.is_wanted, call.value, call.error = False, None, None
+        with self._lock:
+            self._result_bytes -= call.nbytes
+            if self._is_held_back:
+                self._start_calls()
         if error is not None:
             retries.note_tries(error, call.retries)
             raise error
@@ -247,9 +255,9 @@ class CallPool:
         self._last_doubling = time.monotonic()
         if self.options.awaits:
             loop = self._resources.enter_context(shared.event_loop.used())
-            self._lanes = AsyncLanes(self._finish, self.options.timed, loop)
+            self._lanes = AsyncLanes(self._finish, loop)
         else:
-            self._lanes = ThreadLanes(self._finish, self.options.timed)
+            self._lanes = ThreadLanes(self._finish)
         if self._is_stopped:  # by another thread, too early to see these
             self.stop()
 
@@ -283,7 +291,8 @@ class CallPool:
             return None
         if self._usual_bytes is None and running >= self._first_calls:
             return None
-        if not self._has_bytes_for_a_call() and self._queued[0] is not self._awaited:
+        self._is_held_back = not self._has_bytes_for_a_call()
+        if self._is_held_back and self._queued[0] is not self._awaited:
             return None
         call = self._queued.popleft()
         self._input_bytes -= call.nbytes
@@ -312,12 +321,21 @@ class CallPool:
 
     def _finish(self, attempt: Attempt, value: Any, error: BaseException | None) -> Attempt | None:
         """Hear from a lane how an attempt went, and return the lane's next."""
+        del attempt.work  # and with it the row that went in
+        if self.options.timed:
+            attempt.note_end()
         nbytes = weigh(value)
         with self._lock:
-            if attempt not in self._running:
+            if (call := self._running.get(attempt)) is None:
                 return None  # it timed out
             following = self._settle(attempt, value, error, nbytes) or self._next_attempt()
-            self._start_calls()
+            if self._queued and len(self._running) < self._limit:
+                self._start_calls()
+            wake = call.group.wake
+            if wake and (
+                not call.group.unfinished or self._is_held_back or len(self._queued) == self._backlog
+            ):
+                wake()
             return following
 
     def _settle(
@@ -335,11 +353,7 @@ class CallPool:
         call.work, call.value, call.error, call.nbytes = None, value, error, nbytes
         call.is_done = True
         self._result_bytes += nbytes
-        group = call.group
-        group.unfinished -= 1
+        call.group.unfinished -= 1
         if call is self._awaited:
             self._news.ring()
-        has_just_made_room = len(self._queued) == 2 * self._limit
-        if group.wake is not None and (not group.unfinished or has_just_made_room or self.is_full):
-            group.wake()
         return None

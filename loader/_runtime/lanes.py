@@ -24,7 +24,7 @@ class Attempt:
 
     Attributes:
         lane: The thread's id, or the coroutine's task.
-        cpu_seconds: Only measured for the profiler.
+        ended: Only measured for the profiler, as is `cpu_seconds`.
     """
 
     __slots__ = ("began", "cpu_seconds", "delay", "ended", "lane", "seed", "was_reported", "work")
@@ -48,6 +48,11 @@ class Attempt:
             awaited = awaited.cr_await
         return "".join(traceback.StackSummary.extract(frames).format())
 
+    def note_end(self) -> None:
+        """In its lane: measure it. Coroutines share a thread, so each is charged all since another ended."""
+        before, _clock.cpu_seconds = _clock.cpu_seconds, time.thread_time()
+        self.ended, self.cpu_seconds = time.monotonic(), _clock.cpu_seconds - before
+
     def abandon(self) -> None:
         """Cancel it if it is a coroutine. Nothing can stop a thread."""
         if isinstance(self.lane, asyncio.Task):
@@ -68,8 +73,8 @@ _clock = _Clock()
 class Lanes(ABC):
     """Runs attempts, as many at once as it is given."""
 
-    def __init__(self, finish: Finish, timed: bool) -> None:
-        self._finish, self._timed = finish, timed
+    def __init__(self, finish: Finish) -> None:
+        self._finish = finish
         self.threads: list[threading.Thread] = []
 
     @abstractmethod
@@ -80,14 +85,6 @@ class Lanes(ABC):
     def stop(self) -> None:
         """Have the lanes end."""
 
-    def _finished(self, attempt: Attempt, value: Any, error: BaseException | None) -> Attempt | None:
-        del attempt.work  # and with it the row that went in
-        if self._timed:
-            # Coroutines share a thread, so each is charged the time since another ended. The sum is right.
-            before, _clock.cpu_seconds = _clock.cpu_seconds, time.thread_time()
-            attempt.ended, attempt.cpu_seconds = time.monotonic(), _clock.cpu_seconds - before
-        return self._finish(attempt, value, error)
-
 
 class ThreadLanes(Lanes):
     """Daemon threads, which are started when no other is free.
@@ -96,8 +93,8 @@ class ThreadLanes(Lanes):
     other work, and threads are added only slowly once they would just queue for the interpreter.
     """
 
-    def __init__(self, finish: Finish, timed: bool) -> None:
-        super().__init__(finish, timed)
+    def __init__(self, finish: Finish) -> None:
+        super().__init__(finish)
         self._waiting: deque[Attempt] = deque()
         self._free: list[
             queue.SimpleQueue[None]
@@ -145,6 +142,7 @@ class ThreadLanes(Lanes):
 
     def _serve(self) -> None:
         alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        draws, lane = CallDraws(), threading.get_ident()
         while not self._is_stopped:
             try:
                 attempt = self._waiting.popleft()
@@ -154,6 +152,8 @@ class ThreadLanes(Lanes):
                     self._wake_one()
                 alarm.get()
                 continue
+            draws.reseed(attempt.seed)
+            attempt.lane = lane
             if (following := self._run(attempt)) is not None:
                 self._waiting.append(following)
 
@@ -162,21 +162,20 @@ class ThreadLanes(Lanes):
             time.sleep(attempt.delay)
         value = error = None
         fork_gate.enter()
-        attempt.lane, attempt.began = threading.get_ident(), time.monotonic()
+        attempt.began = time.monotonic()
         try:
-            with CallDraws(attempt.seed):
-                value = attempt.work()
+            value = attempt.work()
         except BaseException as raised:
             error = raised
         fork_gate.leave()
-        return self._finished(attempt, value, error)
+        return self._finish(attempt, value, error)
 
 
 class AsyncLanes(Lanes):
     """Tasks of an event loop that runs on another thread."""
 
-    def __init__(self, finish: Finish, timed: bool, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(finish, timed)
+    def __init__(self, finish: Finish, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(finish)
         self._loop = loop
         self._new: deque[Attempt] = deque()
         self._is_loop_told = False
@@ -214,12 +213,12 @@ class AsyncLanes(Lanes):
             if attempt.delay:
                 await asyncio.sleep(attempt.delay)
             attempt.lane, attempt.began = asyncio.current_task(), time.monotonic()
-            with CallDraws(attempt.seed):
-                value = await attempt.work()
+            CallDraws(attempt.seed)
+            value = await attempt.work()
         except GeneratorExit:
             raise
         except BaseException as raised:
             error = raised
         # A task of its own for each, so that a cancellation or a context variable reaches no other call.
-        if (following := self._finished(attempt, value, error)) is not None:
+        if (following := self._finish(attempt, value, error)) is not None:
             self._create_task(following)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import threading
@@ -59,16 +60,23 @@ class Runner:
         return sum(each.nbytes for each in self._threaded.copy() if isinstance(each, Prefetcher))
 
     def start_pool(
-        self, launch: Launcher, handler: Handler, size: int, parts: Iterable[tuple[str, object]], advice: str
+        self,
+        launch: Launcher,
+        handler: Handler,
+        size: int,
+        parts: Iterable[tuple[str, object]],
+        advice: str,
+        overlaps: bool = False,
     ) -> None:
         """Start the workers. If `handler` cannot be pickled, its labelled `parts` are searched for why."""
         locate = self._locate
+        options = dataclasses.replace(options_for(self.settings, size), overlaps=overlaps)
 
         def listen(failure: WorkerFailure, task: object) -> None:
             failures.warn_of(failure, locate(task, failure.status))
 
         try:
-            self.pool = launch(handler, options_for(self.settings, size), listen)
+            self.pool = launch(handler, options, listen)
         except ExecutorError:
             raise
         except (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError) as error:

@@ -11,7 +11,7 @@ PATIENCE_SECONDS = 30
 
 
 class Gauge:
-    """A context that counts the calls inside it, in all forks together. Each stays until `wanted` have met."""
+    """A context that counts the calls inside it, in all forks. Each stays until `wanted` have met."""
 
     def __init__(self, wanted=0):
         self._lock = multiprocessing.Lock()
@@ -20,6 +20,7 @@ class Gauge:
 
     @property
     def peak(self):
+        assert time.monotonic() < self._deadline, f"Only {self._counts[1]} calls met in time."
         return self._counts[1]
 
     @property
@@ -37,7 +38,7 @@ class Gauge:
             self._counts[0] -= 1
 
     def _is_early(self):
-        return self.peak < self._wanted and time.monotonic() < self._deadline
+        return self._counts[1] < self._wanted and time.monotonic() < self._deadline
 
     def meet(self, value):
         with self:

@@ -252,3 +252,12 @@ def test_bad_arguments_are_named(options, error):
 def test_a_stream_has_no_concurrency():
     with pytest.raises(ValueError, match="need a source with __getitem__"):
         ds.GeneratorDataset(lambda: iter(range(3)), ["x"], concurrency=4)
+
+
+@pytest.mark.parametrize("kind", ["meet", "meet_async"])
+def test_items_from_shards(kind):
+    gauge = Gauge(40)
+    rows = ds.from_shards(range(4), lambda shard: ({"x": 100 * shard + n} for n in range(100)))
+    data = rows.map(getattr(gauge, kind), concurrency=40).batch(8)
+    assert flat(data.iterator(1, num_workers=2)) == flat(rows.batch(8).iterator(1, num_workers=0))
+    assert gauge.peak == 40

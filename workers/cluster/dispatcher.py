@@ -21,6 +21,7 @@ from workers.executor import ExecutorError, FailureListener, JobResult, WorkerFa
 
 # One that runs, one that waits behind it, and one whose results are on the network.
 _JOBS_PER_ACTOR = 3
+_OVERLAPPING_JOBS_PER_ACTOR = 64  # each takes a thread of the actor
 _TICK_SECONDS = 0.25
 
 # After so many failed starts in a row an actor is done without, and tried again now and then.
@@ -35,7 +36,6 @@ _SAME_VERSIONS = "Every node needs the same versions of Python and of this libra
 
 _DEFAULT_ACTOR_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
 _FIXED_ACTOR_OPTIONS = {
-    "max_concurrency": _JOBS_PER_ACTOR + 1,  # and the call for a heartbeat
     "max_restarts": 0,
     "max_task_retries": 0,
     "enable_task_events": False,  # or every call is reported to the head
@@ -65,6 +65,7 @@ class RemoteJob:
     ticket: int
     tasks: list[bytes]
     worker_id: int | None
+    overlaps: bool = False
     results: deque[Any] = field(default_factory=deque)
     seconds: float = 0.0
     nbytes: int = 0
@@ -95,7 +96,10 @@ class _Actor:
 
     def has_room_for(self, job: RemoteJob) -> bool:
         alone = job.suspect or any(other.suspect for other in self.jobs)
-        return self.node is not None and len(self.jobs) < (1 if alone else _JOBS_PER_ACTOR)
+        if self.node is None or alone:
+            return self.node is not None and not self.jobs
+        alike = sum(other.overlaps == job.overlaps for other in self.jobs)
+        return alike < (_OVERLAPPING_JOBS_PER_ACTOR if job.overlaps else _JOBS_PER_ACTOR)
 
 
 class Dispatcher:
@@ -122,7 +126,11 @@ class Dispatcher:
         ray = self._connection.ray
         try:
             self._options = {**_DEFAULT_ACTOR_OPTIONS, **cluster.actor_options}
-            self._host = ray.remote(Host).options(**self._options, **_FIXED_ACTOR_OPTIONS)
+            jobs = _JOBS_PER_ACTOR + _OVERLAPPING_JOBS_PER_ACTOR * assignment.options.overlaps
+            calls = jobs + 1  # and that for a heartbeat
+            self._host = ray.remote(Host).options(
+                **self._options, **_FIXED_ACTOR_OPTIONS, max_concurrency=calls
+            )
             self._assignment = ray.put(assignment)
             for worker_id in range(assignment.options.size):
                 self._start(worker_id)
@@ -198,7 +206,7 @@ class Dispatcher:
             self._waiting.remove(job)
             actor.jobs.append(job)
             tasks = job.tasks[len(job.results) :][: 1 if job.suspect else None]
-            reply = actor.handle.run.remote(next(actor.numbers), tasks)
+            reply = actor.handle.run.remote(next(actor.numbers), tasks, job.overlaps)
             self._expect(actor, reply, partial(self._receive, job))
         return bool(free)
 

@@ -11,11 +11,20 @@ import socket
 import sys
 import threading
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from workers import environment
 from workers.cluster.payload import Payload
-from workers.executor import ExecutorError, Handler, Options, TaskStatus, WorkerFailure
+from workers.executor import (
+    ExecutorError,
+    Handler,
+    Options,
+    PausingHandler,
+    Steps,
+    TaskStatus,
+    Wake,
+    WorkerFailure,
+)
 from workers.pool import Pool
 
 
@@ -66,7 +75,7 @@ class Host:
         options = dataclasses.replace(assignment.options, size=1, spawn=True)
         self._pool = Pool(relay, options, self._hear)
 
-    def run(self, number: int, tasks: list[bytes]) -> Reply | ExecutorError:
+    def run(self, number: int, tasks: list[bytes], overlaps: bool) -> Reply | ExecutorError:
         """Run job `number`. Several threads are in here at once, so the worker always has its next one."""
         try:
             # Ray's threads can overtake each other, and a worker's jobs must run in order.
@@ -74,7 +83,7 @@ class Host:
                 self._turn.wait_for(lambda: self._next_job == number)
                 self._next_job += 1
                 self._turn.notify_all()
-                ticket = self._pool.submit(tasks)
+                ticket = self._pool.submit(tasks, overlaps=overlaps)
             finished = self._pool.collect([ticket])
         except ExecutorError as error:
             return ExecutorError(f"On the Ray node {self._node}: {error}")
@@ -122,8 +131,15 @@ class _Relay:
         self._handler.start(self.worker_id, self.worker_count)
 
     def run(self, task: bytes, status: TaskStatus) -> Payload | WorkerFailure:
-        result = self._handler.run(pickle.loads(task), status)
-        try:
-            return Payload.of(result)
-        except Exception as error:
-            return WorkerFailure.raised("pickling a result", error)
+        return _packed(self._handler.run(pickle.loads(task), status))
+
+    def steps(self, task: bytes, status: TaskStatus, wake: Wake) -> Steps[Payload | WorkerFailure]:
+        handler = cast(PausingHandler, self._handler)
+        return _packed((yield from handler.steps(pickle.loads(task), status, wake)))
+
+
+def _packed(result: object) -> Payload | WorkerFailure:
+    try:
+        return Payload.of(result)
+    except Exception as error:
+        return WorkerFailure.raised("pickling a result", error)

@@ -45,7 +45,7 @@ class ClusterPool(Executor[list[bytes]]):
             raise ExecutorError(f"A task cannot be pickled to reach a worker: {error}") from error
 
     def _send(self, job: Job[list[bytes]]) -> None:
-        self._dispatcher.add(RemoteJob(job.ticket, job.payload, job.worker_id))
+        self._dispatcher.add(RemoteJob(job.ticket, job.payload, job.worker_id, job.overlaps))
 
     def _stop(self) -> None:
         atexit.unregister(self.close)
