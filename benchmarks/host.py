@@ -109,6 +109,9 @@ class Trainer:
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._pid, number)
+        for process in family(self._pid):  # workers that lead groups of their own
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
 
 def family(pid: int) -> list[psutil.Process]:

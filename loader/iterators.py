@@ -103,7 +103,7 @@ class BaseIterator:
         return list(self._progress.root.columns)
 
     def stats(self) -> IteratorStats:
-        """Rows, time spent waiting, how busy the workers are, shared memory, restarts and rows left out."""
+        """Rows, time spent waiting, how busy the workers are, memory, restarts, retries and rows left out."""
         run = self._progress.run
         return self._meter.read(self._workers, len(self._progress.skipped), run.buffered_bytes if run else 0)
 
@@ -162,6 +162,7 @@ class BaseIterator:
         self._batched = is_batched(run.plan.root)
         self._workers = run.runner.pool.size if run.runner.pool else 0
         self._meter.watch(run.runner.pool)
+        self._meter.count(run.runner.retries)
         self._watches_waiting = traps.could_use_workers(run.plan)
 
     def _next_row(self) -> Row | Ending:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -130,6 +131,11 @@ def name_of(function: object) -> str:
         return function.name
     function = getattr(function, "func", function)
     return getattr(function, "__name__", type(function).__name__)
+
+
+def is_async(function: object) -> bool:
+    """Whether it is an `async def` function, a partial of one, or an object whose `__call__` is one."""
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def runs_user_code(steps: Iterable[Callable[..., Any]]) -> bool:

@@ -8,8 +8,8 @@ import hashlib
 import os
 import random
 import sys
-import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,11 +82,11 @@ class Draws:
         self._generators: dict[int, np.random.Generator] = {}
 
     def __enter__(self) -> None:
-        self._outer = _active.draws
-        _active.draws = self
+        self._outer = _active.get()
+        _active.set(self)
 
     def __exit__(self, *exception: object) -> None:
-        _active.draws = self._outer
+        _active.set(self._outer)
 
     def save(self, with_globals: bool) -> DrawState:
         """Where its generators stand, and perhaps the global ones."""
@@ -107,19 +107,15 @@ class Draws:
         return self._generators[stream]
 
 
-class _Active(threading.local):
-    draws: Draws | None = None
-
-
-_active = _Active()
+_active: ContextVar[Draws | None] = ContextVar("draws", default=None)  # for each thread and coroutine
 _outside_tasks: np.random.Generator | None = None
 
 
 def current_generator(stream: int | None = None) -> np.random.Generator:
     """Return the running task's generator or, outside a pipeline, the one that `set_seed` seeds."""
     global _outside_tasks
-    if _active.draws is not None:
-        return _active.draws.generator(stream)
+    if (draws := _active.get()) is not None:
+        return draws.generator(stream)
     if _outside_tasks is None:
         _outside_tasks = np.random.default_rng()
     return _outside_tasks

@@ -12,12 +12,12 @@ from loader._core.columns import Row, ensure_row_owned
 from loader._core.errors import library_error
 from loader._core.operation import materialize
 from loader._core.settings import ErrorSamplesMode
-from loader._engine import operator_readers, readers
+from loader._engine import concurrent_readers, operator_readers, readers
 from loader._engine.batch_reader import BatchReader
 from loader._engine.cache_reader import CacheNamespace, CacheReader
 from loader._engine.corpora.origins import scans_of
 from loader._engine.corpora.part_reader import PartReader
-from loader._engine.fused_stage import Advance, FusedStage
+from loader._engine.fused_stage import Advance, FusedStage, Phase
 from loader._engine.items.batch_readers import ItemBatchReader, ItemMapBatchesReader
 from loader._engine.map_batches_reader import MapBatchesReader
 from loader._engine.readers import Context, Reader
@@ -36,6 +36,7 @@ from loader._plan.caching import Cached
 from loader._plan.planner import LOADED, Plan, Subplan
 from loader._plan.rewrites import can_spoil_a_row
 from loader._plan.scan import Scan
+from loader._runtime.calls import CallOptions, CallPool
 from workers.arena import empty_result
 
 
@@ -44,9 +45,35 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
     root = subplan.root
     is_last = subplan.fused_stage_of[root] == fused
     delivers = is_last and root is plan.root
+    weighs_rows = not is_batched(root) and root is not plan.root
+    members = [node for node, number in subplan.fused_stage_of.items() if number == fused]
+    pools: dict[nodes.Node, CallPool] = {
+        node: CallPool(
+            CallOptions(node.label, node.concurrency, node.request.retries, node.awaits, plan.settings, timed)
+        )
+        for node in members
+        if isinstance(node, nodes.Stage) and node.concurrency
+    }
+    # A concurrent stage starts its calls in the phase after those of its inputs.
+    phases_before: dict[nodes.Node, int] = {}
+    for node in members:
+        below = (phases_before[child] + (child in pools) for child in node.inputs if child in phases_before)
+        phases_before[node] = max(below, default=0)
+
+    in_sequence = [node for node in members if node.user_code and node not in pools]
+
+    def phase(number: int) -> Phase:
+        starting = [node for node in pools if phases_before[node] == number]
+        plain, weighing = (
+            _Compiler(plan, subplan, fused, timed, weighs, pools).starter(root, starting)
+            for weighs in (False, weighs_rows)
+        )
+        below = {member for node in starting for member in node.walk()}
+        runs_user_code = any(node in below for node in in_sequence)
+        return Phase(plain, weighing, {plan.numbers[node]: pools[node] for node in starting}, runs_user_code)
 
     def advance(weighs: bool) -> Advance:
-        compiler = _Compiler(plan, subplan, fused, timed, weighs)
+        compiler = _Compiler(plan, subplan, fused, timed, weighs, pools)
         if not is_last:
             return compiler.carrier(root)
         in_place = packed and delivers
@@ -56,7 +83,6 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
         is_done = (in_place or is_fresh) and not may_defer
         return _finishing(compiler.reader(root, in_place), _materialized if is_done else ensure_row_owned)
 
-    members = [node for node, number in subplan.fused_stage_of.items() if number == fused]
     users = [node for node in members if node.user_code]
     # A source with one worker leaves the fused stage, so it must not decide the other stages' draws.
     users = [node for node in users if not isinstance(node, nodes.Read)] or users
@@ -64,21 +90,30 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
     plain = advance(False)
     return FusedStage(
         advance=plain,
-        weighing=plain if is_batched(root) or root is plan.root else advance(True),
+        weighing=advance(True) if weighs_rows else plain,
         draw_ids=plan.draw_ids,
-        seeding_id=max((node.draw_id for node in users), default=None),
+        seeding_id=max(node.draw_id for node in users) if in_sequence else None,
         tolerated=frozenset(plan.numbers[node] for node in members if goes_on and can_spoil_a_row(node)),
         timed=timed,
         is_last=is_last,
         delivers=delivers,
         has_cache=any(isinstance(node, Cached) for node in plan.nodes),
+        phases=tuple(map(phase, sorted({phases_before[node] for node in pools}))),
     )
 
 
 class _Compiler:
-    def __init__(self, plan: Plan, subplan: Subplan, fused: int, timed: bool, weighs: bool) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        subplan: Subplan,
+        fused: int,
+        timed: bool,
+        weighs: bool,
+        pools: dict[nodes.Node, CallPool],
+    ) -> None:
         self._numbers, self._fused_stage_of, self._fused = plan.numbers, subplan.fused_stage_of, fused
-        self._plan, self._timed = plan, timed
+        self._plan, self._timed, self._pools = plan, timed, pools
         caches = [node for node in plan.nodes if isinstance(node, Cached)]
         self._has_cache = bool(caches)
         # What a cache may spare must not count, or the chunks would depend on what it holds.
@@ -88,7 +123,11 @@ class _Compiler:
     def reader(self, node: nodes.Node, in_place: bool = False) -> Reader:
         """With `in_place`, a batch made here reaches the trainer as it is, so it is made in the arena."""
         reader: Reader = readers.LoadedReader()
-        if self._fused_stage_of[node] == self._fused:
+        if node in self._pools:
+            reader = self._concurrent(node)
+            if self._timed:
+                reader = operator_readers.UntimedReader(reader)
+        elif self._fused_stage_of[node] == self._fused:
             passes_on = in_place and not node.user_code and not isinstance(node, Batch | nodes.Zip)
             inputs = [self.reader(child, passes_on) for child in node.inputs]
             reader = self._reader_over(node, inputs, in_place)
@@ -101,6 +140,10 @@ class _Compiler:
         match node:
             case Cached():
                 return CacheReader(node, stage, *inputs)
+            case nodes.Read() if node.request.retries:
+                return concurrent_readers.RetryingSourceReader(node, stage)
+            case nodes.Map() if node.request.retries:
+                return concurrent_readers.RetryingMapReader(node, stage, *inputs)
             case nodes.Read():
                 return readers.SourceReader(node, stage)
             case nodes.Map():
@@ -129,13 +172,33 @@ class _Compiler:
             case _:
                 return inputs[0]
 
+    def _concurrent(self, node: nodes.Node) -> concurrent_readers.ConcurrentReader:
+        stage, pool = self._numbers[node], self._pools[node]
+        if isinstance(node, nodes.Read):
+            return concurrent_readers.ConcurrentSourceReader(node, stage, pool, self._has_cache)
+        assert isinstance(node, nodes.Map)
+        return concurrent_readers.ConcurrentMapReader(
+            node, stage, self.reader(node.input), pool, self._has_cache
+        )
+
+    def starter(self, node: nodes.Node, starting: list[nodes.Node]) -> Advance:
+        """Start the calls of some concurrent stages, inside the references of a node at or above them."""
+        if node in starting:
+            return self._concurrent(node).start
+        if not any(member in starting for member in node.walk()):
+            return lambda refs, context: iter(refs)
+        return self._through(node, [self.starter(child, starting) for child in node.inputs])
+
     def carrier(self, node: nodes.Node) -> Advance:
         """Load this fused stage's rows inside the references of a node that belongs to a later one."""
         if self._fused_stage_of[node] == self._fused:
             return self.loading(self.reader(node))
         if self._fused_stage_of[node] < self._fused or not node.inputs:
             return lambda refs, context: iter(refs)
-        inputs = list(map(self.carrier, node.inputs))
+        return self._through(node, list(map(self.carrier, node.inputs)))
+
+    def _through(self, node: nodes.Node, inputs: list[Advance]) -> Advance:
+        """Advance the references of a node's inputs, inside its own."""
 
         def carried(number: int, ref: RowRef, context: Context) -> Any:
             return next(inputs[number]([ref], context))

@@ -121,7 +121,12 @@ class Run:
         stages = {at: fused for at, fused in self._dispatcher.fused_stages.items() if places[at].in_workers}
         program = WorkerProgram(stages, plan.settings)
         self.runner.start_pool(
-            launch, program, plan.pool_size, locations.users_objects(plan), _UNPICKLABLE_ADVICE
+            launch,
+            program,
+            plan.pool_size,
+            locations.users_objects(plan),
+            _UNPICKLABLE_ADVICE,
+            program.overlaps,
         )
 
     def open(self, first: EpochSlice, later: Iterable[EpochSlice] = ()) -> OpenEpoch:

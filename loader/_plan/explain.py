@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loader._native import missing_modules
 from loader._plan.index_samplers import Shard
-from loader._plan.nodes import ENDLESS, Barrier, Node, Read, Sample
+from loader._plan.nodes import ENDLESS, Barrier, Node, Read, Sample, Stage
 from loader._plan.planner import LOADED, Plan, Subplan
 from loader._plan.scan import Scan
 
@@ -42,6 +42,8 @@ def _describe(node: Node) -> str:
     if isinstance(node, Scan):
         label += ", shuffled" * bool(node.shuffled)
         label += f", shard {node.share.shard_id} of {node.share.num_shards}" if node.share else ""
+    if isinstance(node, Stage) and node.concurrency:
+        label += f", up to {node.concurrency} {'awaited' if node.awaits else 'on threads'} at once"
     length = {None: "?", ENDLESS: "endless"}.get(node.length, node.length)
     if node.has_items:
         return f"{label} -> {length} items"

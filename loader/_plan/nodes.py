@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, DataError, library_error, pipeline_error
 from loader._core.items import ITEM
-from loader._core.operation import Specs, infer_steps, name_of, runs_user_code
+from loader._core.operation import Specs, infer_steps, is_async, name_of, runs_user_code
 from loader._plan.column_mapping import ColumnMapping, distinct, positions_of
 from loader._plan.index_samplers import IndexSampler, Share
 from loader._plan.source import IndexedSource, Source, StreamSource
@@ -26,13 +26,18 @@ ENDLESS = 2**62
 
 @dataclass(frozen=True)
 class Request:
-    """Where the user asked for a stage to run: its `num_parallel_workers` and `python_multiprocessing`."""
+    """How the user asked for a stage to run. `workers` and `processes` are MindSpore's two arguments."""
 
     workers: int | None = None
     processes: bool | None = None
+    concurrency: int | None = None
+    retries: int = 0
 
 
 NO_REQUEST = Request()
+
+ASYNC_CONCURRENCY = 64
+"""That of an `async def` function for which none was asked."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +111,16 @@ class Stage(Node):
 
     request: Request = dataclasses.field(default=NO_REQUEST, kw_only=True)
 
+    @property
+    def awaits(self) -> bool:
+        """Whether it calls an `async def` function."""
+        return False
+
+    @cached_property
+    def concurrency(self) -> int | None:
+        """How many of its calls may be under way at once, if they overlap."""
+        return self.request.concurrency or (ASYNC_CONCURRENCY if self.awaits else None)
+
 
 class RowWise(Node):
     """Marks a node whose every row comes from the input row at the same position."""
@@ -147,6 +162,10 @@ class Read(Stage):
     @property
     def user_code(self) -> bool:
         return self.source.user_code
+
+    @property
+    def awaits(self) -> bool:
+        return self.indexed and is_async(getattr(getattr(self.source, "data", None), "__getitem__", None))
 
     def _ask(self, question: Callable[[], T]) -> T:
         try:
@@ -224,6 +243,10 @@ class Map(Stage, RowWise):
     @property
     def user_code(self) -> bool:
         return runs_user_code(self.steps)
+
+    @property
+    def awaits(self) -> bool:
+        return any(map(is_async, self.steps))
 
 
 @dataclass(frozen=True, eq=False)

@@ -97,6 +97,9 @@ class Plan:
         threads = Place(False, workers or self.settings.num_parallel_workers)
         if self.settings.pool_size is not None and processes is not False:
             workers, processes, threads = 2, True, Place(False, 2)  # whatever can run in workers does
+        if stage.concurrency and (isinstance(stage, Map) or stage.indexed):
+            stays = processes is False or (isinstance(stage, Read) and workers == 1)
+            return TRAINER if stays else WORKERS  # its calls have threads of their own
         if isinstance(stage, Read):
             if not stage.indexed or threads.threads == 1:
                 return TRAINER

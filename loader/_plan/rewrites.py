@@ -95,11 +95,13 @@ def _joined_with_input(second: Map) -> Map | None:
         return None
     workers = max(first.request.workers or 0, second.request.workers or 0) or None
     processes = second.request.processes if first.request.processes is None else first.request.processes
+    concurrency = max(first.request.concurrency or 0, second.request.concurrency or 0) or None
+    retries = max(first.request.retries, second.request.retries)
     return dataclasses.replace(
         first,
         steps=fused(first.steps + second.steps),
         output_columns=second.mapping.outputs,
-        request=Request(workers, processes),
+        request=Request(workers, processes, concurrency, retries),
     )
 
 

@@ -64,6 +64,8 @@ class Dataset(Pipeline):
         callbacks: object = None,
         offload: bool | None = None,
         column_order: Columns | None = None,
+        concurrency: int | None = None,
+        retries: int = 0,
     ) -> Dataset:
         """Apply one operation, or several in turn, to `input_columns`, by default to the first column.
 
@@ -71,6 +73,10 @@ class Dataset(Pipeline):
         A tuple result fills `output_columns`, by default the input names. `python_multiprocessing` forces
         worker processes or threads; unset, the map runs in workers if it asks for several or follows a stage
         there. `column_order` projects afterwards. `max_rowsize` and `offload` have no effect.
+
+        `concurrency` is for functions that wait: it keeps up to so many calls going in all, on threads inside
+        the workers or, for `async def`, on an event loop in each. `retries` is how often a row is tried again
+        after an `OSError` or a timeout.
         """
         if callbacks:
             raise NotImplementedError("Dataset callbacks are not built. Use set_epoch() or BatchInfo.")
@@ -81,7 +87,9 @@ class Dataset(Pipeline):
             steps=arguments.steps(operations),
             input_columns=checks.optional_column_names("input_columns", input_columns),
             output_columns=checks.optional_column_names("output_columns", output_columns),
-            request=arguments.request(num_parallel_workers, python_multiprocessing, max_rowsize),
+            request=arguments.request(
+                num_parallel_workers, python_multiprocessing, max_rowsize, concurrency, retries
+            ),
         )
         mapped: Dataset = MapDataset([self], build)
         if cache is not None:

@@ -63,8 +63,12 @@ class SourceDataset(SampledDataset):
         python_multiprocessing: bool | None = None,
         max_rowsize: int | None = None,
         cache: DatasetCache | None = None,
+        concurrency: int | None = None,
+        retries: int = 0,
     ) -> None:
-        request = arguments.request(num_parallel_workers, python_multiprocessing, max_rowsize)
+        request = arguments.request(
+            num_parallel_workers, python_multiprocessing, max_rowsize, concurrency, retries
+        )
         # Named after the library's class, so that a user's subclass resumes from the same states.
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("loader."))
         super().__init__((), partial(nodes.Read, source=source, name=name, request=request), sampler)

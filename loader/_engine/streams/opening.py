@@ -190,5 +190,13 @@ class Opener:
 
 
 def _can_join_chunks(root: nodes.Node) -> bool:
-    """Not if the user's code makes each reference, nor where a concat's error takes a whole task with it."""
-    return not [node for node in walk_subplan(root) if isinstance(node, nodes.Concat) or is_replayed(node)]
+    """Not if the user's code makes each reference, nor where a concat's error takes a whole task with it.
+
+    Nor with a concurrent stage, whose tasks overlap, and whose time says nothing of their size.
+    """
+    return not any(
+        isinstance(node, nodes.Concat)
+        or is_replayed(node)
+        or (isinstance(node, nodes.Stage) and node.concurrency)
+        for node in walk_subplan(root)
+    )
