@@ -37,7 +37,7 @@ class ImageFileSource(IndexedSource):
     def __init__(self, files: LabelledFiles, decrypt: Callable[[str], bytes] | None = None) -> None:
         self.files = files
         self.user_code = decrypt is not None
-        self._read_bytes = _read_bytes if decrypt is None else decrypt
+        self._decrypt = decrypt
 
     def __len__(self) -> int:
         return len(self.files.paths)
@@ -47,10 +47,7 @@ class ImageFileSource(IndexedSource):
         return ColumnSpec((None,), np.dtype(np.uint8)), ColumnSpec(label_shape, self.files.labels.dtype)
 
     def read(self, index: int) -> Row:
-        data = self._read_bytes(self.files.path(index))
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise checks.wrong_type("The result of decrypt", data, "bytes")
-        return [np.frombuffer(data, np.uint8), self.files.label(index)]
+        return [read_image_file(self.files.path(index), self._decrypt), self.files.label(index)]
 
     def describe(self, index: int) -> str:
         return self.files.path(index)
@@ -123,7 +120,7 @@ class ImageFolderDataset(ImageFileDataset):
     ) -> None:
         self.dataset_dir = existing_folder("dataset_dir", dataset_dir)
         sampler = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
-        labels, decode = _check_class_indexing(class_indexing), _check_decode(decode)
+        labels, decode = check_class_indexing(class_indexing), check_decode(decode)
         if decrypt is not None:
             checks.function("decrypt", decrypt)
         with faults_reported(self):
@@ -172,7 +169,7 @@ class ManifestDataset(ImageFileDataset):
     ) -> None:
         self.dataset_file = existing_file("dataset_file", dataset_file)
         sampler = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
-        labels, decode = _check_class_indexing(class_indexing), _check_decode(decode)
+        labels, decode = check_class_indexing(class_indexing), check_decode(decode)
         self.usage = "train" if usage is None else checks.instance("usage", usage, str)
         if self.usage not in USAGES:
             raise pipeline_error(f"usage must be one of {USAGES}, got {usage!r}.", headline=SYNTAX_HEADLINE)
@@ -195,12 +192,19 @@ def _warn_of_splits(root: str, classes: Sequence[str]) -> None:
         )
 
 
-def _read_bytes(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+def read_image_file(path: str, decrypt: Callable[[str], bytes] | None) -> Array:
+    """Return a file's bytes, or those that `decrypt` gives for it."""
+    if decrypt is None:
+        with open(path, "rb", buffering=0) as file:
+            return np.frombuffer(file.readall(), np.uint8)
+    data = decrypt(path)
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise checks.wrong_type("The result of decrypt", data, "bytes")
+    return np.frombuffer(data, np.uint8)
 
 
-def _check_decode(decode: object) -> bool:
+def check_decode(decode: object) -> bool:
+    """Read `decode`, for which None means False."""
     return decode is not None and checks.boolean("decode", decode)
 
 
@@ -211,11 +215,12 @@ def _check_extensions(extensions: object) -> tuple[str, ...]:
     return tuple("." + ending.lower().lstrip("*.") for ending in endings)
 
 
-def _check_class_indexing(class_indexing: object) -> dict[str, int]:
+def check_class_indexing(class_indexing: object, lowest: int = -checks.INT32_MAX) -> dict[str, int]:
+    """Read `class_indexing`, for which None means an empty dict."""
     given = {} if class_indexing is None else checks.instance("class_indexing", class_indexing, dict)
     return {
         checks.instance("Each key of class_indexing", name, str): checks.integer(
-            f"class_indexing[{name!r}]", label, -checks.INT32_MAX, checks.INT32_MAX
+            f"class_indexing[{name!r}]", label, lowest, checks.INT32_MAX
         )
         for name, label in given.items()
     }

@@ -20,10 +20,6 @@ _GROUPS = {
     "RandomResize RandomSelectSubpolicy UniformAugment": (
         "Build it from transforms.RandomChoice, RandomApply and Compose."
     ),
-    "BoundingBoxAugment RandomCropWithBBox RandomHorizontalFlipWithBBox RandomResizedCropWithBBox "
-    "RandomResizeWithBBox RandomVerticalFlipWithBBox ResizeWithBBox": (
-        "Map a function of your own over the image and box columns together."
-    ),
     "AdjustGamma Erase HsvToRgb LinearTransformation Perspective RgbToHsv SliceMode SlicePatches": (
         "Write it as a function of arrays, and pass that to map()."
     ),

@@ -13,6 +13,7 @@ from loader import vision
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import DataError, DatasetError
 from loader._core.randomness import current_generator, seed_direct_calls
+from tests.vision import test_boxes
 from tests.vision.bad_arguments import BAD_ARGUMENTS
 from tests.vision.support import build, encode, photograph
 
@@ -145,7 +146,7 @@ def test_a_pickled_copy_repeats_the_seeded_result_in_memory_of_its_own(text):
 
 def test_no_operation_is_left_out_above():
     operations = {name for name in vision.__all__ if hasattr(getattr(vision, name), "infer")}
-    assert operations == {text.partition("(")[0] for text in INPUTS}
+    assert operations == {text.partition("(")[0] for text in [*INPUTS, *test_boxes.OPERATIONS]}
     assert all(inspect.getdoc(getattr(vision, name)) for name in vision.__all__)
 
 
