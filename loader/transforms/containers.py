@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import itertools
 import sys
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from loader._core import checks
+from loader._core.columns import to_column
 from loader._core.dtypes import ColumnSpec
 from loader._core.operation import Operation, Specs, Transform, infer_steps
 
@@ -36,7 +41,7 @@ class Implementation(enum.IntEnum):
 
 
 class Container(Operation):
-    """An operation made of a list of others. Values reach them as they are."""
+    """An operation made of a list of others. In a `map`, values reach them as they are."""
 
     def __init__(self, transforms: list[Transform]) -> None:
         if not checks.instance("transforms", transforms, list):
@@ -46,6 +51,37 @@ class Container(Operation):
             if isinstance(step, type):
                 raise ValueError(f"transforms[{position}] is a class. Did you mean {step.__name__}(...)?")
         self.transforms = list(transforms)
+
+    def __call__(self, *values: Any) -> Any:
+        """Apply it now. As in MindSpore, a call on arrays gives arrays, unless it is a chain for Pillow."""
+        is_direct = self._stream is None  # the planner gives a stream to each container that a map calls
+        if is_direct and any(isinstance(value, np.ndarray) for value in values) and not _is_pillow_step(self):
+            results = tuple(map(_as_array, self._run_on_arrays(values)))
+            return results[0] if len(results) == 1 else results
+        return super().__call__(*values)
+
+    @abstractmethod
+    def pick(self) -> Sequence[Transform]:
+        """Choose the members to run this time, in their order."""
+
+    def apply(self, *columns: Any) -> Any:
+        for step in self.pick():
+            columns = _as_tuple(
+                Operation.__call__(step, *columns) if isinstance(step, Container) else step(*columns)
+            )
+        return columns[0] if len(columns) == 1 else tuple(columns)
+
+    def _run_on_arrays(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Like `apply`, but a PIL image becomes an array: at once or, after a `ToPIL`, at the end."""
+        wants_pillow = False
+        for step in self.pick():
+            wants_pillow = wants_pillow or _is_pillow_step(step)
+            if isinstance(step, Container):
+                values = _as_tuple(step.run(*values)) if wants_pillow else step._run_on_arrays(values)
+            else:
+                values = _as_tuple(step(*values))
+            values = values if wants_pillow else _without_pillow(values)
+        return _without_pillow(values)
 
     @property
     def members(self) -> Sequence[Transform]:
@@ -78,12 +114,14 @@ class Compose(Container):
 
     def __call__(self, *values: Any) -> Any:
         result = super().__call__(*values)
-        if not isinstance(result, tuple) and (_is_pillow_image(values) or _is_pillow_step(self)):
+        if not isinstance(result, tuple) and (
+            (len(values) == 1 and _is_pillow_image(values[0])) or _is_pillow_step(self)
+        ):
             return (result,)
         return result
 
-    def apply(self, *columns: Any) -> Any:
-        return _chain(self.transforms, columns)
+    def pick(self) -> Sequence[Transform]:
+        return self.transforms
 
     def infer(self, *specs: ColumnSpec) -> Specs | None:
         return infer_steps(self.transforms, specs)
@@ -110,8 +148,8 @@ class RandomApply(Container):
         super().__init__(transforms)
         self.prob = checks.number("prob", prob, 0, 1)
 
-    def apply(self, *columns: Any) -> Any:
-        return _chain(self.transforms if self.rng.random() < self.prob else (), columns)
+    def pick(self) -> Sequence[Transform]:
+        return self.transforms if self.rng.random() < self.prob else ()
 
     def infer(self, *specs: ColumnSpec) -> Specs | None:
         skipped = [specs] if self.prob < 1 else []
@@ -128,8 +166,8 @@ class RandomChoice(Container):
 
     random = True
 
-    def apply(self, *columns: Any) -> Any:
-        return _chain([self.transforms[self.rng.integers(len(self.transforms))]], columns)
+    def pick(self) -> Sequence[Transform]:
+        return [self.transforms[self.rng.integers(len(self.transforms))]]
 
     def infer(self, *specs: ColumnSpec) -> Specs | None:
         return _any_of(infer_steps([step], specs) for step in self.transforms)
@@ -144,8 +182,8 @@ class RandomOrder(Container):
 
     random = True
 
-    def apply(self, *columns: Any) -> Any:
-        return _chain([self.transforms[i] for i in self.rng.permutation(len(self.transforms))], columns)
+    def pick(self) -> Sequence[Transform]:
+        return [self.transforms[i] for i in self.rng.permutation(len(self.transforms))]
 
     def infer(self, *specs: ColumnSpec) -> Specs | None:
         if len(self.transforms) > _MOST_ORDERED_MEMBERS:
@@ -169,11 +207,20 @@ def not_random(function: F) -> F:
     return function
 
 
-def _chain(steps: Iterable[Transform], values: tuple[Any, ...]) -> Any:
-    for step in steps:
-        result = step(*values)
-        values = result if isinstance(result, tuple) else (result,)
-    return values[0] if len(values) == 1 else tuple(values)
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _without_pillow(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(np.array(value) if _is_pillow_image(value) else value for value in values)
+
+
+def _as_array(value: Any) -> Any:
+    """Convert numbers, text and lists of them. What no array can hold stays as it is."""
+    if isinstance(value, int | float | str | bytes | list | np.generic):
+        with contextlib.suppress(TypeError, ValueError):
+            return to_column(value)
+    return value
 
 
 def _any_of(outcomes: Iterable[Specs | None]) -> Specs | None:
@@ -187,18 +234,22 @@ def _any_of(outcomes: Iterable[Specs | None]) -> Specs | None:
     return None if common == (ColumnSpec(),) else common
 
 
-def _is_pillow_image(values: tuple[Any, ...]) -> bool:
-    pillow = sys.modules.get("PIL.Image")
-    return pillow is not None and len(values) == 1 and isinstance(values[0], pillow.Image)
+def _is_pillow_image(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
 def _is_pillow_step(step: Transform) -> bool:
     """Whether MindSpore would mark `step` as `Implementation.PY`."""
-    if getattr(step, "implementation", None) is Implementation.PY:
+    mark = getattr(step, "implementation", None)
+    if isinstance(mark, enum.Enum) and mark.value == Implementation.PY:
         return True
     if not isinstance(step, Operation):
         return False
     if step.name in _PILLOW_OPERATIONS or getattr(step, "to_pil", False):
         return True
-    for_pillow = [_is_pillow_step(member) for member in step.members]
-    return any(for_pillow) if isinstance(step, Compose) else bool(for_pillow) and all(for_pillow)
+    if not isinstance(step, Container) or not any(map(_is_pillow_step, step.members)):
+        return False
+    # An operation that serves both kinds of image has no mark there.
+    return isinstance(step, Compose) or all(
+        _is_pillow_step(member) or getattr(member, "keeps_pil", False) for member in step.members
+    )

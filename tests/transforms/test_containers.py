@@ -21,6 +21,7 @@ from loader.transforms import (
     TypeCast,
     not_random,
 )
+from tests.small import rows, values
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +44,29 @@ def test_compose_returns_a_tuple_around_pillow_as_mindspore_does():
     assert Compose([lambda image: image.size[0]])(Image.new("L", (3, 2))) == (3,)
     assert Compose([vision.ToPIL(), lambda image: image.mode])(np.zeros((2, 2, 3), "uint8")) == ("RGB",)
     assert Compose([Compose([RandomOrder([abs])]), repr])(-1) == ("1",)
+
+
+def test_a_call_on_arrays_gives_arrays_and_passes_pillow_images_on_as_arrays():
+    pixels = np.zeros((2, 3), "uint8")
+    for kind in (Compose, RandomChoice):
+        assert kind([Image.fromarray])(pixels).shape == (2, 3)
+    assert RandomApply([Image.fromarray, lambda image: image.shape[1]], 1)(pixels).dtype == np.int64
+    assert RandomApply([vision.ToPIL(), lambda image: image.rotate(90, expand=True)], 1)(pixels).shape == (
+        3,
+        2,
+    )
+    assert Compose([lambda image: {"size": image.size}])(pixels) == {"size": 6}
+
+
+def test_one_container_may_be_called_inside_the_function_of_another():
+    inner = Compose([np.transpose, Image.fromarray])
+    outer = Compose([Image.fromarray, lambda image: Image.fromarray(inner(image))])
+    assert outer(np.zeros((2, 3), "uint8")).shape == (3, 2)
+
+
+def test_in_a_map_a_pillow_image_leaves_a_container_as_it_is():
+    steps = [RandomApply([Compose([Image.fromarray])], 1), lambda image: image.mode]
+    assert values(rows(np.zeros((2, 3), "uint8")).map(steps)) == ["L"]
 
 
 def test_compose_flattens_all_but_random_containers():

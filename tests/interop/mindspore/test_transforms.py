@@ -4,6 +4,7 @@ import mindspore as ms
 import mindspore.dataset as theirs
 import numpy as np
 import pytest
+from PIL import Image
 
 import loader as ours
 
@@ -110,6 +111,17 @@ Compose([Compose([vision.ToPIL()]), vision.Grayscale(), vision.ToTensor()])(IMAG
 Compose([vision.ToTensor(), vision.RandomErasing(0)])(IMAGE)
 Compose([vision.ToTensor(), RandomApply([vision.RandomErasing(0)])])(IMAGE)
 Compose([vision.ToTensor()])(IMAGE)
+Compose([Image.fromarray])(IMAGE)
+Compose([len, lambda n: (n, [n, n], "a")])(IMAGE)
+Compose([Image.fromarray, lambda a: a.shape[0]])(IMAGE)
+Compose([Image.fromarray, vision.Resize(3)])(IMAGE)
+Compose([Image.fromarray, lambda a: Image.fromarray(Compose([np.flipud, Image.fromarray])(a))])(IMAGE)
+RandomApply([Image.fromarray], 1)(IMAGE)
+RandomApply([vision.ToPIL(), lambda a: a], 1)(IMAGE)
+RandomChoice([Image.fromarray])(IMAGE)
+A(RandomApply([vision.ToPIL(), vision.Resize(3)], 1)(IMAGE).mode)
+A(RandomOrder([Image.fromarray])(IMAGE).mode)
+A(Compose([RandomApply([vision.ToPIL(), vision.Pad(1)], 1)])(IMAGE)[0].size)
 Compose([OneHot(2)])(5)
 Compose([])
 Compose((abs,))
@@ -129,7 +141,7 @@ RandomOrder([])
 def outcome(library, expression):
     names = {**vars(library.transforms), "vision": library.vision, "IMAGE": np.full((2, 2, 3), 255, "uint8")}
     try:
-        return eval(expression, {**names, "ms": ms, "np": np, "A": np.array, "GRID": GRID})
+        return eval(expression, {**names, "ms": ms, "Image": Image, "np": np, "A": np.array, "GRID": GRID})
     except (TypeError, ValueError, RuntimeError) as error:
         return next(kind for kind in (TypeError, ValueError, RuntimeError) if isinstance(error, kind))
 
