@@ -10,7 +10,7 @@ from mindspore import nn
 from mindspore.train import LossMonitor, Model
 from sklearn.datasets import load_digits
 
-import loader as ds
+import loader.mindspore as ds
 
 EPOCHS = 10
 
@@ -20,7 +20,6 @@ def add_noise(image):
 
 
 def main():
-    ds.config.set_seed(0)
     mindspore.set_seed(0)
     mindspore.set_context(mode=mindspore.GRAPH_MODE)
 
@@ -33,8 +32,8 @@ def main():
     optimizer = nn.Adam(network.trainable_params(), 5e-3)
     model = Model(network, nn.CrossEntropyLoss(), optimizer, metrics={"accuracy"})
 
-    model.train(EPOCHS, train.to_mindspore(), callbacks=LossMonitor(len(train)))
-    print(f"test accuracy: {model.eval(test.batch(128).to_mindspore())['accuracy']:.3f}")
+    model.train(EPOCHS, train, callbacks=LossMonitor(len(train)))
+    print(f"test accuracy: {model.eval(test.batch(128))['accuracy']:.3f}")
 
 
 if __name__ == "__main__":

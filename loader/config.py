@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loader._core import checks, randomness, settings, unbuilt
+from loader._core import checks, mindspore_seed, randomness, settings, unbuilt
 from loader._core.checks import INT32_MAX
+from loader._core.foreign import enum_member
 from loader._core.settings import ErrorSamplesMode
 
 __all__ = [
@@ -74,8 +75,8 @@ def set_seed(seed: int) -> None:
 
 
 def get_seed() -> int:
-    """The seed, or 5489 if there is none."""
-    return settings.current.seed
+    """The seed, or else the one that `mindspore.set_seed` was given, or 5489 if there is none."""
+    return mindspore_seed.own_or_mindspores(settings.current.seed)
 
 
 def set_prefetch_size(size: int) -> None:
@@ -143,7 +144,7 @@ def get_multiprocessing_start_method() -> str:
 def set_error_samples_mode(error_samples_mode: ErrorSamplesMode) -> None:
     """Choose whether a bad row raises, is replaced by a good one, or is skipped."""
     settings.change(
-        error_samples_mode=checks.instance("error_samples_mode", error_samples_mode, ErrorSamplesMode)
+        error_samples_mode=enum_member("error_samples_mode", error_samples_mode, ErrorSamplesMode)
     )
 
 
@@ -314,6 +315,7 @@ def get_auto_offload() -> bool:
 
 
 if not TYPE_CHECKING:
+    __path__ = []  # see `ExplainingFinder`
 
     def __getattr__(name: str) -> object:
         raise unbuilt.not_built(__name__, name, unbuilt.CONFIG)

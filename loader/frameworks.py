@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,12 +20,50 @@ Wrap = Callable[[Any], Any]
 """Converts an array of numbers, or some framework's tensor."""
 
 
-class Tensor(np.ndarray[Any, np.dtype[Any]]):
+_ADVICE = (
+    'a NumPy array: for tensors, pass framework="torch", "jax" or "mindspore" to the iterator, '
+    "or import loader.mindspore"
+)
+_TORCH_METHODS = ("cpu", "cuda", "dim", "float", "long", "numpy", "permute", "to", "unsqueeze")
+
+
+class _Advising(type):
+    """Puts advice into the errors of layers, which name the class of a batch that they refuse.
+
+    MindSpore shows the class's repr, and torch the name that C code sees. `__name__` stays as it is.
+    `__torch_function__` would be the usual way, but it breaks `torch.FloatTensor(batch)`.
+    """
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> _Advising:
+        return super().__new__(cls, f"{name} ({_ADVICE})", bases, {"__qualname__": name, **namespace})
+
+    @property
+    def __name__(cls) -> str:  # type: ignore[override]
+        return cls.__qualname__.rpartition(".")[2]
+
+    def __repr__(cls) -> str:
+        return f"<class '{cls.__module__}.{cls.__qualname__}' ({_ADVICE})>"
+
+
+class Tensor(np.ndarray[Any, np.dtype[Any]], metaclass=_Advising):
     """A NumPy array that also answers `asnumpy()`, for code written against MindSpore's Tensor."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "__ms_class__":  # MindSpore asks this before the errors that name no class
+                _warn_once()
+            advice = f". It is {_ADVICE}." if name in _TORCH_METHODS else ""
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}{advice}")
 
     def asnumpy(self) -> Array:
         """Return the same memory as a plain array."""
         return self.view(np.ndarray)
+
+
+@functools.cache
+def _warn_once() -> None:
+    logging.getLogger("loader").warning("MindSpore was given a batch that is %s.", _ADVICE)
 
 
 def wrapper(output_numpy: bool, framework: str | None) -> Wrap | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from loader._core import checks
 from loader._core.checks import INT64_MAX
 from loader._core.dtypes import Array
 from loader._core.errors import DataError, library_error, pipeline_error
+from loader._core.foreign import mindspore_class, translated
 from loader._core.replay import replayable
 from loader._plan import index_samplers
 from loader._plan.nodes import Node, Read, Sample
 from loader._plan.source import IndexedSource
-from loader._plan.user_sampler import PassCount, UserSampler
+from loader._plan.user_sampler import PassCount, UserSampler, indices_of, is_sequence_only
 
 __all__ = [
     "BuiltinSampler",
@@ -59,6 +60,7 @@ class BuiltinSampler(ABC):
         """Let `sampler` pick first. This sampler then picks from its picks."""
         if self.child_sampler is not None:
             raise RuntimeError("Cannot add a child sampler: this sampler already has a child.")
+        sampler = own_sampler(sampler)
         link: BuiltinSampler | None = checks.instance("sampler", sampler, BuiltinSampler)  # type: ignore[type-abstract]
         while link is not None:
             if link is self:
@@ -124,17 +126,17 @@ class Sampler(BuiltinSampler):
 
 
 class IterSampler(Sampler):
-    """A sampler over any iterable of indices, which is iterated once per epoch."""
+    """A sampler over indices with `__iter__`, or with `__getitem__` and `__len__`, read once per epoch."""
 
     def __init__(self, sampler: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        if not isinstance(sampler, Iterable):
+        if not isinstance(sampler, Iterable) and not is_sequence_only(sampler):
             raise checks.wrong_type("sampler", sampler, "a sampler or an iterable of indices")
         self.sampler = replayable(sampler)
         self._pass_count = PassCount()
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self.sampler)
+        return indices_of(self.sampler)
 
     def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler | UserSampler:
         if type(self.sampler) in (list, tuple, range, np.ndarray):
@@ -142,7 +144,8 @@ class IterSampler(Sampler):
         return self._snapshot()
 
     def _snapshot(self) -> UserSampler:
-        return UserSampler(self.sampler, self._pass_count, self._limit)
+        is_sampler = mindspore_class(self.sampler) is not None
+        return UserSampler(self.sampler, self._pass_count, self._limit, is_sampler)
 
 
 class SequentialSampler(BuiltinSampler):
@@ -164,9 +167,10 @@ class RandomSampler(BuiltinSampler):
     ) -> None:
         super().__init__(num_samples)
         self.replacement = checks.boolean("replacement", replacement)
-        if not isinstance(shuffle, Shuffle) or shuffle is Shuffle.FALSE:
+        mode = translated(shuffle, Shuffle)
+        if not isinstance(mode, Shuffle) or mode is Shuffle.FALSE:
             raise checks.wrong_type("shuffle", shuffle, "a Shuffle mode other than FALSE")
-        self.shuffle = shuffle
+        self.shuffle = mode
 
     def _index_sampler(self, rows: Node) -> index_samplers.IndexSampler:
         return index_samplers.Shuffled(replacement=self.replacement, limit=self._limit)
@@ -272,8 +276,39 @@ class PKSampler(BuiltinSampler):
         )
 
 
+# MindSpore's built-in samplers keep these arguments as attributes of the same names.
+_COUNTERPARTS: dict[str | None, tuple[Callable[..., BuiltinSampler], tuple[str, ...]]] = {
+    "DistributedSampler": (DistributedSampler, ("num_shards", "shard_id", "shuffle", "offset")),
+    "PKSampler": (PKSampler, ("num_val", "shuffle", "class_column")),
+    "RandomSampler": (RandomSampler, ("replacement",)),
+    "SequentialSampler": (SequentialSampler, ("start_index",)),
+    "SubsetRandomSampler": (SubsetRandomSampler, ("indices",)),
+    "SubsetSampler": (SubsetSampler, ("indices",)),
+    "WeightedRandomSampler": (WeightedRandomSampler, ("weights", "replacement")),
+}
+
+
+def own_sampler(sampler: Any) -> Any:
+    """Return our counterpart of a chain of MindSpore's samplers, and anything else as it is."""
+    name = mindspore_class(sampler)
+    if name is None or not name.endswith("Sampler"):
+        return sampler
+    limit = getattr(sampler, "num_samples", None)
+    own: BuiltinSampler
+    if name in _COUNTERPARTS and not isinstance(sampler, Iterable):
+        kind, arguments = _COUNTERPARTS[name]
+        own = kind(num_samples=limit, **{argument: getattr(sampler, argument) for argument in arguments})
+    else:
+        # There `num_samples` defaults to the length, which is then no limit of the user's.
+        own = IterSampler(sampler, None if isinstance(sampler, Sized) and limit == len(sampler) else limit)
+    if (child := getattr(sampler, "child_sampler", None)) is not None:
+        own.add_child(child)
+    return own
+
+
 def shuffles(shuffle: object) -> bool:
     """Read a `shuffle` argument that may be a bool or a `Shuffle` mode."""
+    shuffle = translated(shuffle, Shuffle)
     return (
         shuffle is not Shuffle.FALSE if isinstance(shuffle, Shuffle) else checks.boolean("shuffle", shuffle)
     )

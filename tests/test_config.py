@@ -98,11 +98,11 @@ def test_debug_mode_runs_everything_in_the_calling_thread():
 @pytest.mark.parametrize(
     ("owner", "name", "advice"),
     [
-        (ds, "CocoDataset", "GeneratorDataset"),
-        (ds, "RepeatDataset", "Use Dataset"),
+        (ds, "CelebADataset", "GeneratorDataset"),
+        (ds, "TakeDataset", "Use Dataset"),
         (config, "load", "setters"),
-        (ten(), "device_que", "to_device"),
-        (ten(), "dataset_size", "get_dataset_size"),
+        (ten(), "send", "to_device"),
+        (ten(), "source_len", "get_dataset_size"),
     ],
 )
 def test_a_mindspore_name_that_is_not_built_says_what_to_use(owner, name, advice):

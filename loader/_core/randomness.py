@@ -15,6 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.random  # NumPy would load it on first use, which is in every worker
 
+from loader._core import mindspore_seed
+from loader._core.settings import UNSEEDED
+
+# The seeds for MindSpore's operations have streams of their own, far from those of the stages.
+_MINDSPORE_STREAMS = -(2**32)
+
 
 def _digest(*seed: object) -> bytes:
     return hashlib.blake2b(repr(seed).encode(), digest_size=40).digest()
@@ -33,6 +39,17 @@ def seed_globals(*seed: object) -> None:
     np.random.seed(np.frombuffer(digest, np.uint32, 4, 16))
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(int.from_bytes(digest[32:]))
+    cover_mindspore()
+
+
+def cover_mindspore() -> None:
+    """If MindSpore is loaded, have its operations take their seeds from the task that calls them."""
+    mindspore_seed.reseed_operations(_seed_for_mindspore)
+
+
+def _seed_for_mindspore() -> int | None:
+    draws = _active.draws
+    return None if draws is None else draws.seed_for_mindspore()
 
 
 @contextlib.contextmanager
@@ -105,6 +122,10 @@ class Draws:
         if stream not in self._generators:
             self._generators[stream] = generator_for(self.seed, stream)
         return self._generators[stream]
+
+    def seed_for_mindspore(self) -> int:
+        """Draw a seed for one call of an operation of MindSpore's. It is never that library's "no seed"."""
+        return int(self.generator(_MINDSPORE_STREAMS - self._current_stage()).integers(UNSEEDED + 1, 2**32))
 
 
 _active: ContextVar[Draws | None] = ContextVar("draws", default=None)  # for each thread and coroutine

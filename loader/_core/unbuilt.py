@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 
 
@@ -16,16 +17,38 @@ def not_built(owner: str, name: str, advice: Mapping[str, str]) -> AttributeErro
     return AttributeError(f"{owner!r} has no attribute {name!r}")
 
 
+class ExplainingFinder:
+    """Gives `import` and `from ... import` the explanation, where Python would drop an AttributeError's text.
+
+    Python asks it last, for a name that a package lacks. A plain module takes part by having a `__path__`.
+    """
+
+    @staticmethod
+    def find_spec(fullname: str, path: object = None, target: object = None) -> None:
+        """Raise for a name of MindSpore's that is not built, and find nothing."""
+        parent, _, name = fullname.rpartition(".")
+        if not fullname.startswith("loader."):
+            return
+        try:
+            getattr(sys.modules.get(parent), name)
+        except NotBuiltError as error:
+            raise ModuleNotFoundError(str(error)) from None
+        except AttributeError:
+            pass
+
+
+sys.meta_path.append(ExplainingFinder)
+
 _DATASETS = """
-    AGNews AmazonReview CLUE CMUArctic Caltech101 Caltech256 CelebA Cityscapes CoNLL2000 Coco DBpedia DIV2K
+    AGNews AmazonReview CLUE CMUArctic Caltech101 Caltech256 CelebA Cityscapes CoNLL2000 DBpedia DIV2K
     EMnist EnWik9 FakeImage Flickr Flowers102 Food101 GTZAN IMDB IWSLT2016 IWSLT2017 KITTI KMnist LFW LJSpeech
     LSUN LibriTTS Multi30k OBSMind Omniglot PennTreebank PhotoTour Places365 QMnist RenderedSST2 SB SBU SQuAD
-    SST2 STL10 SUN397 SVHN Semeion SogouNews SpeechCommands Tedlium UDPOS USPS VOC WIDERFace WikiText
+    SST2 STL10 SUN397 SVHN Semeion SogouNews SpeechCommands Tedlium UDPOS USPS WIDERFace WikiText
     YahooAnswers YelpReview YesNo
 """
 
 _OPERATORS = """
-    AudioBase BucketBatchByLength Filter Mappable PaddedBatch Project Rename Repeat Shuffle Skip Source Take
+    AudioBase BucketBatchByLength Filter Mappable PaddedBatch Project Rename Shuffle Skip Source Take
     TextBase Transfer UnionBase VisionBase Zip
 """
 
@@ -40,24 +63,23 @@ TOP_LEVEL = {
     **dict.fromkeys(
         ("DebugHook", "debug"), "Use config.set_debug_mode(True) and a map() that looks at the row."
     ),
-    **dict.fromkeys(("text", "audio"), "Call a tokenizer or audio library in map()."),
+    "audio": "Pass MindSpore's own audio operations to map(), or call an audio library there.",
+    "core": "Use config.",
     **dict.fromkeys(("utils", "LineReader"), "Use TextFileDataset to read lines."),
     "dataloader": "Use loader.torch.DataLoader.",
-    "set_seed": "Use config.set_seed().",
+    **{name: f"Use config.{name}()." for name in ("get_seed", "set_seed")},
     "sync_wait_for_dataset": "Use your framework's barrier.",
 }
 
 DATASET = {
-    **dict.fromkeys(("device_que", "send", "recv"), "Use to_device()."),
+    **dict.fromkeys(("send", "recv"), "Use to_device()."),
     **dict.fromkeys(
         ("sync_wait", "sync_update"),
         "Use a stage with python_multiprocessing=False, which shares the trainer's state.",
     ),
-    "build_vocab": "Build the vocabulary with a tokenizer library, and call it in map().",
     "build_sentencepiece_vocab": "Use the sentencepiece package, and call it in map().",
     **dict.fromkeys(("to_json", "is_shuffled", "is_sharded", "num_parallel_workers"), "Use explain()."),
-    **dict.fromkeys(("dataset_size", "source_len"), "Use get_dataset_size()."),
-    "batch_size": "Use get_batch_size().",
+    "source_len": "Use get_dataset_size().",
     "parent": "A dataset may feed several, so it knows only its children.",
 }
 

@@ -50,7 +50,7 @@ class UserSampler:
         self.count_so_far.passes += not dry_run
         self._introduce(sampler, n)
         try:
-            yield from itertools.islice(sampler, self.limit)
+            yield from itertools.islice(indices_of(sampler), self.limit)
         finally:
             if self.is_sampler:
                 sampler.reset()
@@ -58,6 +58,18 @@ class UserSampler:
     def _introduce(self, sampler: Any, n: int) -> None:
         if self.is_sampler:
             sampler.dataset_size = n
+
+
+def is_sequence_only(sampler: object) -> bool:
+    """Whether it has `__getitem__` and `__len__`, but no `__iter__`."""
+    return (
+        not isinstance(sampler, Iterable) and isinstance(sampler, Sized) and hasattr(sampler, "__getitem__")
+    )
+
+
+def indices_of(sampler: Any) -> Iterator[Any]:
+    """Iterate a sampler. One without `__iter__` ends at its length, since it may never raise IndexError."""
+    return itertools.islice(sampler, len(sampler)) if is_sequence_only(sampler) else iter(sampler)
 
 
 def _stand_in(sampler: Any) -> Any:

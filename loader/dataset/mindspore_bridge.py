@@ -105,8 +105,9 @@ class MindSporeDataset(_GeneratorDataset):  # type: ignore[misc, valid-type]
         dataset = self._dataset
         self.source: _Epochs = _Epochs(dataset)
         # MindSpore fails an epoch of any other length than it was told, so it is told only a certain one.
-        length = dataset._node().length
-        self.source_len = -1 if length is None or dataset.get_init_step() else length
+        length, start = dataset._node().length, dataset._first_cursor()
+        starts_midway = start.position or start.dealt or start.handover
+        self.source_len = -1 if length in (None, ENDLESS) or starts_midway else length
         return super().parse(children)
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from loader.samplers import (
     RandomSampler,
     SequentialSampler,
     Shuffle,
+    own_sampler,
     shuffles,
 )
 
@@ -35,8 +37,12 @@ def choose_sampler(
     """Check the sampling arguments of an indexed source, which shuffles unless it is told not to."""
     num_samples = checks.optional_integer("num_samples", num_samples)
     shuffled = shuffle is None or shuffles(shuffle)
+    has_options = any(value is not None for value in (shuffle, num_samples, num_shards, shard_id))
+    # With options, a user's subclass of MindSpore's Sampler counts as any other iterable does.
+    if not (has_options and isinstance(sampler, Iterable)):
+        sampler = own_sampler(sampler)
     if isinstance(sampler, BuiltinSampler):
-        if any(value is not None for value in (shuffle, num_samples, num_shards, shard_id)):
+        if has_options:
             raise ArgumentConflict(
                 "sampler cannot be combined with shuffle, num_samples, num_shards or shard_id. "
                 "Give those to the sampler."

@@ -43,4 +43,6 @@ _NOT_BUILT = {
 def __getattr__(name: str) -> Any:
     if name in _ALIASES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "vision":
+        return importlib.import_module("loader.vision")
     raise not_built(__name__, name, _NOT_BUILT)

@@ -3,3 +3,5 @@
 from loader.transforms import *  # noqa: F403
 from loader.transforms import __all__ as __all__
 from loader.transforms import __getattr__ as __getattr__
+
+__path__: list[str] = []  # see `ExplainingFinder`

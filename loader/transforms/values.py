@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from loader._core import checks
 from loader._core.casts import Constant, check_constant, constant_for, family, typed_by
 from loader._core.columns import is_empty_list
 from loader._core.dtypes import Array, ColumnSpec, is_number, text_type, to_dtype, widened
 from loader._core.errors import SYNTAX_HEADLINE, DataError, pipeline_error
+from loader._core.foreign import enum_member
 from loader._core.operation import Specs
 from loader.transforms.base import OneColumnOperation
 
@@ -84,7 +84,7 @@ class Mask(OneColumnOperation):
     """
 
     def __init__(self, operator: Relational, constant: Constant, dtype: object = bool) -> None:
-        self.operator = checks.instance("operator", operator, Relational)
+        self.operator = enum_member("operator", operator, Relational)
         self.constant = check_constant("constant", constant)
         self.dtype = to_dtype("dtype", dtype)
         if not is_number(self.dtype):

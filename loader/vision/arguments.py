@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from loader._core import checks
+from loader._core.foreign import enum_member
 from loader.vision.enums import Inter
 
 LARGEST = 2**24
@@ -92,7 +93,7 @@ def ratio_range(value: object) -> Range:
 
 def warp_interpolation(name: str, value: object) -> Inter:
     """Read the interpolation of a rotation or another warp."""
-    interpolation = checks.instance(name, value, Inter)
+    interpolation = enum_member(name, value, Inter)
     if interpolation in (Inter.ANTIALIAS, Inter.PILCUBIC):
         raise ValueError(
             f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: {interpolation.name} only resizes."

@@ -28,6 +28,9 @@ class Decode(vision.Decode):
         return super().fuse(following) if self.rgb else None
 
 
+__path__: list[str] = []  # see `ExplainingFinder`
+
+
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise refuse(__name__, name)

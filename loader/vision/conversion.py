@@ -8,6 +8,7 @@ from loader._core import checks
 from loader._core.columns import to_column
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
+from loader._core.foreign import enum_member
 from loader._core.operation import materialize
 from loader.transforms.values import TypeCast
 from loader.vision import arguments
@@ -71,8 +72,8 @@ class ConvertColor(ImageOperation):
     """Convert one uint8, uint16 or float32 image between RGB, BGR, their alpha forms and grey (H, W)."""
 
     def __init__(self, convert_mode: ConvertMode) -> None:
-        self.convert_mode = checks.instance("convert_mode", convert_mode, ConvertMode)
-        spaces = convert_mode.name.removeprefix("COLOR_").split("2")
+        self.convert_mode = enum_member("convert_mode", convert_mode, ConvertMode)
+        spaces = self.convert_mode.name.removeprefix("COLOR_").split("2")
         self._channels_in, self._channels_out = (_CHANNELS[space] for space in spaces)
 
     def transform(self, image: Array) -> Image:

@@ -11,6 +11,7 @@ import numpy as np
 from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError, ShapeError
+from loader._core.foreign import enum_member
 from loader._formats.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Colour, Size
@@ -204,7 +205,7 @@ class RandomCrop(Cropping):
         self.padding = arguments.padding(0 if padding is None else padding)
         self.pad_if_needed = checks.boolean("pad_if_needed", pad_if_needed)
         self.fill_value = arguments.fill(fill_value)
-        self.padding_mode = checks.instance("padding_mode", padding_mode, Border)
+        self.padding_mode = enum_member("padding_mode", padding_mode, Border)
 
     def choose(self, height: int, width: int) -> Box:
         left, top, right, bottom = self.padding
@@ -244,7 +245,7 @@ class Pad(ImageOperation):
     ) -> None:
         self.padding = arguments.padding(padding)
         self.fill_value = arguments.fill(fill_value)
-        self.padding_mode = checks.instance("padding_mode", padding_mode, Border)
+        self.padding_mode = enum_member("padding_mode", padding_mode, Border)
 
     def transform(self, image: Image) -> Image:
         height, width = extent(image)

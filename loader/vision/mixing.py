@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
+from loader._core.foreign import enum_member
 from loader._core.operation import Specs
 from loader.vision import arguments
 from loader.vision.base import VisionOperation
@@ -86,7 +86,7 @@ class CutMixBatch(_Mixing):
     """
 
     def __init__(self, image_batch_format: ImageBatchFormat, alpha: float = 1.0, prob: float = 1.0) -> None:
-        self.image_batch_format = checks.instance("image_batch_format", image_batch_format, ImageBatchFormat)
+        self.image_batch_format = enum_member("image_batch_format", image_batch_format, ImageBatchFormat)
         self.alpha = arguments.positive("alpha", alpha)
         self.prob = arguments.probability(prob)
 

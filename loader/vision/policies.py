@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from loader._core import checks
 from loader._core.dtypes import Array
+from loader._core.foreign import enum_member
 from loader.vision import adjustments, arguments, warps
 from loader.vision.arguments import LARGEST, Colour
 from loader.vision.base import ImageOperation
@@ -100,7 +101,7 @@ class AutoAugment(_Policy):
         interpolation: Inter = Inter.NEAREST,
         fill_value: int | Colour = 0,
     ) -> None:
-        self.policy = checks.instance("policy", policy, AutoAugmentPolicy)
+        self.policy = enum_member("policy", policy, AutoAugmentPolicy)
         super().__init__(10, interpolation, fill_value)
 
     def transform(self, image: Array) -> Array:

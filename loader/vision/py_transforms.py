@@ -39,6 +39,9 @@ class Cutout(vision.CutOut):
         super().__init__(length, num_patches, is_hwc=False)
 
 
+__path__: list[str] = []  # see `ExplainingFinder`
+
+
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise refuse(__name__, name)

@@ -9,6 +9,7 @@ import numpy as np
 
 from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
+from loader._core.foreign import enum_member
 from loader._formats.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Size
@@ -60,8 +61,8 @@ class Resize(ImageOperation):
     def __init__(self, size: int | Sequence[int], interpolation: Inter = Inter.LINEAR) -> None:
         sides = arguments.size(size)
         self.size = sides if arguments.is_sequence(size) else sides[0]
-        self.interpolation = checks.instance("interpolation", interpolation, Inter)
-        self.keeps_pil = interpolation not in _FOR_ARRAYS
+        self.interpolation = enum_member("interpolation", interpolation, Inter)
+        self.keeps_pil = self.interpolation not in _FOR_ARRAYS
 
     def size_for(self, height: int, width: int, pil: bool = False) -> Size:
         """Return the size that an image gets."""
@@ -115,9 +116,9 @@ class RandomResizedCrop(Cropping):
         self.size = arguments.size(size)
         self.scale = arguments.area_range(scale)
         self.ratio = arguments.ratio_range(ratio)
-        self.interpolation = checks.instance("interpolation", interpolation, Inter)
+        self.interpolation = enum_member("interpolation", interpolation, Inter)
         self.max_attempts = checks.integer("max_attempts", max_attempts, 1, checks.INT32_MAX)
-        self.keeps_pil = interpolation not in _FOR_ARRAYS
+        self.keeps_pil = self.interpolation not in _FOR_ARRAYS
 
     def choose(self, height: int, width: int) -> Box:
         rng = self.rng

@@ -3,3 +3,5 @@
 from loader.vision import *  # noqa: F403
 from loader.vision import __all__ as __all__
 from loader.vision import __getattr__ as __getattr__
+
+__path__: list[str] = []  # see `ExplainingFinder`

@@ -35,5 +35,8 @@ def get_image_num_channels(image: Image) -> int:
     return len(image.getbands()) if is_pil(image) else channels(image)
 
 
+__path__: list[str] = []  # see `ExplainingFinder`
+
+
 def __getattr__(name: str) -> Any:
     raise refuse(__name__, name)

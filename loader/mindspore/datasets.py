@@ -1,0 +1,116 @@
+"""What a dataset of `loader.mindspore` does differently from one of `loader`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from loader import frameworks
+from loader._engine.progress import Progress
+from loader._engine.state import Cursor
+from loader.dataset import Dataset
+from loader.dataset.mindspore_names import MindSporeNames
+from loader.iterators import TupleIterator
+from loader.mindspore.position import Position
+
+
+class MindSporeMixin(Dataset):
+    """A base of the sources of `loader.mindspore`, and of every dataset that is made from one."""
+
+    _feeds_a_sink = False
+
+    input_indexs: tuple[int, ...] = ()
+    """Read by MindSpore's sink mode."""
+
+    def __iter__(self) -> TupleIterator:
+        """Iterate the next epoch, or the one that `set_epoch` pins, as lists of `mindspore.Tensor`."""
+        rows = super().__iter__()
+        self._position.follow(rows._progress)
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The classes that `_with_mixin` makes have no name to be found by, and iterators stay behind.
+        kind = type(self)
+        state = {**vars(self), "_position": Position(self._position.loaded)}
+        return _blank, (vars(kind).get("_plain_class", kind),), state
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return how far `Model.train`, or any other loop over this dataset, has got. It survives JSON.
+
+        Its "epoch" is the `initial_epoch` to resume `Model.train` with.
+        """
+        if self._feeds_a_sink:
+            raise RuntimeError(
+                "In sink mode MindSpore reads ahead of the steps that it has trained, so the dataset does "
+                "not know its position. Save the number of steps, and resume with set_init_step(steps)."
+            )
+        return (self._position.current or self._idle_progress()).save()
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Make new loops and iterators go on from `state`, until one of them has finished that epoch.
+
+        It may be a list of the states of all shards. Raises ValueError for a state that is damaged, newer or
+        from another pipeline.
+        """
+        progress = self._idle_progress()
+        progress.load(state)
+        self._position, self._next_loop = Position(progress.mark()), None
+
+    def device_que(
+        self, send_epoch_end: bool = True, create_data_info_queue: bool = False, queue_name: str = ""
+    ) -> Any:
+        """Return MindSpore's `TransferDataset` over these rows, which feeds a device in sink mode."""
+        self._feeds_a_sink = True
+        return super().device_que(send_epoch_end, create_data_info_queue, queue_name)
+
+    def to_json(self, filename: str = "") -> Any:
+        """Describe the dataset as MindSpore sees it, as one source. Its `SummaryCollector` asks for that."""
+        return self.to_mindspore().to_json(filename)
+
+    @functools.cached_property
+    def _position(self) -> Position:
+        return Position()
+
+    def _idle_progress(self) -> Progress:
+        """That of a new iterator, which is not followed and never runs."""
+        return super()._progress(None, -1, None)
+
+    def _hand_down(self, derived: MindSporeNames) -> None:
+        derived.__class__ = _with_mixin(type(derived))
+
+    def _wrapper(self, output_numpy: bool, framework: str | None) -> frameworks.Wrap | None:
+        return super()._wrapper(
+            output_numpy, "mindspore" if framework is None and not output_numpy else framework
+        )
+
+    def _first_cursor(self) -> Cursor:
+        loaded = self._position.loaded
+        # `set_epoch` may ask for another epoch than the state's.
+        if loaded is None or self._epoch() not in (None, loaded.epoch):
+            return super()._first_cursor()
+        return dataclasses.replace(loaded)
+
+    def _progress(self, *arguments: Any) -> Progress:
+        progress = super()._progress(*arguments)
+        self._position.follow(progress)
+        return progress
+
+
+_mixed_classes: dict[type[Any], type[Any]] = {}
+
+
+def _with_mixin(kind: type[Any]) -> type[Any]:
+    """The class of an operator's result, such as `BatchDataset`, when it reads from one of ours."""
+    if issubclass(kind, MindSporeMixin):
+        return kind
+    if kind not in _mixed_classes:
+        bases = (MindSporeMixin,) if kind is Dataset else (MindSporeMixin, kind)
+        attributes = {"__module__": __name__, "__doc__": kind.__doc__, "_plain_class": kind}
+        _mixed_classes[kind] = type(kind.__name__, bases, attributes)
+    return _mixed_classes[kind]
+
+
+def _blank(kind: type[Any]) -> object:
+    return object.__new__(_with_mixin(kind))

@@ -1,0 +1,87 @@
+"""The sources of `loader`, as the start of a pipeline for MindSpore."""
+
+import loader
+from loader.mindspore.datasets import MindSporeMixin
+
+__all__ = [
+    "CSVDataset",
+    "Cifar10Dataset",
+    "Cifar100Dataset",
+    "CocoDataset",
+    "FashionMnistDataset",
+    "GeneratorDataset",
+    "ImageFolderDataset",
+    "ManifestDataset",
+    "MindDataset",
+    "MnistDataset",
+    "NumpySlicesDataset",
+    "PaddedDataset",
+    "RandomDataset",
+    "TFRecordDataset",
+    "TextFileDataset",
+    "VOCDataset",
+]
+
+
+class CSVDataset(MindSporeMixin, loader.CSVDataset):
+    """`loader.CSVDataset`, for MindSpore."""
+
+
+class Cifar10Dataset(MindSporeMixin, loader.Cifar10Dataset):
+    """`loader.Cifar10Dataset`, for MindSpore."""
+
+
+class Cifar100Dataset(MindSporeMixin, loader.Cifar100Dataset):
+    """`loader.Cifar100Dataset`, for MindSpore."""
+
+
+class CocoDataset(MindSporeMixin, loader.CocoDataset):
+    """`loader.CocoDataset`, for MindSpore."""
+
+
+class FashionMnistDataset(MindSporeMixin, loader.FashionMnistDataset):
+    """`loader.FashionMnistDataset`, for MindSpore."""
+
+
+class GeneratorDataset(MindSporeMixin, loader.GeneratorDataset):
+    """`loader.GeneratorDataset`, for MindSpore."""
+
+
+class ImageFolderDataset(MindSporeMixin, loader.ImageFolderDataset):
+    """`loader.ImageFolderDataset`, for MindSpore."""
+
+
+class ManifestDataset(MindSporeMixin, loader.ManifestDataset):
+    """`loader.ManifestDataset`, for MindSpore."""
+
+
+class MindDataset(MindSporeMixin, loader.MindDataset):
+    """`loader.MindDataset`, for MindSpore."""
+
+
+class MnistDataset(MindSporeMixin, loader.MnistDataset):
+    """`loader.MnistDataset`, for MindSpore."""
+
+
+class NumpySlicesDataset(MindSporeMixin, loader.NumpySlicesDataset):
+    """`loader.NumpySlicesDataset`, for MindSpore."""
+
+
+class PaddedDataset(MindSporeMixin, loader.PaddedDataset):
+    """`loader.PaddedDataset`, for MindSpore."""
+
+
+class RandomDataset(MindSporeMixin, loader.RandomDataset):
+    """`loader.RandomDataset`, for MindSpore."""
+
+
+class TFRecordDataset(MindSporeMixin, loader.TFRecordDataset):
+    """`loader.TFRecordDataset`, for MindSpore."""
+
+
+class TextFileDataset(MindSporeMixin, loader.TextFileDataset):
+    """`loader.TextFileDataset`, for MindSpore."""
+
+
+class VOCDataset(MindSporeMixin, loader.VOCDataset):
+    """`loader.VOCDataset`, for MindSpore."""
