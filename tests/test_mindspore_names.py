@@ -64,6 +64,8 @@ def test_loader_mindspore_has_the_same_names_and_modules():
         ours, plain = getattr(for_mindspore, name), getattr(ds, name)
         if isinstance(plain, type) and issubclass(plain, SourceDataset):
             assert issubclass(ours, plain) and issubclass(ours, for_mindspore.MindSporeMixin)
+        elif name.startswith(("from_", "read_")):
+            assert ours.__wrapped__ is plain
         else:
             assert ours is plain
     for path in ["config", "text.utils", "transforms.c_transforms", "vision", "vision.py_transforms"]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, cast
 
 from loader import frameworks
 from loader._engine.progress import Progress
 from loader._engine.state import Cursor
 from loader.dataset import Dataset
 from loader.dataset.mindspore_names import MindSporeNames
-from loader.iterators import TupleIterator
+from loader.iterators import ItemIterator, TupleIterator
 from loader.mindspore.position import Position
+
+P = ParamSpec("P")
 
 
 class MindSporeMixin(Dataset):
@@ -24,9 +26,10 @@ class MindSporeMixin(Dataset):
     input_indexs: tuple[int, ...] = ()
     """Read by MindSpore's sink mode."""
 
-    def __iter__(self) -> TupleIterator:
-        """Iterate the next epoch, or the one that `set_epoch` pins, as lists of `mindspore.Tensor`."""
+    def __iter__(self) -> TupleIterator | ItemIterator:
+        """Iterate the next epoch, or the one that `set_epoch` pins, with numbers as `mindspore.Tensor`."""
         rows = super().__iter__()
+        rows._wrap = self._wrapper(False, None)
         self._position.follow(rows._progress)
         return rows
 
@@ -96,6 +99,18 @@ class MindSporeMixin(Dataset):
         progress = super()._progress(*arguments)
         self._position.follow(progress)
         return progress
+
+
+def for_mindspore(constructor: Callable[P, Dataset]) -> Callable[P, MindSporeMixin]:
+    """Return a function like `constructor`, such as `from_items`, whose datasets are for MindSpore."""
+
+    @functools.wraps(constructor)
+    def construct(*arguments: P.args, **options: P.kwargs) -> MindSporeMixin:
+        dataset = constructor(*arguments, **options)
+        dataset.__class__ = _with_mixin(type(dataset))
+        return cast(MindSporeMixin, dataset)
+
+    return construct
 
 
 _mixed_classes: dict[type[Any], type[Any]] = {}

@@ -1,7 +1,7 @@
 """The sources of `loader`, as the start of a pipeline for MindSpore."""
 
 import loader
-from loader.mindspore.datasets import MindSporeMixin
+from loader.mindspore.datasets import MindSporeMixin, for_mindspore
 
 __all__ = [
     "CSVDataset",
@@ -20,7 +20,18 @@ __all__ = [
     "TFRecordDataset",
     "TextFileDataset",
     "VOCDataset",
+    "from_items",
+    "from_shards",
+    "read_jsonl",
+    "read_parquet",
+    "read_tar",
 ]
+
+from_items = for_mindspore(loader.from_items)
+from_shards = for_mindspore(loader.from_shards)
+read_jsonl = for_mindspore(loader.read_jsonl)
+read_parquet = for_mindspore(loader.read_parquet)
+read_tar = for_mindspore(loader.read_tar)
 
 
 class CSVDataset(MindSporeMixin, loader.CSVDataset):

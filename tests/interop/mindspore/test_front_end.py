@@ -61,6 +61,21 @@ def test_fit_and_eval_take_the_dataset_as_it_is(mode, sink):
     assert set(descendants()) <= before
 
 
+def test_a_pipeline_of_items_trains_and_resumes_too():
+    def items():
+        examples = [{"x": np.float32([n]), "y": np.int32(n % 2)} for n in range(12)]
+        return ds.mix([ds.from_items(examples), ds.from_items(examples)], [1, 1]).batch(4)
+
+    data, resumed, steps, later_steps = items(), items(), Steps(), Steps()
+    assert isinstance(next(iter(data))["x"], mindspore.Tensor)
+    new_model().train(2, data, steps)
+    with data.iterator() as batches:
+        next(batches)
+        resumed.load_state_dict(data.state_dict())
+    new_model().train(2, resumed, later_steps)
+    assert later_steps.epochs == [steps.epochs[0][1:], steps.epochs[1]] and len(steps.epochs[1]) > 4
+
+
 def test_mindspores_own_callbacks(tmp_path):
     callbacks = [TimeMonitor(), ModelCheckpoint(directory="saved"), SummaryCollector("summary")]
     new_model().train(1, points(), callbacks)
