@@ -1,8 +1,9 @@
 """A fast, fault-tolerant data loader with the `mindspore.dataset` API: `import loader as ds`."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-from loader import config, mindrecord, testing, transforms, vision
+from loader import config, mindrecord, testing, text, transforms, vision
 from loader._core import unbuilt
 from loader._core.errors import DatasetError
 from loader._core.settings import ErrorSamplesMode
@@ -11,7 +12,7 @@ from loader._engine.recovery import SkippedRow
 from loader._plan.batching import BatchInfo
 from loader._runtime.stats import IteratorStats
 from loader.cache import CacheStat, DatasetCache
-from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset
+from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset, RepeatDataset
 from loader.dataset import zip_datasets as zip
 from loader.device_queue import DeviceIterator
 from loader.executors import RayOptions
@@ -32,6 +33,7 @@ from loader.samplers import (
     WeightedRandomSampler,
 )
 from loader.schema import Schema
+from loader.sources.annotated_images import CocoDataset, VOCDataset
 from loader.sources.corpora import read_jsonl, read_parquet, read_tar
 from loader.sources.generator import GeneratorDataset
 from loader.sources.image_arrays import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
@@ -52,6 +54,7 @@ __all__ = [
     "CacheStat",
     "Cifar10Dataset",
     "Cifar100Dataset",
+    "CocoDataset",
     "ConcatDataset",
     "Dataset",
     "DatasetCache",
@@ -78,6 +81,7 @@ __all__ = [
     "RandomDataset",
     "RandomSampler",
     "RayOptions",
+    "RepeatDataset",
     "Sampler",
     "Schema",
     "SequentialSampler",
@@ -89,6 +93,7 @@ __all__ = [
     "Tensor",
     "TextFileDataset",
     "TupleIterator",
+    "VOCDataset",
     "WeightedRandomSampler",
     "WorkerInfo",
     "config",
@@ -101,6 +106,7 @@ __all__ = [
     "read_parquet",
     "read_tar",
     "testing",
+    "text",
     "transforms",
     "vision",
     "zip",
@@ -109,4 +115,6 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "engine":
+            return importlib.import_module("loader.engine")
         raise unbuilt.not_built(__name__, name, unbuilt.TOP_LEVEL)

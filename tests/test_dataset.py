@@ -201,7 +201,7 @@ def test_type_names_and_the_users_own_attributes():
     data = ten().batch(2)
     assert isinstance(data, ds.BatchDataset) and isinstance(data, ds.Dataset)
     data.batch_size, data.dataset_size, data.vocabulary = 7, 8, "mine"
-    assert (data.batch_size, data.vocabulary, data.get_batch_size(), len(data)) == (7, "mine", 2, 5)
+    assert (data.batch_size, data.vocabulary, data.get_batch_size(), len(data)) == (7, "mine", 2, 8)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ MODULES = [
     "loader.mindrecord",
     "loader.samplers",
     "loader.testing",
+    "loader.text",
     "loader.transforms",
     "loader.vision",
     "loader.vision.utils",

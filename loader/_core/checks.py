@@ -73,7 +73,8 @@ def optional_column_names(name: str, value: object) -> tuple[str, ...] | None:
 
 def wrong_type(name: str, value: object, expected: str) -> TypeError:
     """Build the error for an argument of the wrong type."""
-    return TypeError(f"{name} must be {expected}, got {type(value).__name__} {value!r:.80}.")
+    owner = "MindSpore's " if type(value).__module__.startswith("mindspore.") else ""
+    return TypeError(f"{name} must be {expected}, got {owner}{type(value).__name__} {value!r:.80}.")
 
 
 def _within(name: str, value: float, low: float, high: float) -> None:

@@ -59,7 +59,7 @@ def dry_run(run: Run) -> Iterator[EpochContext]:
     with globals_preserved(), contextlib.closing(run):
         try:
             run.start()
-            context = Cursor.starting(run.plan.settings, 0).context_for(run.plan.root, 0)
+            context = Cursor.starting(run.plan.settings, 0, run.plan.root).context_for(run.plan.root, 0)
             yield dataclasses.replace(context, dry_run=True)
         except ExecutorError as error:
             raise pipeline_error(str(error)) from error

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from loader._core.mindspore_seed import own_or_mindspores
 from loader._core.settings import UNSEEDED, Settings
 from loader._engine.checkpoints import Checkpoint, Wanted, packed, unpacked
 from loader._engine.epochs import EpochContext, Handover
@@ -64,10 +65,13 @@ class Cursor:
     handover: Handover | None = None
 
     @classmethod
-    def starting(cls, settings: Settings, epoch: int) -> Cursor:
+    def starting(cls, settings: Settings, epoch: int, root: nodes.Node) -> Cursor:
         """The start of a run. Entropy stays below 2**53, which every JSON reader keeps exact."""
-        seeded = settings.seed != UNSEEDED
-        return cls(settings.seed if seeded else secrets.randbits(53), seeded, epoch)
+        seed = own_or_mindspores(settings.seed)
+        if seed == UNSEEDED:
+            return cls(secrets.randbits(53), False, epoch)
+        # Ranks often give MindSpore different seeds, so its seed does not decide the order that shards share.
+        return cls(seed, settings.seed != UNSEEDED or not shards_of(root), epoch)
 
     def context_for(self, root: nodes.Node, epoch: int) -> EpochContext:
         """The pass over `root` in `epoch`. Shards must agree on their order even without a seed."""

@@ -67,7 +67,7 @@ def steps(operations: Any) -> tuple[Callable[..., Any], ...]:
 def batch_size(value: object) -> int | Callable[[BatchInfo], int]:
     """Read a number, or a function of the `BatchInfo`."""
     if not callable(value):
-        return checks.integer("batch_size", value, 1, INT32_MAX)
+        return checks.integer("batch_size", int(value) if isinstance(value, bool) else value, 1, INT32_MAX)
     if _parameter_count(value) not in (1, None):
         raise ValueError("A callable batch_size must have exactly one parameter, the BatchInfo.")
     return value

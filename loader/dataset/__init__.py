@@ -5,8 +5,17 @@ from loader.dataset.operators import (
     ConcatDataset,
     Dataset,
     MapDataset,
+    RepeatDataset,
     SampledDataset,
     zip_datasets,
 )
 
-__all__ = ["BatchDataset", "ConcatDataset", "Dataset", "MapDataset", "SampledDataset", "zip_datasets"]
+__all__ = [
+    "BatchDataset",
+    "ConcatDataset",
+    "Dataset",
+    "MapDataset",
+    "RepeatDataset",
+    "SampledDataset",
+    "zip_datasets",
+]

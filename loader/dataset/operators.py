@@ -25,16 +25,23 @@ from loader._plan.planner import shards_of
 from loader.cache import DatasetCache, cached
 from loader.dataset import saving
 from loader.dataset.calls import Call, operator
+from loader.dataset.mindspore_names import MindSporeNames
 from loader.dataset.parallel_text import warn_if_shifted
-from loader.dataset.pipeline import Pipeline
-from loader.samplers import BuiltinSampler, DistributedSampler, RandomSampler, SequentialSampler, sampled
+from loader.samplers import (
+    BuiltinSampler,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    own_sampler,
+    sampled,
+)
 
 Columns = str | Sequence[str]
 PadInfo = dict[str, Any]
 D = TypeVar("D", bound="Dataset")
 
 
-class Dataset(Pipeline):
+class Dataset(MindSporeNames):
     """A pipeline of rows. Start one with a source.
 
     The rows of `from_items`, `from_shards` and the `read_*` functions are items: any Python values, usually
@@ -303,7 +310,7 @@ class Dataset(Pipeline):
     @operator
     def repeat(self, count: int | None = None) -> Dataset:
         """Make an epoch of `count` passes, each shuffled anew. None or -1 never ends."""
-        return Dataset(
+        return RepeatDataset(
             [self],
             partial(nodes.Repeat, count=arguments.count_or_all("count", -1 if count is None else count)),
         )
@@ -386,7 +393,7 @@ class Dataset(Pipeline):
     def split(self, sizes: list[int] | list[float], randomize: bool = True) -> tuple[SampledDataset, ...]:
         """Divide the rows into parts of these sizes or fractions. Parts never overlap, and keep their order.
 
-        The division depends on `config.get_seed()` alone, so every process makes the same one.
+        The division depends on `config.set_seed` alone, so every process makes the same one.
         """
         checks.boolean("randomize", randomize)
         counts = arguments.split_sizes(sizes, self.get_dataset_size)
@@ -458,6 +465,10 @@ class BatchDataset(Dataset):
     """What `batch` and `padded_batch` return."""
 
 
+class RepeatDataset(Dataset):
+    """What `repeat` returns."""
+
+
 class SampledDataset(Dataset):
     """A dataset whose sampler can be changed: an indexed source, a concat or a part of a split."""
 
@@ -482,11 +493,12 @@ class SampledDataset(Dataset):
 
     def use_sampler(self, new_sampler: BuiltinSampler) -> None:
         """Replace the last sampler, in this dataset and so in all that read from it."""
-        self._stack_sampler(new_sampler, None if self._sampler is None else self._sampler.child_sampler)
+        below = None if self._sampler is None else self._sampler.child_sampler
+        self._stack_sampler(own_sampler(new_sampler), below)
 
     def add_sampler(self, new_sampler: BuiltinSampler) -> None:
         """Let `new_sampler` pick from the present sampler's picks."""
-        self._stack_sampler(new_sampler, self._sampler)
+        self._stack_sampler(own_sampler(new_sampler), self._sampler)
 
     def _stack_sampler(self, new_sampler: BuiltinSampler, below: BuiltinSampler | None) -> None:
         if not isinstance(new_sampler, BuiltinSampler):

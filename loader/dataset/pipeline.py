@@ -61,7 +61,7 @@ class Pipeline(Described):
             cursor = self._first_cursor()
             cursor.epochs_done = 0
         else:
-            cursor = Cursor.starting(settings.current, self._epoch_or(self._next_loop))
+            cursor = Cursor.starting(settings.current, self._epoch_or(self._next_loop), self._node())
         self._loop_next_from(cursor.epoch + 1)
         launch = executors.launcher(None)
         progress = Progress(self._node(), None, settings.current, cursor, 1, launch, self._loop_next_from)
@@ -118,7 +118,7 @@ class Pipeline(Described):
         runs the workers on a Ray cluster.
         """
         progress = self._progress(None, num_epochs, executor)
-        return DictIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
+        return DictIterator(progress, self._wrapper(output_numpy, framework), _copies(do_copy))
 
     @suggests_names
     def create_tuple_iterator(
@@ -133,7 +133,7 @@ class Pipeline(Described):
     ) -> TupleIterator:
         """Like `create_dict_iterator`, but yield lists of `columns`, by default all."""
         progress = self._progress(checks.optional_column_names("columns", columns), num_epochs, executor)
-        return TupleIterator(progress, frameworks.wrapper(output_numpy, framework), _copies(do_copy))
+        return TupleIterator(progress, self._wrapper(output_numpy, framework), _copies(do_copy))
 
     @suggests_names
     def to_device(
@@ -269,6 +269,9 @@ class Pipeline(Described):
         )
         return [reduce(ColumnSpec.either, specs) for specs in zip(*set(rows), strict=True)]
 
+    def _wrapper(self, output_numpy: bool, framework: str | None) -> frameworks.Wrap | None:
+        return frameworks.wrapper(output_numpy, framework)
+
     def _lineage(self) -> list[Node]:
         nodes = [self._node()]
         while nodes[-1].inputs:
@@ -293,7 +296,7 @@ class Pipeline(Described):
         epochs, position = 0, self.get_init_step()
         if position and self._node().length != ENDLESS:
             epochs, position = divmod(position, max(1, len(self)))
-        cursor = Cursor.starting(settings.current, self._epoch_or(epochs))
+        cursor = Cursor.starting(settings.current, self._epoch_or(epochs), self._node())
         cursor.epochs_done, cursor.position = epochs, position
         return cursor
 

@@ -13,6 +13,7 @@ from loader._core import checks, settings
 from loader._core.columns import Row
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
+from loader._core.mindspore_seed import own_or_mindspores
 from loader._core.operation import Specs
 from loader._core.randomness import generator_for
 from loader._plan.source import IndexedSource
@@ -97,7 +98,7 @@ class RandomDataset(SourceDataset):
         )
         checks.optional_integer("total_rows", total_rows)
         names = checks.optional_column_names("columns_list", None if columns_list == [] else columns_list)
-        seed = settings.current.seed
+        seed = own_or_mindspores(settings.current.seed)
         if seed == settings.UNSEEDED:
             seed = secrets.randbits(64)
         rng = generator_for(seed, "random schema")

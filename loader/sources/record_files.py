@@ -14,6 +14,7 @@ import numpy as np
 
 from loader._core import checks
 from loader._core.dtypes import Array
+from loader._core.foreign import translated
 from loader._core.randomness import generator_for
 from loader._plan import index_samplers
 from loader._plan.computed_orders import is_computed
@@ -65,6 +66,7 @@ class FileRows(IndexedSource):
 
 def shuffle_mode(shuffle: object) -> Shuffle:
     """Read a `shuffle` argument. True and None, like ADAPTIVE, mean GLOBAL."""
+    shuffle = translated(shuffle, Shuffle)
     if shuffle is None or shuffle is True or shuffle is Shuffle.ADAPTIVE:
         return Shuffle.GLOBAL
     if shuffle is False:
