@@ -66,7 +66,7 @@ clean:
 
 .venvs/test/ready: ALSO = "$(NUMPY)"
 .venvs/demo/ready: EXTRAS =
-EXTRAS = [arrow,vision,records]
+EXTRAS = [arrow,remote,vision,records]
 # A module that does not compile is an error, except in the demo.
 .venvs/demo/ready: REQUIRE_NATIVE = 0
 REQUIRE_NATIVE = 1

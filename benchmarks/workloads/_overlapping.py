@@ -1,7 +1,7 @@
 """Contenders that keep many reads going at once, each in every way that its library offers.
 
-Their recipe has a source and nothing else. `threads` is the number of reads at once, in all processes together.
-All deliver their batches in order.
+Their recipe has a source and nothing else. `threads` is the number of reads at once, in all processes
+together. All deliver their batches in order.
 """
 
 import contextlib

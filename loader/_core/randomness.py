@@ -48,7 +48,7 @@ def cover_mindspore() -> None:
 
 
 def _seed_for_mindspore() -> int | None:
-    draws = _active.draws
+    draws = _active.get()
     return None if draws is None else draws.seed_for_mindspore()
 
 

@@ -43,6 +43,15 @@ def request(
     )
 
 
+def refuse_for_a_stream(concurrency: object, retries: object) -> None:
+    """Raise if either is given. A stream's rows come one after another, and none can be asked for again."""
+    if concurrency is not None or retries:
+        raise ValueError(
+            "concurrency and retries need a source with __getitem__ and __len__. Let the generator yield "
+            "names, and give them to the map that loads those."
+        )
+
+
 def count_or_all(name: str, value: object) -> int | None:
     """Read a positive count for which -1 means no limit."""
     count = checks.integer(name, value, -1, INT32_MAX)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 from loader._core.items import ITEM
+from loader._core.operation import is_async
 from loader._plan import nodes
 from loader._plan.batching import Batch, Measure
 from loader._plan.item_steps import AskingItem, AwaitedOnItem, ItemStep, Merging, OnItem, Picking, Renaming
@@ -29,7 +29,7 @@ def _converted(node: Node) -> Node:
             return node
         case nodes.Map(steps=steps) if steps:
             step = OnItem(steps, node.input_columns or (), node.output_columns)
-            steps = (AwaitedOnItem(step) if any(map(_is_async, steps)) else step,)
+            steps = (AwaitedOnItem(step) if any(map(is_async, steps)) else step,)
             return _in_workers(
                 dataclasses.replace(node, steps=steps, input_columns=None, output_columns=None)
             )
@@ -58,10 +58,6 @@ def _in_workers(stage: nodes.Stage) -> Node:
     if stage.request.processes is not None:
         return stage
     return dataclasses.replace(stage, request=dataclasses.replace(stage.request, processes=True))
-
-
-def _is_async(step: Any) -> bool:
-    return inspect.iscoroutinefunction(step) or inspect.iscoroutinefunction(type(step).__call__)
 
 
 def _length(value: Any) -> int:

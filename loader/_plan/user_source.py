@@ -68,7 +68,7 @@ class UserRows(UserSource, IndexedSource):
     def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
         super().__init__(data, columns, types)
         self._length = len(data)
-        self.reads_in_bulk = _has_own_getitems(data)
+        self.reads_in_bulk = has_own_getitems(data)
 
     def __len__(self) -> int:
         return self._length
@@ -97,12 +97,12 @@ def plain_data_of(source: Source) -> object:
     return source.data if type(source) is UserRows and not source.types else None
 
 
-def _has_own_getitems(data: object) -> bool:
+def has_own_getitems(data: object) -> bool:
     """Whether `__getitems__` gives the rows of `__getitem__`. An inherited one may bypass an override."""
     for kind in type(data).__mro__:
         if "__getitems__" in vars(kind):
             if kind.__module__.startswith("torch.") and hasattr(data, "dataset"):
-                return _has_own_getitems(data.dataset)  # a Subset, which only passes the call on
+                return has_own_getitems(data.dataset)  # a Subset, which only passes the call on
             return callable(vars(kind)["__getitems__"])
         if "__getitem__" in vars(kind):
             break

@@ -96,9 +96,8 @@ class ThreadLanes(Lanes):
     def __init__(self, finish: Finish) -> None:
         super().__init__(finish)
         self._waiting: deque[Attempt] = deque()
-        self._free: list[
-            queue.SimpleQueue[None]
-        ] = []  # the one used last is the likeliest to be in the cache
+        # A stack, since the thread that was used last is the likeliest to be in the cache.
+        self._free: list[queue.SimpleQueue[None]] = []
         self._vacancies: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_stopped = False
         self._start_thread(self._serve)

@@ -13,6 +13,7 @@ from loader._core.dtypes import to_dtype
 from loader._core.operation import is_async
 from loader._core.ranks import check_shards
 from loader._core.replay import replayable
+from loader._plan import arguments
 from loader._plan.batching import Batch, Collator
 from loader._plan.nodes import Node
 from loader._plan.source import Source
@@ -104,11 +105,7 @@ class GeneratorDataset(SourceDataset):
         else:
             if check_shards(num_shards, shard_id) or sampler is not None or batch_sampler is not None:
                 raise ValueError("Samplers and num_shards need a source with __getitem__ and __len__.")
-            if concurrency is not None or retries:
-                raise ValueError(
-                    "concurrency and retries need a source with __getitem__ and __len__. Let the generator "
-                    "yield names, and give them to the map that loads those."
-                )
+            arguments.refuse_for_a_stream(concurrency, retries)
             rows = UserStream(
                 source, columns, types, checks.optional_integer("num_samples", num_samples) or None
             )

@@ -39,13 +39,16 @@ class _StreamedItems(UserStream):
 
 
 @suggests_names
-def from_items(source: Any) -> Dataset:
+def from_items(source: Any, *, concurrency: int | None = None, retries: int = 0) -> Dataset:
     """A dataset whose rows are the items of `source`, as they are and in their order.
 
     Args:
         source: An object with `__getitem__` and `__len__`, such as a list or a torch or Hugging Face dataset.
             It is read in workers, a batch at a time if it has `__getitems__`. Or an iterable, or a function
             that returns one, which is read in this process and replayed to resume.
+        concurrency: How many calls of `__getitem__` may be under way at once, in all workers together. They
+            run on threads or, for `async def`, on an event loop. `__getitems__` is then not used.
+        retries: How often a row is read again after an `OSError` or a timeout.
     """
     if isinstance(source, str | bytes | Mapping):
         cure = (
@@ -58,10 +61,12 @@ def from_items(source: Any) -> Dataset:
     if _has_random_access(source):
         rows = _IndexedItems(records_of(source), (ITEM,), None)
     elif callable(source) or isinstance(source, Iterable):
+        arguments.refuse_for_a_stream(concurrency, retries)
         rows = _StreamedItems(replayable(source, copy_item), (ITEM,), None, None)
     else:
         raise checks.wrong_type("source", source, "a sequence, an iterable or a function that returns one")
-    build = partial(nodes.Read, source=rows, name="from_items", request=arguments.request(None, True))
+    request = arguments.request(None, True, concurrency=concurrency, retries=retries)
+    build = partial(nodes.Read, source=rows, name="from_items", request=request)
     return Dataset._of_items(build, Call(f"from_items(<{type(source).__name__}>)"))
 
 

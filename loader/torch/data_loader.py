@@ -13,9 +13,11 @@ from torch.utils.data import IterableDataset
 
 from loader import _trainers, executors
 from loader._core import checks, settings
+from loader._plan import arguments
 from loader._trainers.resumable import Mark, Resumable, State, length_of
 from loader.torch import cursor as cursors
 from loader.torch import generators, internals, own_state, sampling
+from loader.torch.concurrent_fetcher import concurrency_of
 from loader.torch.cursor import Cursor
 from loader.torch.iterator import DataLoaderIterator
 
@@ -31,6 +33,8 @@ class _Options(NamedTuple):
 
     executor: str | executors.RayOptions | None = None
     replay: bool = False
+    concurrency: int | None = None
+    retries: int = 0
 
 
 class _WorkerCount(int):
@@ -46,9 +50,15 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
     `state_dict` resumes in mid-epoch. `executor` says where the workers run, as it does for a dataset's
     iterators. With `replay=True`, a dataset's or a sampler's own `state_dict` is ignored, and the epoch is
     replayed up to the saved position. docs/migrating-from-pytorch.md lists what differs from PyTorch.
+
+    `concurrency` keeps up to so many reads of a map-style dataset going in all, on threads or, for an
+    `async def __getitem__`, on an event loop. `retries` is how often such a read is tried again after an
+    `OSError` or a timeout.
     """
 
     replay = False
+    concurrency: int | None = None
+    retries = 0
     _first_batch = 0
     _loaded: Cursor | None = None
     _cursor: Cursor | None = None
@@ -78,6 +88,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         in_order: bool = True,
         executor: str | executors.RayOptions | None = None,
         replay: bool = False,
+        concurrency: int | None = None,
+        retries: int = 0,
     ) -> None:
         super().__init__(
             dataset,
@@ -98,7 +110,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self._use(_Options(executor, replay))
+        self._use(_Options(executor, replay, concurrency, retries))
         _trainers.connect_lightning()
 
     def __iter__(self) -> DataLoaderIterator:
@@ -191,8 +203,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         options = getattr(theirs.num_workers, "options", _Options())
         ours = object.__new__(cls)
         ours.__dict__.update(vars(theirs), _iterator=None)
-        executor = options.executor if executor is None else executor
-        ours._use(_Options(executor, options.replay if replay is None else replay))
+        given: dict[str, Any] = {"executor": executor, "replay": replay}
+        ours._use(options._replace(**{name: value for name, value in given.items() if value is not None}))
         return ours
 
     @property
@@ -213,6 +225,17 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         if options.executor not in (None, "local") and not self.num_workers:
             raise ValueError("executor needs num_workers > 0.")
         self.executor, self.replay = options.executor, checks.boolean("replay", options.replay)
+        request = arguments.request(None, concurrency=options.concurrency, retries=options.retries)
+        self.concurrency, self.retries = request.concurrency, request.retries
+        if self._is_streamed and (self.concurrency or self.retries):
+            raise ValueError(
+                "concurrency and retries need a dataset with __getitem__, not an IterableDataset."
+            )
+        if self.retries and not concurrency_of(self):
+            raise ValueError(
+                "retries needs concurrency here. For one read at a time in each worker, pass "
+                "concurrency=num_workers."
+            )
         if options != _Options():
             self.num_workers: int = _WorkerCount(self.num_workers)
             self.num_workers.options = options

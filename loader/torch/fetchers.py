@@ -53,6 +53,7 @@ class BatchNotes(NamedTuple):
         checksum_before: The checksum of all the stream's earlier batches.
         state: What it takes to go on after a stream's batch without replay, or "".
         lacks_state: Whether a new worker left the task undone, and waits to be sent the stream's state.
+        retries: How many of its reads were tried again.
     """
 
     rows: int = 0
@@ -62,6 +63,7 @@ class BatchNotes(NamedTuple):
     checksum_before: int | None = None
     state: str = ""
     lacks_state: bool = False
+    retries: int = 0
 
 
 Fetched = TaskResult[Any, BatchNotes]

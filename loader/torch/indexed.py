@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import torch
 from loader._core.errors import DatasetError
 from loader._runtime.runner import Runner
 from loader.torch import internals
+from loader.torch.concurrent_fetcher import ConcurrentFetcher
 from loader.torch.failures import Failure
 from loader.torch.fetchers import IndexedFetcher, IndexedTask
 from loader.torch.sampling import Drawn
@@ -37,7 +39,7 @@ class IndexedEpoch:
         self._ready: deque[IndexedTask] = deque()
         self._failure: Failure | None = None
         self._delivered = self._drawn = consumed
-        self._lead = loader._prefetch * loader._worker_count
+        self._lead = loader._prefetch * max(loader._worker_count, _batches_being_read(loader, fetcher))
         self._pytorchs_lead = (loader.prefetch_factor or 0) * loader._worker_count
         # At its end a RandomSampler draws once more, which after a `break` decides the next epoch's order.
         # So with a generator that lasts, the end is reached no sooner than PyTorch would reach it.
@@ -102,3 +104,11 @@ class IndexedEpoch:
         if len(ready) < count and not wait and self._tasks is not None and self._drawn < self._held_back:
             return []
         return [ready.popleft() for _ in range(min(count, len(ready)))]
+
+
+def _batches_being_read(loader: Any, fetcher: IndexedFetcher) -> int:
+    """How many it takes to keep all of a concurrent fetcher's calls going."""
+    if not isinstance(fetcher, ConcurrentFetcher):
+        return 0
+    rows = getattr(loader.batch_sampler, "batch_size", None) if fetcher.reads_rows else 1
+    return math.ceil(fetcher.waits.most / (rows or 1))

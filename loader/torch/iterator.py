@@ -23,6 +23,7 @@ from loader._runtime.runner import Runner
 from loader._runtime.stats import IteratorStats, Meter
 from loader._runtime.turnstile import Ending, Turnstile
 from loader.torch import generators, indexed, internals, pinning, sampling
+from loader.torch.concurrent_fetcher import ConcurrentFetcher, concurrency_of
 from loader.torch.cursor import Counted, Cursor
 from loader.torch.fetchers import IndexedFetcher, Work
 from loader.torch.steps import Step
@@ -104,19 +105,20 @@ class DataLoaderIterator(internals.BaseIterator):
             seed=self._base_seed,
             settings=self._settings,
         )
-        streamed = isinstance(self._dataset, IterableDataset)
-        self._fetcher = StreamFetcher(work) if streamed else IndexedFetcher(work)
-        self._runner = runner = Runner(self._settings, self._fetcher.locate)
+        self._fetcher = fetcher = _fetcher_for(loader, work)
+        self._runner = runner = Runner(self._settings, fetcher.locate)
+        self._meter.count(runner.retries)
         # Runs at garbage collection and at exit, of a multiprocessing child too, where atexit does not.
         multiprocessing.util.Finalize(self, runner.close, exitpriority=20)
         if self._closed:
             runner.close()
         if workers:
             parts = [(name, getattr(work, name)) for name in ("dataset", "collate_fn", "worker_init_fn")]
-            runner.start_pool(
-                executors.launcher(loader.executor), self._fetcher, workers, parts, _UNPICKLABLE_ADVICE
-            )
+            launch, overlaps = executors.launcher(loader.executor), isinstance(fetcher, ConcurrentFetcher)
+            runner.start_pool(launch, fetcher, workers, parts, _UNPICKLABLE_ADVICE, overlaps)
             self._meter.watch(runner.pool)
+        elif isinstance(fetcher, ConcurrentFetcher):
+            runner.adopted(fetcher.pool)
         self._pinned = pinning.pinner(runner, self._pin_memory_device) if self._pin_memory else None
 
     def _reopen(self, loader: Any) -> generators.Snapshot:
@@ -238,6 +240,14 @@ class DataLoaderIterator(internals.BaseIterator):
     def _fatal(self, error: ExecutorError | DatasetError) -> DatasetError:
         self.close()
         return as_dataset_error(error)
+
+
+def _fetcher_for(loader: Any, work: Work) -> StreamFetcher | IndexedFetcher:
+    if isinstance(work.dataset, IterableDataset):
+        return StreamFetcher(work)
+    if concurrency := concurrency_of(loader):
+        return ConcurrentFetcher(work, concurrency, loader.retries)
+    return IndexedFetcher(work)
 
 
 def _detached(loader: Any) -> Any:

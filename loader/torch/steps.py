@@ -6,9 +6,10 @@ from collections.abc import Generator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from loader._runtime.runner import Runner
+from loader.torch.concurrent_fetcher import ConcurrentFetcher
 from loader.torch.failures import Failure
 from loader.torch.fetchers import BatchNotes, Fetcher
-from workers.window import Feed, Window
+from workers.window import Feed, OverlappingWindow, Window
 
 T = TypeVar("T")
 
@@ -56,8 +57,11 @@ class Batches(Generic[T]):
         in_order: bool = True,
     ) -> None:
         self._runner, self._fetcher, self._feed = runner, fetcher, feed
-        self.window: Window[T] | None = None
-        if runner.pool is not None:
+        self.window: Window[Any] | None = None
+        if isinstance(fetcher, ConcurrentFetcher):
+            executor = runner.pool or runner.inline(fetcher.steps_here)
+            self.window = OverlappingWindow(executor, feed, prefetch, fetcher.waits, in_order=in_order)
+        elif runner.pool is not None:
             self.window = Window(
                 runner.pool, feed, prefetch, prefetch, worker_id=worker_id, in_order=in_order
             )
@@ -78,6 +82,7 @@ class Batches(Generic[T]):
             notes = BatchNotes(
                 error_type=type(cause) if isinstance(cause, Exception) else None, ends_stream=True
             )
+        self._runner.retries.total += notes.retries
         failure = None if error is None else Failure(error, notes.error_type)
         return task, batches[0] if batches else None, failure, notes
 

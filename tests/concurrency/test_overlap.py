@@ -261,3 +261,13 @@ def test_items_from_shards(kind):
     data = rows.map(getattr(gauge, kind), concurrency=40).batch(8)
     assert flat(data.iterator(1, num_workers=2)) == flat(rows.batch(8).iterator(1, num_workers=0))
     assert gauge.peak == 40
+
+
+@pytest.mark.parametrize("awaits", [False, True])
+def test_from_items_takes_concurrency(awaits):
+    gauge = Gauge(24)
+    source = AsyncRows(96, gauge.meet_async) if awaits else Rows(96, gauge.meet)
+    batches = ds.from_items(source, concurrency=24).batch(4).iterator(1, num_workers=2)
+    assert np.concatenate(list(batches)).tolist() == list(range(96)) and gauge.peak == 24
+    with pytest.raises(ValueError, match="need a source with __getitem__"):
+        ds.from_items(iter([1]), retries=1)

@@ -79,7 +79,10 @@ def read_checked(corpus):
         assert [part.is_last for part in parts] == [False] * (len(parts) - 1) + [True]
         assert corpus.row_counts is None or corpus.row_counts[block] == parts[-1].end.row
         for number, part in list(enumerate(parts))[:: 1 + len(parts) // 4]:
-            starts = {parts[number - 1].end if number else Position(), Position(max(part.first, part.end.row - 1))}
+            starts = {
+                parts[number - 1].end if number else Position(),
+                Position(max(part.first, part.end.row - 1)),
+            }
             for start in starts:
                 assert summary(copy.read(block, start)) == summary(parts[number:])
         rows += [row for part in parts for row in entries(part)]

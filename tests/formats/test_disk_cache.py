@@ -53,7 +53,9 @@ def test_a_full_cache_keeps_what_is_in_use_and_drops_what_older_runs_left(tmp_pa
 
 def test_processes_share_one_limit(tmp_path):
     cache = DiskCache(str(tmp_path), 30_000)
-    writers = [lambda first=first: [write(cache, n) for n in range(first, first + 40)] for first in (0, 0, 50, 100)]
+    writers = [
+        lambda first=first: [write(cache, n) for n in range(first, first + 40)] for first in (0, 0, 50, 100)
+    ]
     assert exit_codes(*writers) == [0] * 4
     assert len(held(cache)) >= 28 and used(tmp_path) <= 30_000
 

@@ -15,7 +15,11 @@ from loader._formats.locations import find_corpus_files
 from tests.formats.corpora import COMPRESSORS, entries, parts_of, read_all, read_checked, written
 
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["2020-01-01", "a\u2028\x85é\n"]),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.sampled_from(["2020-01-01", "a\u2028\x85é\n"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("xy"), inner),
     max_leaves=4,
 )
@@ -119,7 +123,9 @@ def test_an_endless_line_is_refused_before_it_is_all_inflated(tmp_path):
 def test_lines_are_not_counted_without_bound(tmp_path, monkeypatch):
     monkeypatch.setattr(line_runs, "FARTHEST_COUNT", 40)
     with parts_of(18):
-        assert corpus_of(written(tmp_path / "a", numbered(10))).describe(3, 1).startswith("line 2 from byte 54 ")
+        assert (
+            corpus_of(written(tmp_path / "a", numbered(10))).describe(3, 1).startswith("line 2 from byte 54 ")
+        )
         packed = corpus_of(written(tmp_path / "b", gzip.compress(numbered(10))))
         assert packed.describe(0, 9).startswith("non-blank line 10 ")
 

@@ -5,7 +5,17 @@ import pytest
 from loader._formats.locations import find_corpus_files
 from loader._formats.remote.urls import is_pattern, shown
 
-NAMES = ["d/08.x", "d/09.x", "d/10.x", "d/_own.x", "d/_SUCCESS", "d/08.x.crc", "d/._08.x", "d/_temporary/1.x", "{1,2}"]
+NAMES = [
+    "d/08.x",
+    "d/09.x",
+    "d/10.x",
+    "d/_own.x",
+    "d/_SUCCESS",
+    "d/08.x.crc",
+    "d/._08.x",
+    "d/_temporary/1.x",
+    "{1,2}",
+]
 
 
 @pytest.fixture(autouse=True)

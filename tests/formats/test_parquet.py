@@ -53,7 +53,10 @@ TYPES = [
     (pa.list_(pa.float32()), st.lists(st.floats(width=32), max_size=3)),
     (pa.list_(pa.bool_()), st.lists(st.booleans(), max_size=3)),
     (pa.list_(pa.list_(pa.int8())), st.lists(st.lists(SMALL, max_size=2), max_size=2)),
-    (pa.struct({"a": pa.int8(), "b": pa.string()}), st.fixed_dictionaries({"a": nullable(SMALL), "b": st.just("x")})),
+    (
+        pa.struct({"a": pa.int8(), "b": pa.string()}),
+        st.fixed_dictionaries({"a": nullable(SMALL), "b": st.just("x")}),
+    ),
 ]
 
 
@@ -135,7 +138,12 @@ def test_a_faulty_file_is_one_bad_row(tmp_path, spoil, columns, message):
 
 
 def test_damage_hides_only_the_rest_of_its_row_group(tmp_path):
-    options = {"write_page_checksum": True, "use_dictionary": False, "data_page_size": 1, "write_batch_size": 50}
+    options = {
+        "write_page_checksum": True,
+        "use_dictionary": False,
+        "data_page_size": 1,
+        "write_batch_size": 50,
+    }
     path = save(tmp_path / "a", {"n": np.arange(1000)}, row_group_size=500, compression=None, **options)
     data = bytearray(path.read_bytes())
     data[data.index(np.int64([320, 321]).tobytes())] ^= 1
@@ -157,7 +165,9 @@ def test_a_value_that_python_cannot_hold_is_one_bad_row(tmp_path):
 
 def test_a_large_row_group_is_never_held_whole(tmp_path):
     numbers = np.random.default_rng(0).integers(0, 2**62, 4_000_000)
-    corpus = corpus_of(save(tmp_path / "a", {"n": numbers}, row_group_size=len(numbers), use_dictionary=False))
+    corpus = corpus_of(
+        save(tmp_path / "a", {"n": numbers}, row_group_size=len(numbers), use_dictionary=False)
+    )
     before, most, total = pa.total_allocated_bytes(), 0, 0
     tracemalloc.start()
     for part in corpus.read(0, Position()):

@@ -33,7 +33,9 @@ def header(name, **fields):
 
 
 def test_samples_come_back_however_they_are_stored_and_cut(tmp_path):
-    data = st.sampled_from([0, 1, 511, 512, 513, 1500]).map(lambda size: b"\0x" * (size // 2) + b"y" * (size % 2))
+    data = st.sampled_from([0, 1, 511, 512, 513, 1500]).map(
+        lambda size: b"\0x" * (size // 2) + b"y" * (size % 2)
+    )
     fields = st.dictionaries(st.sampled_from(["jpg", "seg.png", "cls"]), data, min_size=1)
     folders = st.sampled_from(["", "./", "v1.2/", "é =\n/", "long" * 30 + "/"])
 
@@ -59,8 +61,12 @@ def test_what_the_tar_program_writes(tmp_path, format):
     strays = [("._0.jpg", b"a"), (".DS_Store", b"b"), ("README", b"c" * 2000)]
     for name, data in members_of(SAMPLES) + strays:
         (tmp_path / "in" / name.replace("jpg", "JPG")).write_bytes(data)
-    subprocess.run(["tar", "cf", "a.tar", "--sort=name", f"--format={format}", "in"], cwd=tmp_path, check=True)
-    assert read_all(corpus_of(tmp_path / "a.tar")) == [{**each, "__key__": f"in/{each['__key__']}"} for each in SAMPLES]
+    subprocess.run(
+        ["tar", "cf", "a.tar", "--sort=name", f"--format={format}", "in"], cwd=tmp_path, check=True
+    )
+    assert read_all(corpus_of(tmp_path / "a.tar")) == [
+        {**each, "__key__": f"in/{each['__key__']}"} for each in SAMPLES
+    ]
     assert sorted(os.listdir(tmp_path)) == ["a.tar", "in"]
 
 
@@ -83,11 +89,19 @@ def test_every_cut_is_noticed_and_gives_no_partial_sample(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "good", "message"),
     [
-        (lambda data: data[:5120] + b"x" + data[5121:], 1, "header before byte 5632 is damaged: bad checksum"),
+        (
+            lambda data: data[:5120] + b"x" + data[5121:],
+            1,
+            "header before byte 5632 is damaged: bad checksum",
+        ),
         (lambda data: data[:6144] + bytes(2**24 + 1024), 2, "only zeros from byte 6656"),
         (lambda data: gzip.compress(data)[:-8] + bytes(8), 5, "compressed data is cut off or damaged"),
         (lambda data: b"Not Found" * 99, 0, "not a tar archive"),
-        (lambda data: header("x", type=b"x", size=2**32).tobuf(tarfile.GNU_FORMAT) + data, 0, "limit is 1,048,576"),
+        (
+            lambda data: header("x", type=b"x", size=2**32).tobuf(tarfile.GNU_FORMAT) + data,
+            0,
+            "limit is 1,048,576",
+        ),
         (lambda data: header("x.a", size=-512).tobuf(tarfile.GNU_FORMAT) + data, 0, "negative"),
         (lambda data: header("x.a", size=2**80).tobuf(tarfile.GNU_FORMAT) + data, 0, "past the limit"),
     ],

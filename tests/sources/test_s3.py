@@ -43,7 +43,9 @@ class Store:
 @pytest.fixture(scope="module")
 def store():
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        for name in [
+            name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")
+        ]:
             patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_CONFIG_FILE", os.devnull)
@@ -82,7 +84,11 @@ def test_a_signed_url(store):
 
 @pytest.mark.parametrize(
     ("name", "faults", "message"),
-    [("b.tar", [], "404 Not Found"), ("a.tar", ["403 Forbidden"], "403 Forbidden"), ("rows", [], ".*is a folder")],
+    [
+        ("b.tar", [], "404 Not Found"),
+        ("a.tar", ["403 Forbidden"], "403 Forbidden"),
+        ("rows", [], ".*is a folder"),
+    ],
 )
 def test_a_refusal_fails_at_once(store, name, faults, message):
     store.faults, before = faults, store.requests

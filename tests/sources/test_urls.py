@@ -122,7 +122,11 @@ def test_only_the_columns_asked_for_are_fetched(server):
 
 @pytest.mark.parametrize(
     ("kind", "corpus_of"),
-    [("parquet", lambda files: ParquetCorpus(files, None)), ("jsonl", lambda files: JsonLinesCorpus(files, None)), ("tar", TarCorpus)],
+    [
+        ("parquet", lambda files: ParquetCorpus(files, None)),
+        ("jsonl", lambda files: JsonLinesCorpus(files, None)),
+        ("tar", TarCorpus),
+    ],
 )
 def test_what_was_prefetched_is_not_asked_for_again(server, folder, kind, corpus_of):
     corpus = corpus_of(find_corpus_files(f"{server.url}/0.{kind}"))
@@ -140,7 +144,9 @@ def test_what_was_prefetched_is_not_asked_for_again(server, folder, kind, corpus
 
 def test_a_state_moves_between_a_server_and_a_local_copy(server, folder):
     expected = rows_of(ds.read_tar(folder / "*.tar").shuffle(seed=3))
-    first = ds.read_tar(f"{server.url}/{{0,1}}.tar?signature=SECRET").shuffle(seed=3).iterator(1, num_workers=0)
+    first = (
+        ds.read_tar(f"{server.url}/{{0,1}}.tar?signature=SECRET").shuffle(seed=3).iterator(1, num_workers=0)
+    )
     head, state = plain(itertools.islice(first, 100)), json.dumps(first.state_dict())
     second = ds.read_tar(folder / "*.tar").shuffle(seed=3).iterator(1, num_workers=0)
     second.load_state_dict(json.loads(state))
@@ -272,7 +278,9 @@ def test_spawned_workers_and_empty_objects(tmp_path):
     written(tmp_path / "empty.jsonl", b"")
     ds.config.set_multiprocessing_start_method("spawn")
     with StorageServer(tmp_path) as server:
-        data = ds.read_jsonl([f"{server.url}/a b.jsonl", f"{server.url}/empty.jsonl"], cache_dir=tmp_path / "c")
+        data = ds.read_jsonl(
+            [f"{server.url}/a b.jsonl", f"{server.url}/empty.jsonl"], cache_dir=tmp_path / "c"
+        )
         assert list(data.iterator(1, num_workers=1)) == [{"n": 1}]
 
 
