@@ -44,6 +44,7 @@ nav:
       - corpora.md
       - formats.md
       - text-files.md
+      - tokens.md
       - images.md
       - image-datasets.md
       - remote-storage.md

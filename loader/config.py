@@ -85,12 +85,12 @@ def set_prefetch_size(size: int) -> None:
 
 
 def get_prefetch_size() -> int:
-    """How many batches each worker may make ahead of the trainer."""
+    """How many batches each worker may make ahead of the trainer. At first 16."""
     return settings.current.prefetch_size
 
 
 def set_num_parallel_workers(num: int) -> None:
-    """Set the worker count of stages that state none."""
+    """Set the worker count of stages that state none: up to 64, or 4 for each core."""
     settings.change(num_parallel_workers=settings.check_worker_count("num", checks.integer("num", num, 1)))
 
 
@@ -105,7 +105,7 @@ def set_enable_shared_mem(enable: bool) -> None:
 
 
 def get_enable_shared_mem() -> bool:
-    """Whether batches travel through shared memory."""
+    """Whether batches travel through shared memory. At first True."""
     return settings.current.enable_shared_mem
 
 
@@ -115,7 +115,7 @@ def set_enable_watchdog(enable: bool) -> None:
 
 
 def get_enable_watchdog() -> bool:
-    """Whether slow tasks are warned of."""
+    """Whether slow tasks are warned of. At first True."""
     return settings.current.enable_watchdog
 
 
@@ -125,7 +125,7 @@ def set_multiprocessing_timeout_interval(interval: int) -> None:
 
 
 def get_multiprocessing_timeout_interval() -> int:
-    """The seconds after which a task that is still running is warned of."""
+    """The seconds after which a task that is still running is warned of. At first 300."""
     return settings.current.multiprocessing_timeout_interval
 
 
@@ -137,7 +137,7 @@ def set_multiprocessing_start_method(start_method: str = "fork") -> None:
 
 
 def get_multiprocessing_start_method() -> str:
-    """How workers are started."""
+    """How workers are started. At first "fork" on Linux."""
     return settings.current.multiprocessing_start_method
 
 
@@ -203,7 +203,7 @@ def set_check_replay(enable: bool) -> None:
 
 
 def get_check_replay() -> bool:
-    """Whether a replay that gives other rows raises."""
+    """Whether a replay that gives other rows raises. At first True."""
     return settings.current.check_replay
 
 

@@ -11,9 +11,11 @@ from benchmarks.corpora import files, sequences
 from benchmarks.corpora.sequences import BATCH_SIZE, LENGTH, TOKENIZED_TOGETHER, flat_ids, packed
 from benchmarks.corpora.workload import (
     IN_THE_TRAINER,
+    OVER_HTTP,
     CorpusWorkload,
     checked_contender,
     hugging_face_stream,
+    located,
     under_torch,
 )
 from benchmarks.model import Contender, grid
@@ -35,18 +37,21 @@ def tokenize_column(rows):
     return {"ids": sequences.tokenize(rows["text"])}
 
 
-def pipeline(column, shuffled):
+def pipeline(column, shuffled, paths=None):
     import loader as ds
 
-    data = ds.read_parquet(paths_of(column), [column])
+    data = ds.read_parquet(paths or paths_of(column), [column])
     data = (data.shuffle(seed=0) if shuffled else data).repeat()
     if column == "text":
         data = data.map_batches(tokenize_column, TOKENIZED_TOGETHER)
     return data.pack(LENGTH, "ids").batch(BATCH_SIZE)
 
 
-def with_loader(column, job, shuffled=False):
-    with pipeline(column, shuffled).iterator(num_workers=job.workers) as batches:
+def with_loader(column, job, shuffled=False, over_http=False):
+    with (
+        located(paths_of(column), over_http) as paths,
+        pipeline(column, shuffled, paths).iterator(num_workers=job.workers) as batches,
+    ):
         for step, batch in enumerate(batches, 1):
             if step % STEPS_BETWEEN_STATES == 0:
                 batches.state_dict()
@@ -189,9 +194,11 @@ def contender(column, name, stream, imports, cut_in_trainer=False, **options):
 
 def ours(column):
     shuffled = functools.partial(with_loader, shuffled=True)
+    over_http = functools.partial(with_loader, over_http=True)
     return [
         contender(column, "batchloader", with_loader, OURS, role="ours"),
         contender(column, "batchloader, shuffled", shuffled, OURS, role="reference"),
+        contender(column, OVER_HTTP, over_http, OURS, role="reference"),
     ]
 
 

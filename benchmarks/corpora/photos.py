@@ -12,9 +12,11 @@ from benchmarks.contenders.bare_loop import run_bare
 from benchmarks.corpora import files
 from benchmarks.corpora.workload import (
     IN_THE_TRAINER,
+    OVER_HTTP,
     CorpusWorkload,
     checked_contender,
     hugging_face_stream,
+    located,
     under_torch,
 )
 from benchmarks.model import Contender
@@ -31,7 +33,7 @@ def shards(job):
     return files.paths(job.folder, "*.tar")
 
 
-def with_loader(job):
+def with_loader(job, over_http=False):
     import loader as ds
     from loader import vision
 
@@ -41,10 +43,15 @@ def with_loader(job):
         vision.Normalize(MEAN, STD),
         vision.HWC2CHW(),
     ]
-    data = ds.read_tar(shards(job)).shuffle().repeat().map(operations, "jpg").map(int, "cls")
-    with data.batch(BATCH_SIZE).iterator(num_workers=job.workers) as batches:
-        for batch in batches:
-            yield batch["jpg"], batch["cls"]
+    with located(shards(job), over_http) as paths:
+        data = ds.read_tar(paths).shuffle().repeat().map(operations, "jpg").map(int, "cls")
+        with data.batch(BATCH_SIZE).iterator(num_workers=job.workers) as batches:
+            for batch in batches:
+                yield batch["jpg"], batch["cls"]
+
+
+def over_http(job):
+    return with_loader(job, over_http=True)
 
 
 def crop_into(planes, encoded):
@@ -179,6 +186,7 @@ TAR_PHOTOS = CorpusWorkload(
     prepare=files.photos,
     contenders=[
         checked_contender("batchloader", with_loader, BATCH_SIZE, check_photos, OURS, role="ours"),
+        checked_contender(OVER_HTTP, over_http, BATCH_SIZE, check_photos, OURS, role="reference"),
         *(peer(*each, in_trainer) for each in PEERS for in_trainer in (False, True)),
         Contender("bare loop", bare_epochs, role="bare", imports=("benchmarks.corpora.races",)),
     ],

@@ -7,7 +7,7 @@ from benchmarks import report
 from benchmarks.corpora import races, resuming, shuffling
 from benchmarks.corpora.files import DATA
 from benchmarks.corpora.sequences import BATCH_SIZE, LENGTH
-from benchmarks.corpora.workload import IN_THE_TRAINER
+from benchmarks.corpora.workload import IN_THE_TRAINER, OVER_HTTP
 from benchmarks.model import ROOT
 
 RESULTS = DATA / "results"
@@ -37,6 +37,7 @@ def sections(results):
     if raced:
         found["summary"] = _with_conditions(_summary(raced), raced)
         found["details"] = report.details(raced)
+        found["remote"] = _remote(raced)
     for name, table_of in {"resume": _resume, "shuffle": _shuffle}.items():
         if name in results:
             found[name] = _with_conditions(table_of(results[name]["entries"]), [results[name]])
@@ -89,6 +90,15 @@ def _summary_line(result):
         f"{ours['rows_per_second']:,.0f}" if ours else "not measured",
         *map(ratio, others),
     ]
+
+
+def _remote(results):
+    lines = []
+    for result in results:
+        speeds = {each["name"]: each["rows_per_second"] for each in result["entries"]}
+        if (local := speeds.get("batchloader")) and (remote := speeds.get(OVER_HTTP)):
+            lines.append([result["title"], f"{local:,.0f}", f"{remote:,.0f}", f"**{remote / local:.0%}**"])
+    return report.table(["Work", "Rows/s from disk", "Over HTTP", "Share"], lines)
 
 
 def _resume(entries):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from benchmarks.model import Contender, Workload, in_epochs
 CHECKED_BATCHES = 8
 # The end of the name of a contender that leaves a step to the trainer's own thread.
 IN_THE_TRAINER = " in the trainer"
+OVER_HTTP = "batchloader, over HTTP"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,21 @@ def _checked(batches, check):
         check(itertools.islice(batches, CHECKED_BATCHES))
 
     return itertools.chain(early(), batches)
+
+
+@contextlib.contextmanager
+def located(paths, over_http):
+    """The paths of some files of one folder, or their URLs on a slow and failing server."""
+    if not over_http:
+        yield paths
+        return
+    command = [sys.executable, "-m", "benchmarks.storage_server", str(Path(paths[0]).parent)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        url = server.stdout.readline().strip()
+        try:
+            yield [f"{url}/{Path(path).name}" for path in paths]
+        finally:
+            server.kill()
 
 
 def under_torch(stream, workers, prefetch):
