@@ -117,7 +117,7 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
             if not fault:
                 fields[extension] = reader.read(member.size)
             elif nbytes > LARGEST_SAMPLE and isinstance(source, Decompressed):
-                raise DataError(f"{fault} The rest of a compressed archive is not read.")
+                raise DataError("The rest of a compressed archive is not read.")
     except FileChangedError:
         raise
     except DataError as error:
@@ -127,7 +127,7 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
     if damage and fields:
         damage += f" The last key read is {fields[KEY]!r}."
     if fields or damage:
-        yield _Sample(fields, nbytes, damage or fault, None)
+        yield _Sample(fields, nbytes, " ".join(filter(None, [fault, damage])) or None, None)
 
 
 def _fault_of(member: Member, is_repeated: bool, nbytes: int) -> str | None:

@@ -222,7 +222,7 @@ def test_what_cannot_change_its_shards_says_why():
         (filtered, first, "list of the states of all old shards"),
         (filtered, [first, first], r"one from each of the 2 shards.*\[0, 0\]"),
         (filtered, [second], "one from each"),
-        (skipping, states_of(skipping), r"skip\(1\) after a filter"),
+        (skipping, states_of(skipping), r"skip\(1\) over rows that cannot be reached by index"),
     ]:
         with pytest.raises(ValueError, match=reason):
             build(3, 0).iterator().load_state_dict(states)

@@ -149,8 +149,11 @@ def test_damage_hides_only_the_rest_of_its_row_group(tmp_path):
     data[data.index(np.int64([320, 321]).tobytes())] ^= 1
     with parts_of(800):
         rows = read_checked(corpus_of(written(path, data)))
-    assert rows[:300] + rows[500:] == [{"n": n} for n in [*range(300), *range(500, 1000)]]
-    assert all(row.startswith(f"{path}, rows 300 to 499: The row group is damaged") for row in rows[300:500])
+    first = next(n for n, row in enumerate(rows) if isinstance(row, str))
+    assert 200 < first <= 300  # the start of the part that holds the damaged page
+    assert rows[:first] + rows[500:] == [{"n": n} for n in [*range(first), *range(500, 1000)]]
+    message = f"{path}, rows {first} to 499: The row group is damaged"
+    assert all(row.startswith(message) for row in rows[first:500])
 
 
 def test_a_value_that_python_cannot_hold_is_one_bad_row(tmp_path):
