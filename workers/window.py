@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ _LONGEST_STARVED_SECONDS = 0.032
 
 # For each worker, which looks at them all whenever it is woken.
 _FEWEST_OVERLAPPING_JOBS, _MOST_OVERLAPPING_JOBS = 8, 128
+_STALL_SECONDS, _MOST_STRETCH = 0.01, 8
 _MOST_WAITS_IN_A_JOB = 64  # after crashes they are made one by one
 
 
@@ -165,7 +167,8 @@ class Window(Generic[T]):
         # A task's own rows are held here and in the inbox.
         others = 2 * self.inbound_bytes + self._backlog_bytes
         is_full = others and (self._task_count + 1) * self._task_bytes + others > self._most_bytes
-        if self._was_cut_short or (is_full and self._task_count >= self._size):
+        fewest = self._size if others > self._most_bytes // 4 else self._fewest_tasks
+        if self._was_cut_short or (is_full and self._task_count >= fewest):
             return False
         return len(self._slots) < self._most_jobs and self._task_count + self._job_size <= self._depth
 
@@ -265,7 +268,10 @@ class Waits(NamedTuple, Generic[T]):
 
 
 class OverlappingWindow(Window[T]):
-    """A window of tasks that pause. It is as deep as if each wait under way were a worker, bytes allowing."""
+    """A window of tasks that pause. It is as deep as if each wait under way were a worker, bytes allowing.
+
+    It stretches when the consumer has had to wait for one slow task while much later ones were finished.
+    """
 
     _overlaps = True
 
@@ -276,12 +282,29 @@ class OverlappingWindow(Window[T]):
         super().__init__(executor, feed, _MOST_OVERLAPPING_JOBS, prefetch, **options)
         self._prefetch, self._waits = prefetch, waits
         self._task_waits = 0.0
+        self._stretch = 1
+        self._jobs_since_stretch = 0
         if waits.fewest < self._size:
             self._most_jobs = waits.fewest  # a worker with a job always allows itself one wait
 
     def _has_idle_hands(self) -> bool:
         is_short = self._task_count * self._task_waits < 2 * self._waits.most
         return super()._has_idle_hands() or (is_short and self._feed is not None and self._has_room())
+
+    def _next_finished(self) -> _Slot[T]:
+        began = time.monotonic()
+        slot = super()._next_finished()
+        self._jobs_since_stretch += 1
+        if time.monotonic() - began > _STALL_SECONDS and self._was_held_up():
+            self._stretch, self._jobs_since_stretch = min(2 * self._stretch, _MOST_STRETCH), 0
+        return slot
+
+    def _was_held_up(self) -> bool:
+        # Only a window that was filled since the last stretch shows whether that was enough.
+        if not _FEWEST_OVERLAPPING_JOBS <= len(self._slots) <= self._jobs_since_stretch:
+            return False
+        late = self._slots[3 * len(self._slots) // 4]
+        return late.ticket is not None and self._executor.is_finished(late.ticket)
 
     def _submit(self, tasks: list[T], is_urgent: bool) -> _Slot[T]:
         each = max(1.0, sum(map(self._waits.count, tasks)) / len(tasks))
@@ -300,7 +323,7 @@ class OverlappingWindow(Window[T]):
     def _resize(self, latest_waits: float) -> None:
         most, size = self._waits.most, self._size
         if self._task_bytes:
-            wanted = max(self._most_tasks, self._prefetch * most / self._task_waits)
+            wanted = max(self._most_tasks, self._stretch * self._prefetch * most / self._task_waits)
             wanted = min(wanted, self._most_bytes / self._task_bytes)
         else:
             wanted = 2 * most / self._task_waits

@@ -71,6 +71,11 @@ WORKLOADS = [
             Contender("batchloader, async def", awaited, "reference", grid(threads=512), ("loader",)),
             Contender("bare loop", computing_alone, "bare"),
         ],
+        shortlist={
+            "Grain": grid(threads=128, processes=True, unit="row"),
+            "SPDL": grid(threads=[128, 256], processes=True, unit="row"),
+            "PyTorch": grid(threads=[256, 512], workers=8),
+        },
         waits=True,
         position=5,
     )

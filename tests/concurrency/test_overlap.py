@@ -271,3 +271,17 @@ def test_from_items_takes_concurrency(awaits):
     assert np.concatenate(list(batches)).tolist() == list(range(96)) and gauge.peak == 24
     with pytest.raises(ValueError, match="need a source with __getitem__"):
         ds.from_items(iter([1]), retries=1)
+
+
+def test_the_window_stretches_past_rows_that_are_often_slow(tmp_path):
+    def read(x):
+        if x == 3400:  # further ahead than 16 rows for each call
+            (tmp_path / "reached").touch()
+        elif x == 3000:
+            assert eventually((tmp_path / "reached").exists)
+        elif x % 400 == 0:
+            time.sleep(0.2)
+        return x
+
+    data = numbers(3500).map(read, concurrency=16).batch(4)
+    assert flat(data.iterator(1, num_workers=2)) == list(range(3500))
