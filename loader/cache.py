@@ -38,7 +38,7 @@ class DatasetCache:
         session_id: No effect: there is no server to hold sessions.
         size: The most memory to use, in MiB. 0 means half of the machine's.
         spilling: Whether rows that do not fit go to disk. Otherwise they are made again each epoch.
-        hostname, port, num_connections, prefetch_size: No effect: there is no server to connect to.
+        hostname: No effect, like `port`, `num_connections` and `prefetch_size`: there is no server.
         spill_dir: The folder to spill to, by default the temporary one. The file in it has no name.
     """
 

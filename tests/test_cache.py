@@ -168,15 +168,15 @@ def test_hits_equal_misses_and_survive_work_in_place():
 
 
 def test_a_worker_killed_while_it_writes_leaves_no_half_row(tmp_path, monkeypatch):
-    write = os.pwrite
+    write = os.pwritev
 
-    def write_half_and_die(descriptor, data, offset):
-        if len(data) > 50_000 and offset and first_time(tmp_path / "killed"):
-            write(descriptor, data[:1000], offset)
+    def write_half_and_die(descriptor, pieces, offset):
+        if len(pieces[0]) > 50_000 and offset and first_time(tmp_path / "killed"):
+            write(descriptor, [pieces[0][:1000]], offset)
             os.kill(os.getpid(), signal.SIGKILL)
-        return write(descriptor, data, offset)
+        return write(descriptor, pieces, offset)
 
-    monkeypatch.setattr(os, "pwrite", write_half_and_die)
+    monkeypatch.setattr(os, "pwritev", write_half_and_die)
     data = source(lambda i: np.full(10_000, i), shuffle=False).cache()
     for _ in range(2):
         assert [np.unique(row).tolist() for (row,) in data] == [[n] for n in range(40)]

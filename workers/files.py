@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from workers import segment
 
+_MOST_PIECES = 1024  # IOV_MAX on Linux and macOS
+
 
 def nameless(label: str, folder: str | None = None) -> int:
     """Return the descriptor of a new file: in `folder`, or else in memory where the system allows."""
@@ -20,11 +22,15 @@ def nameless(label: str, folder: str | None = None) -> int:
         return os.dup(file.fileno())
 
 
-def write_at(descriptor: int, offset: int, data: bytearray) -> None:
-    """Write all of `data`. One call may write only a part."""
-    done = 0
-    while done < len(data):
-        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+def write_at(descriptor: int, offset: int, *pieces: bytes | bytearray) -> None:
+    """Write all of the pieces, end to end. One call may write only a part."""
+    for first in range(0, len(pieces), _MOST_PIECES):
+        some = pieces[first : first + _MOST_PIECES]
+        done, nbytes = os.pwritev(descriptor, some, offset), sum(map(len, some))
+        joined = memoryview(b"".join(some) if done < nbytes else b"")
+        while done < nbytes:
+            done += os.pwrite(descriptor, joined[done:], offset + done)
+        offset += nbytes
 
 
 def read_at(descriptor: int, offset: int, nbytes: int) -> NDArray[np.uint8]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Sequence
 
 from workers import files, forks
 from workers.messages import InboxSpan
@@ -30,18 +31,17 @@ class Inbox:
         """The descriptor to hand to a new process."""
         return self._file.fileno()
 
-    def write(self, ticket: int, data: bytearray) -> InboxSpan:
+    def write(self, ticket: int, pieces: Sequence[bytes]) -> InboxSpan:
         """Store a job in the first gap that fits, whose pages are likely in use already."""
-        size = _STAMP.size + len(data)
+        size = _STAMP.size + sum(map(len, pieces))
         offset = 0
         for start, end in sorted(self._ranges.values()):
             if offset + size <= start:
                 break
             offset = end
-        os.pwrite(self.fileno(), _STAMP.pack(ticket), offset)
-        files.write_at(self.fileno(), offset + _STAMP.size, data)
+        files.write_at(self.fileno(), offset, _STAMP.pack(ticket), *pieces)
         self._ranges[ticket] = offset, offset + size
-        return InboxSpan(offset, len(data))
+        return InboxSpan(offset, size - _STAMP.size)
 
     def free(self, ticket: int) -> None:
         """Give up a job's space, if it has any."""

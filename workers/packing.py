@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copyreg
-import io
 import pickle
 import sys
 import types
@@ -42,19 +41,29 @@ class Placer(Protocol):
 
 
 class Packer:
-    """A serializer for several values. Large arrays go to the arena, if any, and all else into `blob`."""
+    """A serializer for several values. Large arrays go to the arena, if any, and all else into a blob.
+
+    The blob is kept as its `pieces`, since growing one large buffer would touch fresh pages again and again.
+    """
 
     def __init__(self, arena: Placer | None = None) -> None:
         self._arena = arena
-        self.blob = bytearray()
+        self.pieces: list[bytes] = []
+        self.nbytes = 0
+
+    def blob(self) -> bytearray:
+        """The pieces, joined."""
+        return bytearray().join(self.pieces)
 
     def pack(self, value: Any) -> Layout:
         """Take a snapshot of `value`. With an arena, `detach` completes it."""
         try:
-            stream, arrays = _set_apart(value, pickle.Pickler)
+            frames, arrays = _set_apart(value, pickle.Pickler)
         except (pickle.PicklingError, AttributeError):  # a lambda, or a class that cannot be imported
-            stream, arrays = _set_apart(value, _ByValuePickler)
-        return [self._place(np.frombuffer(stream, np.uint8)), *map(self._place, arrays)]
+            frames, arrays = _set_apart(value, _ByValuePickler)
+        if self._arena is None:
+            return [self._append(*frames), *map(self._place, arrays)]
+        return [self._place(np.frombuffer(b"".join(frames), np.uint8)), *map(self._place, arrays)]
 
     def detach(self, layout: Layout, arena: Arena) -> None:
         """Copy the arrays that were packed where they lay, and that have outlived the packed value.
@@ -65,7 +74,7 @@ class Packer:
             if where >= 0 and (data := arena.recall(where)) is not None:
                 kept = np.frombuffer(data, np.uint8, nbytes)
                 number = arena.place_copy(kept)
-                layout[position] = self._append(kept) if number is None else (number, nbytes)
+                layout[position] = self._append(kept.tobytes()) if number is None else (number, nbytes)
 
     def _place(self, array: NDArray[Any]) -> Place:
         nbytes = array.nbytes
@@ -73,12 +82,13 @@ class Packer:
             number = self._arena.place(array)
             if number is not None:
                 return number, nbytes
-        return self._append(array)
+        return self._append(array.tobytes())
 
-    def _append(self, array: NDArray[Any]) -> Place:
-        offset = len(self.blob)
-        self.blob += array.tobytes()
-        return ~offset, array.nbytes
+    def _append(self, *pieces: bytes) -> Place:
+        offset = self.nbytes
+        self.pieces += pieces
+        self.nbytes += sum(map(len, pieces))
+        return ~offset, self.nbytes - offset
 
 
 def unpack(layout: Layout, blob: memoryview, open_segment: OpenSegment | None = None) -> Any:
@@ -95,7 +105,7 @@ def unpack(layout: Layout, blob: memoryview, open_segment: OpenSegment | None = 
     return pickle.loads(stream, buffers=[array_at(*place) for place in places])
 
 
-def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[bytes, list[NDArray[Any]]]:
+def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[list[bytes], list[NDArray[Any]]]:
     arrays: list[NDArray[Any]] = []
 
     def reduce_array(array: NDArray[Any]) -> Any:
@@ -110,14 +120,15 @@ def _set_apart(value: Any, pickler_type: type[pickle.Pickler]) -> tuple[bytes, l
         name = dtype.str if dtype.kind != "V" and dtype.num < _FIRST_ADDED_TYPE else dtype
         return np.ndarray, (array.shape, name, pickle.PickleBuffer(_STAND_IN))
 
-    stream = io.BytesIO()
+    frames: list[bytes] = []
+    stream = types.SimpleNamespace(write=frames.append)
     pickler = pickler_type(stream, pickle.HIGHEST_PROTOCOL, buffer_callback=_is_in_band)
     table = {**copyreg.dispatch_table, **reducers, np.ndarray: reduce_array}
     if tensor_type := getattr(sys.modules.get("torch"), "Tensor", None):
         table.setdefault(tensor_type, _reduce_tensor)
     pickler.dispatch_table = table
     pickler.dump(value)
-    return stream.getvalue(), arrays
+    return list(map(bytes, frames)), arrays  # a large bytearray is written as itself
 
 
 def _reduce_tensor(tensor: Any) -> Any:

@@ -47,7 +47,7 @@ _SHORTAGES = {
 @dataclass(slots=True)
 class _Payload:
     layout: Layout
-    blob: bytearray | InboxSpan
+    blob: Packer | bytearray | InboxSpan
 
 
 class Pool(Executor[_Payload]):
@@ -88,17 +88,19 @@ class Pool(Executor[_Payload]):
     def _pack(self, tasks: Sequence[object]) -> _Payload:
         packer = Packer()
         try:
-            return _Payload(packer.pack(tasks), packer.blob)
+            return _Payload(packer.pack(tasks), packer)
         except (pickle.PicklingError, TypeError) as error:
             raise ExecutorError(f"A task cannot be pickled to reach a worker: {error}") from error
 
     def _send(self, job: Job[_Payload]) -> None:
         payload = job.payload
-        if isinstance(payload.blob, bytearray) and len(payload.blob) > _LARGEST_INLINE_JOB:
+        if isinstance(packer := payload.blob, Packer):
+            is_small = packer.nbytes <= _LARGEST_INLINE_JOB
             try:
-                payload.blob = self._inbox.write(job.ticket, payload.blob)
+                payload.blob = packer.blob() if is_small else self._inbox.write(job.ticket, packer.pieces)
             except OSError as error:
                 raise _explain(error) from error
+        assert not isinstance(payload.blob, Packer)
         self._scheduler.channel.post(
             messages.RunJob(
                 job.ticket, job.worker_id, payload.layout, payload.blob, job.allowance, job.overlaps

@@ -214,7 +214,7 @@ def _encode(row: list[Any] | None) -> bytearray:
     packer, layout = Packer(), None
     if not row or not all(map(_is_numeric, row)):
         layout = packer.pack(row and [None if _is_numeric(item) else item for item in row])
-    record, arrays = packer.blob, []
+    record, arrays = packer.blob(), []
     for position, item in enumerate(row or ()):
         if _is_numeric(item):
             record += bytes(-len(record) % _ALIGNMENT)

@@ -224,7 +224,7 @@ class Worker:
         environment.flush_output()
         # The time that overlapping jobs share is counted once.
         began, self._last_shipped = max(shipment.began, self._last_shipped), time.perf_counter()
-        self._ship(ticket, self._last_shipped - began, shipment.layouts, shipment.packer.blob)
+        self._ship(ticket, self._last_shipped - began, shipment.layouts, shipment.packer.blob())
         self._status.activity = Activity.IDLE
         retires = self._limit is not None and self._limit.is_passed()
         self._jobs.send(JobDone(ticket, retires))

@@ -29,6 +29,7 @@ from loader._engine.refs import Block, ConcatRef, Refs, RowRef, ZipRef, origin_o
 from loader._engine.stacking import type_name
 from loader._plan import nodes
 from loader._plan.batching import Measure
+from loader._plan.item_steps import OnItem
 
 
 class RowWiseReader(Reader):
@@ -71,7 +72,9 @@ class MapReader(RowWiseReader):
         self._steps = node.steps
         self._mapping = node.mapping
         self._bulk = BulkCall(self.label, stage)
-        self._take = ensure_owned if node.user_code else _borrow
+        self._take = (
+            ensure_owned if node.user_code and not all(map(_copies_its_input, node.steps)) else _borrow
+        )
         # Only the last step's result may stay deferred.
         last = node.steps[-1]
         self.calls = (*node.steps[:-1], last.run if isinstance(last, Operation) else last)
@@ -167,6 +170,10 @@ def _cause_of(error: BaseException, call: Any) -> BaseException:
     """Unwrap a built-in operation's failure, unless it was a function of the user's that called it."""
     is_built_in = isinstance(getattr(call, "__self__", call), Operation)
     return error.__cause__ or error if is_built_in and isinstance(error, OperationError) else error
+
+
+def _copies_its_input(step: object) -> bool:
+    return isinstance(step, OnItem) and step.copies_its_input
 
 
 def _borrow(row: Row, position: int) -> Any:

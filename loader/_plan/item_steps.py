@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from loader._core.columns import copy_item
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import DataError
 from loader._core.items import ITEM, Item, fields_by_name, rebuilt
@@ -109,6 +110,15 @@ class OnItem(ItemStep):
             value = call(*value) if self._keys and isinstance(value, tuple) else call(value)
         return self._result(columns[0], value)
 
+    @property
+    def copies_its_input(self) -> bool:
+        """Whether it may be given a borrowed item. Its other keys then stay as they are, perhaps deferred."""
+        return bool(self._keys)
+
+    @cached_property
+    def _has_user_code(self) -> bool:
+        return runs_user_code(self._steps)
+
     @cached_property
     def _calls(self) -> Sequence[Transform]:
         *earlier, last = fused_late(fused(self._steps))
@@ -127,7 +137,12 @@ class OnItem(ItemStep):
         return changed
 
     def _given(self, item: Item) -> Any:
-        return values_at(item.value, self._keys) if self._keys else item.value
+        if not self._keys:
+            return item.value
+        if not self._has_user_code:
+            return values_at(item.value, self._keys)
+        fields = named_fields(item.value, self._keys)
+        return tuple([copy_item(fields[key]) for key in self._keys])
 
     def _result(self, item: Item, value: Any) -> Item:
         outputs = self._outputs

@@ -310,3 +310,19 @@ def test_repr_shows_the_pipeline_and_runs_nothing():
 def test_other_loaders_names_get_advice(call, advice):
     with pytest.raises(TypeError, match=advice):
         call(ds.from_items([1]))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_map_on_a_key_owns_that_key_and_leaves_the_others_right(workers):
+    def grow(ids):
+        ids.append(0)
+        return ids
+
+    rows = [{"image": np.full((4, 4, 3), n, np.uint8), "ids": [n]} for n in range(4)]
+    data = ds.from_items(rows).map([vision.Rescale(0.5, 0), vision.HWC2CHW()], "image").map(grow, "ids")
+    expected = [(n / 2, [n, 0]) for n in range(4)]
+    for _ in range(2):
+        assert [(row["image"].mean(), row["ids"]) for row in rows_of(data, workers)] == expected
+        (batch,) = rows_of(data.batch(4), workers)
+        assert list(zip(batch["image"].mean((1, 2, 3)), batch["ids"], strict=True)) == expected
+    assert [row["ids"] for row in rows] == [[0], [1], [2], [3]]

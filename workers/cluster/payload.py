@@ -28,7 +28,7 @@ class Payload(NamedTuple):
         large = _ArrayList()
         packer = Packer(large)
         layout = packer.pack(value)
-        return cls(layout, np.frombuffer(packer.blob, np.uint8), large.arrays)
+        return cls(layout, np.frombuffer(packer.blob(), np.uint8), large.arrays)
 
     @property
     def nbytes(self) -> int:
