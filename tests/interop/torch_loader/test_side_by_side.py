@@ -103,7 +103,9 @@ def test_what_is_public_beyond_pytorch():
         "TrainerMixin",
         "adopt",
     ]
-    assert signature(DataLoader.__init__).endswith(", in_order=True, executor=None, replay=False)")
+    assert signature(DataLoader.__init__).endswith(
+        ", in_order=True, executor=None, replay=False, concurrency=None, retries=0)"
+    )
     assert signature(adopt) == "(prepared, *, executor=None, replay=None)"
     added = {
         name: signature(value)
@@ -115,7 +117,7 @@ def test_what_is_public_beyond_pytorch():
 
 def test_signature_and_attributes():
     ours, theirs = (inspect.signature(kind.__init__).parameters for kind in (DataLoader, Theirs))
-    assert [(p.name, p.kind, p.default) for p in ours.values()][:-2] == [
+    assert [(p.name, p.kind, p.default) for p in ours.values()][:-4] == [
         (p.name, p.kind, p.default) for p in theirs.values()
     ]
     rows = list(range(9))
