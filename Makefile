@@ -55,8 +55,10 @@ fuzz: .venvs/fuzz/ready
 clean:
 	rm -rf .venvs build dist loader/_native/*.so workers/_native/*.so
 
+# LitData brings torchvision, which no race uses. Its CUDA build fails to import beside a CPU build of torch.
 .venvs/peers/bench-ready: requirements/bench.txt .venvs/peers/ready
 	$(PEERS)/pip install -q -r $<
+	$(PEERS)/pip uninstall -q -y torchvision
 	touch $@
 
 .venvs/docs/ready: requirements/docs.txt
