@@ -68,8 +68,8 @@ def summary(results: Sequence[Result]) -> str:
     pairs = [(_fastest(result, name=DROP_IN), _fastest(result, name=DROP_IN_RIVAL)) for result in results]
     if ratios := [_speed(ours) / _speed(rival) for ours, rival in pairs if ours and rival]:
         parts.append(
-            f"With only the import changed, `{DROP_IN}` makes {min(ratios):.2f}x to {max(ratios):.2f}x the "
-            "rows of PyTorch's DataLoader at its best."
+            f"The drop-in `{DROP_IN}` makes {min(ratios):.2f}x to {max(ratios):.2f}x the rows of PyTorch's "
+            "DataLoader at its best."
         )
     dates = {result["conditions"]: result["date"] for result in results if result["entries"]}
     return "\n\n".join([*parts, *(f"Measured on {date}: {text}." for text, date in dates.items())])
