@@ -12,7 +12,8 @@ import pytest
 import loader as ds
 from loader.testing import check_resume
 from tests import plans, serial
-from tests.plans import SEED, Builder, Grower, anywhere
+from tests.plan_builder import Builder, anywhere
+from tests.plans import SEED, Grower
 
 EPOCHS = 3
 SCALE = int(os.environ.get("LOADER_TEST_SCALE", "1"))

@@ -8,6 +8,7 @@ import threading
 
 import loader as ds
 from tests import plans
+from tests.plan_builder import Builder, anywhere
 from tests.processes import descendants, eventually
 
 EPOCHS = 3
@@ -69,7 +70,7 @@ def run(interrupts, seed):
             ds.config.set_error_samples_mode(mode)
             plan = plans.Grower(number, bad_rows=number % 2 == 0).plan()
             undisturbed, disturbed = (
-                outcome(plans.Builder(ds, plans.anywhere(number)).build(plan), take)
+                outcome(Builder(ds, anywhere(number)).build(plan), take)
                 for take in (lambda rows: next(rows, None), interrupter.next)
             )
             if disturbed != undisturbed:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from tests import plans, serial
+from tests.plan_builder import Builder
 
 _PROCESSES = 4
 _SECONDS = 20
@@ -145,7 +146,7 @@ def generated_plan(seed):
 
 def observe_plan(name, seed):
     ds, plan = library(name), generated_plan(seed)
-    return observe(lambda: plans.Builder(ds, reuses=False).build(plan))
+    return observe(lambda: Builder(ds, reuses=False).build(plan))
 
 
 def observe_expression(name, expression):
