@@ -7,14 +7,17 @@ import contextlib
 import errno
 import os
 import pickle
+import select
 import socket
 import struct
 from collections import deque
+from collections.abc import Callable
 
 from workers import forks
 
 _LENGTH = struct.Struct("=Q")
 _READ_BYTES = 1 << 16
+_BEAT_MILLISECONDS = 250
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * 4)
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
@@ -46,16 +49,22 @@ class Channel:
         """The descriptor to wait on."""
         return self._socket.fileno()
 
-    def send(self, message: object, descriptor: int | None = None) -> None:
-        """Send a message, and wait for room if need be. A dead peer is no error: reading finds that out."""
-        frame = _framed(message)
-        try:
-            if descriptor is not None:
-                frame = frame[self._write(frame, descriptor, _NO_SIGPIPE) :]
-            if frame:
-                self._socket.sendall(frame, _NO_SIGPIPE)
-        except ConnectionError:
-            pass
+    def send(self, message: object, beat: Callable[[], None], descriptor: int | None = None) -> None:
+        """Send a message, and call `beat` at short intervals while it waits for room.
+
+        A dead peer is no error: reading finds that out.
+        """
+        frame = memoryview(_framed(message))
+        while frame:
+            try:
+                frame, descriptor = frame[self._write(frame, descriptor) :], None
+            except BlockingIOError:
+                waiter = select.poll()
+                waiter.register(self._socket, select.POLLOUT)
+                waiter.poll(_BEAT_MILLISECONDS)
+            except ConnectionError:
+                return
+            beat()
 
     def post(self, message: object, descriptor: int | None = None) -> None:
         """Send a message without waiting. What does not fit is kept for `flush`."""
@@ -68,7 +77,7 @@ class Channel:
         while outbox:
             frame, descriptor = outbox[0]
             try:
-                sent = self._write(frame, descriptor, _NO_SIGPIPE | _DONT_WAIT)
+                sent = self._write(frame, descriptor)
             except BlockingIOError:
                 return False
             except ConnectionError:
@@ -127,7 +136,8 @@ class Channel:
             os.close(self._descriptors.pop())
         self._drop_outbox()
 
-    def _write(self, frame: bytes, descriptor: int | None, flags: int) -> int:
+    def _write(self, frame: bytes | memoryview, descriptor: int | None) -> int:
+        flags = _NO_SIGPIPE | _DONT_WAIT
         if descriptor is None:
             return self._socket.send(frame, flags)
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))

@@ -24,7 +24,8 @@ _NOT_BEGUN = TaskStatus()
 class Activity(enum.IntEnum):
     """What a worker is busy with.
 
-    While `SENDING` it may be waiting for the trainer, for any time. While `WAITING` all its tasks are paused.
+    While `SENDING` it may be waiting for the trainer, and while `WAITING` all its tasks are paused. Either
+    may last for any time, so long as it beats.
     """
 
     IDLE = 0
@@ -61,6 +62,10 @@ class WorkerStatus(ctypes.Structure):
         """Note the start of a job's task. False if the pool is closing."""
         self.task, self.ticket, self.slot, self.activity = _NOT_BEGUN, ticket, slot, Activity.RUNNING
         return not self.must_stop
+
+    def beat(self) -> None:
+        """Show that a waiting worker still gets its turns at the interpreter."""
+        self.task.beats += 1
 
     @contextlib.contextmanager
     def sending(self) -> Iterator[None]:

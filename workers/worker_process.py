@@ -108,8 +108,7 @@ class WorkerProcess:
         row = status.task.row if self._times_each_row else 0
         place = (status.activity, status.ticket, status.slot, status.task.item, row, status.task.beats)
         has_work = self.jobs or status.activity == Activity.SETTING_UP
-        waits_for_trainer = status.activity == Activity.SENDING and not procfs.is_stopped(self.pid)
-        if place != self._place or not has_work or waits_for_trainer:
+        if place != self._place or not has_work:
             self._place, self._there_since, self.reported = place, now, False
         return now - self._there_since
 

@@ -48,15 +48,15 @@ def test_a_killed_worker_leaves_the_stream_as_it_was(tmp_path, caplog, method):
 @pytest.mark.parametrize("shared_memory", [True, False])
 def test_a_worker_killed_in_the_middle_of_a_write(tmp_path, monkeypatch, caplog, shared_memory):
     expected = first_column(noisy(source(int)))
-    send = socket.socket.sendall
+    send = socket.socket.send
 
     def send_half_and_die(self, data, flags):
-        if ds.get_worker_info() and b"Results" in data[:64] and first_time(tmp_path / "x"):
-            send(self, data[: len(data) // 2])
+        if ds.get_worker_info() and b"Results" in bytes(data[:64]) and first_time(tmp_path / "x"):
+            self.sendall(data[: len(data) // 2])
             die()
-        send(self, data, flags)
+        return send(self, data, flags)
 
-    monkeypatch.setattr(socket.socket, "sendall", send_half_and_die)
+    monkeypatch.setattr(socket.socket, "send", send_half_and_die)
     ds.config.set_enable_shared_mem(shared_memory)
     assert first_column(noisy(source(int))) == expected
     assert len(caplog.records) == 1
@@ -166,8 +166,22 @@ def test_waiting_for_a_slow_trainer_is_no_timeout():
     ds.config.set_enable_shared_mem(False)  # so that the workers block on a full socket
     batches = one_epoch(source(lambda i: np.zeros(100_000)))
     next(batches)
-    time.sleep(1)
-    assert len(list(batches)) == 63
+    time.sleep(2)
+    assert len(list(batches)) == 63 and not batches.stats().restarts
+
+
+def test_a_worker_that_freezes_while_it_sends_is_replaced(tmp_path, monkeypatch, caplog):
+    send = socket.socket.send
+
+    def freeze_once(self, data, flags):
+        if ds.get_worker_info() and b"Results" in bytes(data[:64]) and first_time(tmp_path / "frozen"):
+            sum(range(10**12))  # keeps the interpreter lock, and no signal ends it
+        return send(self, data, flags)
+
+    monkeypatch.setattr(socket.socket, "send", freeze_once)
+    ds.config.set_task_timeout(0.5)
+    assert first_column(source(int)) == list(range(64))
+    assert "was unresponsive" in caplog.text
 
 
 @pytest.mark.parametrize("workers", [1, 2])
