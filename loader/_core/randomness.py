@@ -10,13 +10,15 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import numpy.random  # NumPy would load it on first use, which is in every worker
 
 from loader._core import mindspore_seed
 from loader._core.settings import UNSEEDED
+
+T = TypeVar("T")
 
 # The seeds for MindSpore's operations have streams of their own, far from those of the stages.
 _MINDSPORE_STREAMS = -(2**32)
@@ -89,21 +91,27 @@ class DrawState(NamedTuple):
 
 
 class Draws:
-    """The generators of one task, one per stream. Use it as a context around the task."""
+    """The generators of one task, one per stream. The task uses them within `run`."""
 
-    __slots__ = ("_current_stage", "_generators", "_outer", "seed")
+    __slots__ = ("_current_stage", "_generators", "seed")
 
     def __init__(self, seed: object, current_stage: Callable[[], int]) -> None:
         self.seed = seed
         self._current_stage = current_stage
         self._generators: dict[int, np.random.Generator] = {}
 
-    def __enter__(self) -> None:
-        self._outer = _active.get()
+    def activate(self) -> None:
+        """Have this thread or coroutine draw from these generators from now on."""
         _active.set(self)
 
-    def __exit__(self, *exception: object) -> None:
-        _active.set(self._outer)
+    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call `work` with these generators. A `with` block would not do: Ctrl-C can cut `__exit__` short."""
+        outer = _active.get()
+        try:
+            _active.set(self)
+            return work(*arguments)
+        finally:
+            _active.set(outer)
 
     def save(self, with_globals: bool) -> DrawState:
         """Where its generators stand, and perhaps the global ones."""

@@ -141,8 +141,7 @@ class FusedStage:
         for context, chunk in running.chunks(running.seeds_globals):
             end = len(results) + len(chunk)
             try:
-                with context:
-                    nbytes += self._run_chunk(advance, chunk, context, results)
+                nbytes += context.run(self._run_chunk, advance, chunk, context, results)
             except DatasetError as error:
                 failure = error
                 break
@@ -241,14 +240,17 @@ class _Running:
         """Run a phase. A row's error waits in its reference until the last pass comes to it."""
         start = phase.weighing if self._task.weighs_rows else phase.start
         uses_globals = self.seeds_globals and phase.runs_user_code
+
+        def start_chunk(context: Context, refs: list[Any], item: int) -> None:
+            started = start([ref for ref in refs if type(ref) is not BadRow], context)
+            for place, ref in enumerate(refs):
+                self._status.item = item + place
+                refs[place] = ref if type(ref) is BadRow else next(started)
+
         item = 0
         for number, (context, refs) in enumerate(self.chunks(uses_globals)):
             context.groups, context.calls_of = groups, {}
-            with context:
-                started = start([ref for ref in refs if type(ref) is not BadRow], context)
-                for place, ref in enumerate(refs):
-                    self._status.item = item + place
-                    refs[place] = ref if type(ref) is BadRow else next(started)
+            context.run(start_chunk, context, refs, item)
             item += len(refs)
             if uses_globals:
                 self._draws[number] = context.save(with_globals=True)

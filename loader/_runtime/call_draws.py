@@ -30,7 +30,7 @@ class CallDraws(Draws):
     def __init__(self, seed: object = None) -> None:
         super().__init__(seed, int)
         self._stand_ins: dict[ModuleType, object] = {}
-        self.__enter__()
+        self.activate()
         _running.set(self)
 
     def reseed(self, seed: object) -> None:

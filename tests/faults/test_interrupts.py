@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import loader as ds
+from loader._core.randomness import current_generator
 from tests.processes import first_column, interrupted_at_call, one_epoch, run_script
 
 
@@ -75,6 +76,24 @@ def test_an_interrupt_in_len_loses_no_row_of_a_generator_object():
         except KeyboardInterrupt:
             assert (first_column(data), len(data)) == ([[0, 1], [1, 2], [2, 3]], 3)
     assert number > 100
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("rows", [range(1), lambda: iter(range(1))], ids=["indexed", "stream"])
+def test_an_interrupt_leaves_direct_calls_their_own_draws(rows):
+    def draw():
+        ds.config.set_seed(1)
+        return current_generator().random()
+
+    expected = draw()
+    interrupted = []
+    for number in range(1500):  # past those that a finalizer swallows
+        try:
+            interrupted_at_call(number, ds.GeneratorDataset(rows, ["x"]).map(abs).output_shapes)
+        except KeyboardInterrupt:
+            interrupted.append(number)
+        assert draw() == expected, number
+    assert 100 < interrupted[-1] < 1400
 
 
 def test_a_generator_object_that_an_interrupt_has_ended_is_refused():

@@ -117,8 +117,7 @@ def test_members_draw_from_their_container_s_stream_whatever_the_stage():
 
     def draws(stream, stage):
         bound = pickle.loads(pickle.dumps(operation.on_stream(stream)))
-        with Draws("task", lambda: stage):
-            return [int(bound(np.array(0))) for _ in range(8)]
+        return Draws("task", lambda: stage).run(lambda: [int(bound(np.array(0))) for _ in range(8)])
 
     assert draws(0, stage=1) == draws(0, stage=2) != draws(1, stage=1)
 

@@ -59,8 +59,7 @@ def blurred(value):
 
 def outputs(operation, values, key=0):
     try:
-        with Draws(key, lambda: 0):
-            result = operation(*values)
+        result = Draws(key, lambda: 0).run(operation, *values)
     except DatasetError:
         assume(False)
     return tuple(map(ColumnSpec.of, result if isinstance(result, tuple) else (result,)))

@@ -31,10 +31,10 @@ def fused(steps):
 def run(steps, value, rows=6):
     """Several rows of one task, which shows too that no result shares memory with the next."""
     results = [value] * rows
-    with Draws("task", lambda: 0):
-        for row in range(rows):
-            for step in steps:
-                results[row] = step(results[row])
+    draws = Draws("task", lambda: 0)
+    for row in range(rows):
+        for step in steps:
+            results[row] = draws.run(step, results[row])
     return results
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from loader._core import checks
 from loader._core.checksums import checksum_of
-from loader._core.columns import ensure_row_owned
+from loader._core.columns import Row, ensure_row_owned
 from loader._core.errors import pipeline_error, user_error
 from loader._core.randomness import generator_for
 from loader._engine.cache_reader import CacheNamespace
@@ -95,15 +95,20 @@ class Replays:
         context = Context((current.seed, "stream", node.draw_id), TaskStatus(stage), self._plan.draw_ids)
         watch = self._watchdog.watching(None, context.status)
         rows = None
+
+        def next_row() -> Row | None:
+            nonlocal rows
+            with watch:
+                rows = rows or source.rows(generator_for(shuffle_seed(node, current)), current.is_last)
+                if (row := next(rows, None)) is not None:
+                    ensure_row_owned(row)
+                return row
+
         for index in itertools.count():
             context.status.row = index
             try:
-                with context, watch:
-                    rows = rows or source.rows(generator_for(shuffle_seed(node, current)), current.is_last)
-                    row = next(rows, None)
-                    if row is None:
-                        return
-                    ensure_row_owned(row)
+                if (row := context.run(next_row)) is None:
+                    return
             except (Exception, SystemExit) as error:
                 raise source_error(error, source, node.label, index) from error
             is_checked = index < _FIRST_ROWS_CHECKED or index % _CHECK_EVERY == 0
