@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import queue
-import sys
 import threading
 import time
 import traceback
@@ -16,6 +15,7 @@ from typing import Any
 
 from loader._runtime.call_draws import CallDraws
 from loader._runtime.failures import logger
+from loader._runtime.stacks import stack_of
 from workers import fork_gate
 
 
@@ -39,8 +39,7 @@ class Attempt:
     def stack(self) -> str:
         """Where it is now."""
         if isinstance(self.lane, int):
-            frame = sys._current_frames().get(self.lane)
-            return "".join(traceback.format_stack(frame)) if frame else ""
+            return stack_of(self.lane)
         frames = []
         awaited: Any = self.lane and self.lane.get_coro()
         while (frame := getattr(awaited, "cr_frame", None)) is not None:

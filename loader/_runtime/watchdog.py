@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Sequence
 
 from loader._core.settings import Settings
 from loader._runtime import failures
+from loader._runtime.stacks import stack_of
 from loader._runtime.tasks import Locate, options_for
 from workers import fork_gate
 from workers.executor import TaskStatus, WorkerFailure
@@ -67,5 +66,4 @@ class Watchdog:
 
 
 def _failure(message: str, thread: threading.Thread) -> WorkerFailure:
-    frame = sys._current_frames().get(thread.ident or 0)
-    return WorkerFailure(message, "".join(traceback.format_stack(frame)) if frame else "")
+    return WorkerFailure(message, stack_of(thread.ident or 0))
