@@ -66,7 +66,8 @@ clean:
 	.venvs/docs/bin/pip install -q -r $<
 	touch $@
 
-.venvs/test/ready: ALSO = "$(NUMPY)"
+# From version 26, pyarrow installs beside NumPy 1 but does not import.
+.venvs/test/ready: ALSO = "$(NUMPY)" $(if $(findstring ==1.,$(NUMPY)),"pyarrow<26")
 .venvs/demo/ready: EXTRAS =
 EXTRAS = [arrow,remote,vision,records]
 # A module that does not compile is an error, except in the demo.

@@ -52,7 +52,7 @@ def reopen(files: list[OpenFile]) -> None:
 
 def renew_locks() -> None:
     """Replace the locks that a thread holds while it waits for the interpreter: NumPy's and the streams'."""
-    np.random.set_bit_generator(type(np.random.get_bit_generator())())  # type: ignore[attr-defined]
+    np.random.set_bit_generator(type(np.random.get_bit_generator())())  # type: ignore[attr-defined, unused-ignore]
     for stream in _output_streams():
         buffer = getattr(stream, "buffer", None)
         if type(buffer) in (io.BufferedWriter, io.BufferedRandom):

@@ -45,7 +45,9 @@ class NumberColumn:
             fields = ["nan" if _is_missing(field) else field for field in fields]
         with np.errstate(over="ignore"):
             values = np.array(list(map(float, fields)), self.dtype)
-        if any("inf" not in fields[position].lower() for position in np.isinf(values).nonzero()[0]):
+        if any(
+            "inf" not in fields[position].lower() for position in np.flatnonzero(np.isinf(values)).tolist()
+        ):
             raise OverflowError("out of range")
         return values
 
