@@ -72,8 +72,15 @@ def first_time(marker):
     return True
 
 
+class Swallowed(Exception):
+    """An interrupt never reached the caller."""
+
+
 def interrupted_at_call(number, action):
-    """Run `action` with a KeyboardInterrupt as the library's so-manieth call starts, or ends if it is C's."""
+    """Run `action` with a KeyboardInterrupt as the library's so-manieth call starts, or ends if it is C's.
+
+    Raise `Swallowed` if it was raised and the action ended all the same, as it does after one in a finalizer.
+    """
     calls, trainer = itertools.count(), os.getpid()
 
     def profile(frame, event, argument):
@@ -83,9 +90,12 @@ def interrupted_at_call(number, action):
 
     sys.setprofile(profile)
     try:
-        return action()
+        result = action()
     finally:
         sys.setprofile(None)
+    if next(calls) > number:
+        raise Swallowed
+    return result
 
 
 _PRELUDE = (

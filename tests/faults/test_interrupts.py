@@ -10,7 +10,7 @@ import pytest
 
 import loader as ds
 from loader._core.randomness import current_generator
-from tests.processes import first_column, interrupted_at_call, one_epoch, run_script
+from tests.processes import Swallowed, first_column, interrupted_at_call, one_epoch, run_script
 
 
 def test_a_short_soak_of_interrupts(tmp_path):
@@ -64,16 +64,19 @@ def test_an_interrupt_at_each_call_of_a_step(name, step):
                 break
             except KeyboardInterrupt:
                 assert found + steps(rows, 8 - step) == expected, number
+            except Swallowed:
+                assert steps(rows, 7 - step) == expected[step + 1 :], number
     assert number > 5
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_in_len_loses_no_row_of_a_generator_object():
     for number in itertools.count(0, 3):
         data = ds.GeneratorDataset((np.arange(2) + n for n in range(3)), ["x"])
         try:
             interrupted_at_call(number, data.get_dataset_size)
             break
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Swallowed):
             assert (first_column(data), len(data)) == ([[0, 1], [1, 2], [2, 3]], 3)
     assert number > 100
 
@@ -86,14 +89,13 @@ def test_an_interrupt_leaves_direct_calls_their_own_draws(rows):
         return current_generator().random()
 
     expected = draw()
-    interrupted = []
-    for number in range(1500):  # past those that a finalizer swallows
+    for number in itertools.count():
         try:
             interrupted_at_call(number, ds.GeneratorDataset(rows, ["x"]).map(abs).output_shapes)
-        except KeyboardInterrupt:
-            interrupted.append(number)
-        assert draw() == expected, number
-    assert 100 < interrupted[-1] < 1400
+            break
+        except (KeyboardInterrupt, Swallowed):
+            assert draw() == expected, number
+    assert number > 100
 
 
 def test_a_generator_object_that_an_interrupt_has_ended_is_refused():

@@ -22,7 +22,7 @@ from tests.interop.torch_loader.support import (
     side_by_side,
     with_draws,
 )
-from tests.processes import Rows, descendants, first_time, interrupted_at_call, run_script
+from tests.processes import Rows, Swallowed, descendants, first_time, interrupted_at_call, run_script
 
 
 def failing(bad, fail, make=int):
@@ -251,6 +251,8 @@ def test_an_interrupt_at_each_call_of_a_step(streamed, workers):
             break
         except KeyboardInterrupt:
             assert_same(seen + list(iterator), expected)
+        except Swallowed:
+            assert_same(list(iterator), expected[2:])
     assert number
 
 
