@@ -6,7 +6,6 @@ import heapq
 import json
 import math
 import os
-import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from loader._plan.batching import is_batched
 from loader._plan.caching import Cached, first_random_operation
 from loader._plan.nodes import Map, Node, Read, Stage
 from loader._plan.planner import TRAINER, Place, Plan
+from workers.locks import new_lock
 
 __all__ = ["Profile", "SlowRow", "StageTime"]
 
@@ -116,7 +116,7 @@ class _Tally:
         self._slowest: list[tuple[float, int, int]] = []
         self._keeps_events = keeps_events
         self.events: list[dict[str, object]] = []
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, times: TaskTimes) -> None:
         spans = [*((times.thread, span) for span in times.spans), *times.calls]

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from workers.doorbell import Doorbell
+from workers.locks import new_lock
 from workers.remote_error import RemoteError
 
 P = TypeVar("P")
@@ -224,7 +225,7 @@ class Executor(ABC, Generic[P]):
         self._unfinished: dict[int, Job[P]] = {}
         self._delivered: dict[int, Delivery] = {}
         self._failure: ExecutorError | None = None
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._news = Doorbell()
 
     @property

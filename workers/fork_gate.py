@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Iterator
 
+from workers.locks import new_lock
+
 _LOOK_SECONDS = 0.0005
 
 _in_task: dict[int, float] = {}  # since when, by thread
-_forking = threading.RLock()
+_forking = new_lock()
 _closed = False
 
 
@@ -56,7 +58,7 @@ def closed(patience: float) -> Iterator[None]:
 def _reset() -> None:
     global _forking, _closed
     _in_task.clear()
-    _forking, _closed = threading.RLock(), False
+    _forking, _closed = new_lock(), False
 
 
 os.register_at_fork(after_in_child=_reset)

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workers import files, segment
+from workers.locks import new_lock
 from workers.packing import Packer, unpack
 
 # The index is a hash table of buckets. A full bucket overflows into the next, larger level.
@@ -34,7 +35,7 @@ _LENGTH = struct.Struct("=q")
 _ALIGNMENT = 16
 
 # File locks belong to a process, so its threads need one of their own. A fork must not inherit it held.
-_thread_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+_thread_locks: defaultdict[int, threading.RLock] = defaultdict(new_lock)
 
 
 class Totals(NamedTuple):

@@ -18,6 +18,7 @@ import time
 from collections.abc import Iterator
 
 from workers.executor import ExecutorError
+from workers.locks import all_threads
 
 _TASKS = "/proc/self/task"
 _LOOK_MICROSECONDS = 200
@@ -62,7 +63,7 @@ class _Watch:
         self._first_cpu_seconds: dict[int, float] = {}
 
     def sees_rest(self, threads: set[int], deadline: float) -> bool:
-        known = {thread.native_id or 0 for thread in threading.enumerate()} - {threading.get_native_id(), 0}
+        known = {thread.native_id or 0 for thread in all_threads()} - {threading.get_native_id(), 0}
         threads = threads | known
         while time.monotonic() < deadline:
             states = {thread: _state_of(thread) for thread in threads}

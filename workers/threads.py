@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from workers.executor import Executor, ExecutorError, Job, JobResult, Thrift, WorkerFailure
+from workers.locks import start_thread
 
 JOIN_SECONDS = 1.0
 WATCH_SECONDS = 0.1
@@ -33,7 +34,7 @@ class Threads(Executor[None]):
         self._thrift = Thrift()
         self.threads = [threading.Thread(target=self._serve, name="loader", daemon=True) for _ in range(size)]
         for thread in self.threads:
-            thread.start()
+            start_thread(thread)
 
     def stop(self) -> None:
         """Have each thread end after the task that it is on."""

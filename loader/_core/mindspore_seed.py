@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from loader._core.settings import UNSEEDED
+from workers.locks import new_lock
 
 # Held while that seed is replaced. MindSpore's operations hold the GIL, so threads lose nothing by it.
-_lock = threading.RLock()
+_lock = new_lock()
 _is_reseeding = False
 
 
@@ -62,7 +62,7 @@ def _config() -> Any:
 
 def _renew_lock() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = new_lock()
 
 
 os.register_at_fork(after_in_child=_renew_lock)

@@ -9,7 +9,6 @@ import os
 import pickle
 import shutil
 import tempfile
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple, TypeVar
@@ -17,6 +16,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 from loader._core.columnar import weigh
 from loader._core.errors import DataError
 from workers.files import read_at, write_at
+from workers.locks import new_lock
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Recording:
         self._pid = os.getpid()
         self._taken: list[Any] = []
         self._failure: Exception | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __copy__(self) -> Recording:
         return self  # reading it changes nothing

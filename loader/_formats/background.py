@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
+from workers.locks import start_thread
+
 _A = TypeVar("_A")
 _T = TypeVar("_T")
 
@@ -23,7 +25,7 @@ def in_background(function: Callable[[_A], _T], argument: _A) -> Future[_T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="loader-storage", daemon=True).start()
+    start_thread(threading.Thread(target=run, name="loader-storage", daemon=True))
     return future
 
 

@@ -23,6 +23,7 @@ from loader._runtime.tasks import options_for
 from workers import environment
 from workers.doorbell import Doorbell
 from workers.executor import ExecutorError, TaskStatus, Wake
+from workers.locks import new_lock
 from workers.overlap import LOOK_SECONDS
 
 # Their share of a worker's memory bound. A running call counts as much as rows have lately taken.
@@ -131,7 +132,7 @@ class CallPool:
         self._limit = 1 if options.settings.debug_mode else options.concurrency
         self._backlog = max(_LEAST_BACKLOG, 2 * self._limit)
         self._watch = options_for(options.settings, 0)
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._lanes: Lanes | None = None
         self._resources = contextlib.ExitStack()
         self._queued: deque[Call] = deque()

@@ -17,6 +17,7 @@ from loader._runtime.call_draws import CallDraws
 from loader._runtime.failures import logger
 from loader._runtime.stacks import stack_of
 from workers import fork_gate
+from workers.locks import start_thread
 
 
 class Attempt:
@@ -123,7 +124,7 @@ class ThreadLanes(Lanes):
 
     def _start_thread(self, serve: Callable[[], None]) -> None:
         thread = threading.Thread(target=serve, name="loader-call", daemon=True)
-        thread.start()
+        start_thread(thread)
         self.threads.append(thread)
 
     def _hire(self) -> None:

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from workers.doorbell import Doorbell
 from workers.executor import ExecutorError
+from workers.locks import start_thread
 from workers.threads import WATCH_SECONDS, Watch
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class Prefetcher(Generic[T]):
         if not self._started:
             # After a Ctrl-C in here a second thread may start, and find the generator taken.
             self.threads.append(threading.Thread(target=self._produce, name="loader", daemon=True))
-            self.threads[-1].start()
+            start_thread(self.threads[-1])
             self._started = True
         while wait:
             news = self._has_item.listen()

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
 from loader._runtime.call_draws import draws_routed
+from workers.locks import new_lock, start_thread
 from workers.threads import join_briefly
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ class Shared(Generic[T]):
 
     def __init__(self, make: Callable[[], AbstractContextManager[T]], survives_forks: bool) -> None:
         self._make, self._survives_forks = make, survives_forks
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._users = 0
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -44,7 +45,7 @@ class Shared(Generic[T]):
                         self._context.__exit__(None, None, None)
 
     def _after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._users *= self._survives_forks
 
 
@@ -57,7 +58,7 @@ def _running_loop() -> Iterator[asyncio.AbstractEventLoop]:
             runner.get_loop().run_forever()
 
     thread = threading.Thread(target=serve, name="loader-async", daemon=True)
-    thread.start()
+    start_thread(thread)
     yield loop
     loop.call_soon_threadsafe(loop.stop)
     join_briefly([thread])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections import deque
 from typing import Any, NamedTuple, Protocol, TypeVar
+
+from workers.locks import new_lock
 
 P = TypeVar("P")
 
@@ -34,7 +35,7 @@ class Turnstile:
     """Lets one thread at a time take a step. Hold `lock` to keep them all out."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.is_busy = False
         self._turns = 0
         self._to_undo: Any = None
@@ -87,7 +88,7 @@ _all: weakref.WeakSet[Turnstile] = weakref.WeakSet()
 
 def _renew_locks() -> None:
     for turnstile in _all:
-        turnstile.lock, turnstile.is_busy = threading.RLock(), False
+        turnstile.lock, turnstile.is_busy = new_lock(), False
 
 
 os.register_at_fork(after_in_child=_renew_locks)

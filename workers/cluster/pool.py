@@ -13,6 +13,7 @@ import cloudpickle
 from workers.cluster.dispatcher import ClusterOptions, Dispatcher, RemoteJob
 from workers.cluster.host import Assignment
 from workers.executor import Executor, ExecutorError, FailureListener, Handler, Job, JobResult, Options
+from workers.locks import start_thread
 from workers.threads import join_briefly
 
 
@@ -31,7 +32,7 @@ class ClusterPool(Executor[list[bytes]]):
             assignment, cluster, listener, self._accept, self._unfinished.__contains__
         )
         self._thread = threading.Thread(target=self._serve, name="loader-ray", daemon=True)
-        self._thread.start()
+        start_thread(self._thread)
         atexit.register(self.close)  # after Ray's own hook, so that it runs before it
 
     @property

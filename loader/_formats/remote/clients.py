@@ -11,13 +11,13 @@ import contextlib
 import io
 import os
 import re
-import threading
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from loader._core.extras import LazyModule, require
 from loader._formats.data_file import UNKNOWN_SIZE
 from loader._formats.remote.urls import is_http
+from workers.locks import new_lock
 
 _fsspec = LazyModule("fsspec", "remote")
 _asyn = LazyModule("fsspec.asyn", "remote")
@@ -61,7 +61,7 @@ class Client:
     def __init__(self, url: str, options: Mapping[str, object]) -> None:
         self._system = _fsspec.core.url_to_fs(url, **{**options, "skip_instance_cache": True})[0]
         is_shared = url.partition(":")[0] in _ONE_CONNECTION
-        self._turn = threading.Lock() if is_shared else contextlib.nullcontext()
+        self._turn = new_lock() if is_shared else contextlib.nullcontext()
 
     def glob(self, pattern: str) -> dict[str, Version | None]:
         """Return the URL of each file that matches, with its version if the listing has that."""

@@ -1,0 +1,50 @@
+"""Keeps Ctrl-C from leaving a lock held: ours, or the one that `threading` takes for its list of threads."""
+
+import _thread
+import contextlib
+import sys
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class GuardedLock(_thread.RLock):  # type: ignore[misc]
+    """A re-entrant lock that is let go if `with` is interrupted before its block begins.
+
+    Python 3.14 runs signal handlers after an `__enter__` written in C, where nothing calls `__exit__`.
+    `__exit__` stays in C, since a handler can run before the first line of a Python function.
+    """
+
+    def __enter__(self) -> bool:  # type: ignore[override]
+        try:
+            return self.acquire()
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # it was still waiting
+                self.release()
+            raise
+
+
+def new_lock() -> _thread.RLock:
+    """A re-entrant lock for `with` blocks that the main thread may run."""
+    return GuardedLock() if sys.version_info >= (3, 14) else _thread.RLock()
+
+
+def start_thread(thread: threading.Thread) -> None:
+    """`Thread.start`, after whose interruption other threads can still start."""
+    _freeing_the_thread_list(thread.start)
+
+
+def all_threads() -> list[threading.Thread]:
+    """`threading.enumerate`, after whose interruption threads can still start."""
+    return _freeing_the_thread_list(threading.enumerate)
+
+
+def _freeing_the_thread_list(call: Callable[[], T]) -> T:
+    try:
+        return call()
+    except BaseException:
+        with contextlib.suppress(RuntimeError):  # this thread does not hold it
+            threading._active_limbo_lock.release()  # type: ignore[attr-defined]
+        raise
