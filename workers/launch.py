@@ -11,7 +11,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from workers import environment, fork_gate, forks, inheritance, scheduler, signals, thread_states
+from workers import environment, fork_gate, forks, inheritance, locks, scheduler, signals, thread_states
 from workers.channel import Channel
 from workers.inbox import Inbox
 from workers.scheduler import Charter
@@ -102,6 +102,7 @@ class SchedulerProcess:
         finally:
             if os.getpid() != charter.parent:
                 os._exit(1)
+            locks.free_logging_after_fork()
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
-"""Keeps Ctrl-C from leaving a lock held: ours, or the one that `threading` takes for its list of threads."""
+"""Keeps Ctrl-C from leaving a lock held: ours, or those that `threading` and `logging` take for us."""
 
 import _thread
 import contextlib
+import logging
 import sys
 import threading
 from collections.abc import Callable
@@ -39,6 +40,15 @@ def start_thread(thread: threading.Thread) -> None:
 def all_threads() -> list[threading.Thread]:
     """`threading.enumerate`, after whose interruption threads can still start."""
     return _freeing_the_thread_list(threading.enumerate)
+
+
+def free_logging_after_fork() -> None:
+    """Let go of the lock that `logging` holds across a fork, if an interrupt cut its hook short.
+
+    A signal that comes during the fork is handled at the start of that hook, and Python drops the exception.
+    """
+    with contextlib.suppress(RuntimeError):  # this thread does not hold it
+        logging._lock.release()  # type: ignore[attr-defined]
 
 
 def _freeing_the_thread_list(call: Callable[[], T]) -> T:

@@ -77,3 +77,25 @@ def test_threads_run_after_an_interrupt_at_each_call_in_threading(tmp_path, call
         print(next(calls) < number)
     """
     assert run_script(tmp_path, script) == "True"
+
+
+@pytest.mark.parametrize("hook", [0, 1], ids=["before", "after"])
+def test_other_threads_can_log_after_an_interrupt_in_a_fork_hook(tmp_path, hook):
+    script = f"""
+        import itertools, logging, threading
+        trainer, hooks = os.getpid(), itertools.count()
+
+        def interrupt(frame, event, argument):
+            if event == "call" and frame.f_globals is vars(logging) and os.getpid() == trainer:
+                if frame.f_back.f_code.co_name == "_fork" and next(hooks) == {hook}:
+                    raise KeyboardInterrupt
+
+        sys.unraisablehook = lambda dropped: None
+        sys.setprofile(interrupt)
+        rows = first_column(ds.GeneratorDataset(range(4), ["x"], shuffle=False, num_parallel_workers=2))
+        other = threading.Thread(target=logging.getLogger, args=["other"], daemon=True)
+        other.start()
+        other.join(10)
+        print(rows, next(hooks) > {hook}, other.is_alive())
+    """
+    assert run_script(tmp_path, script) == "[0, 1, 2, 3] True False"
