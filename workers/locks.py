@@ -34,7 +34,14 @@ def new_lock() -> _thread.RLock:
 
 def start_thread(thread: threading.Thread) -> None:
     """`Thread.start`, after whose interruption other threads can still start."""
-    _freeing_the_thread_list(thread.start)
+    handled = sys.exception()
+    try:
+        _freeing_the_thread_list(thread.start)
+    except RuntimeError as error:
+        # An interrupt in its wait for the thread can come out as "release unlocked lock".
+        if error.__context__ is None or error.__context__ is handled:
+            raise
+        raise error.__context__ from None
 
 
 def all_threads() -> list[threading.Thread]:

@@ -60,15 +60,16 @@ def test_threads_run_after_an_interrupt_at_each_call_in_threading(tmp_path, call
         from workers.locks import all_threads, start_thread
 
         def interrupt(frame, event, argument):
-            if event == "c_return" and frame.f_globals is vars(threading) and next(calls) == number:
+            is_checked = event in ("call", "c_return")  # where Python looks for signals
+            if is_checked and frame.f_globals is vars(threading) and next(calls) == number:
                 raise KeyboardInterrupt
 
-        for number in range(30):
+        for number in range(60):
             calls = itertools.count()
             sys.setprofile(interrupt)
             try:
                 {call}
-            except (KeyboardInterrupt, RuntimeError):  # the second from an `Event` that was cut short
+            except KeyboardInterrupt:
                 pass
             sys.setprofile(None)
             ran = threading.Event()
