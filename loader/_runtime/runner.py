@@ -43,6 +43,7 @@ class Runner:
         self.settings = settings
         self.watchdog = Watchdog(settings, locate)
         self.pool: Executor[Any] | None = None
+        self._launched: list[Executor[Any]] = []
         self.retries = RetryCount()
         self.closed = False
         self._locate = locate
@@ -76,7 +77,9 @@ class Runner:
             failures.warn_of(failure, locate(task, failure.status))
 
         try:
-            self.pool = launch(handler, options, listen)
+            # In one call, so that no Ctrl-C can come between the start of the pool and the note of it.
+            self._launched.extend(map(launch, [handler], [options], [listen]))
+            self.pool = self._launched[-1]
         except ExecutorError:
             raise
         except (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError) as error:
@@ -129,8 +132,8 @@ class Runner:
         running = self._threaded.copy()
         for threaded in running:
             threaded.stop()
-        if self.pool is not None:
-            self.pool.close()  # this also wakes the threads that wait for it
+        for pool in self._launched:
+            pool.close()  # this also wakes the threads that wait for it
         join_briefly([thread for threaded in running for thread in threaded.threads])
         self._threaded -= running
 

@@ -98,6 +98,30 @@ def test_an_interrupt_leaves_direct_calls_their_own_draws(rows):
     assert number > 100
 
 
+def test_an_interrupt_just_after_a_pool_has_started_leaves_no_process(tmp_path):
+    script = """
+        import _thread
+        from workers.pool import Pool
+        construct = Pool.__init__
+
+        class Fuse:
+            __del__ = staticmethod(_thread.interrupt_main)
+
+        def construct_and_interrupt(*arguments):
+            fuse = Fuse()  # freed with this frame, so the signal is first seen by the caller
+            construct(*arguments)
+
+        Pool.__init__ = construct_and_interrupt
+        with one_epoch(ds.GeneratorDataset(range(4), ["x"], num_parallel_workers=2)) as rows:
+            try:
+                next(rows)
+            except KeyboardInterrupt:
+                print("interrupted")
+        print(eventually(lambda: not descendants()))
+    """
+    assert run_script(tmp_path, script).split() == ["interrupted", "True"]
+
+
 def test_a_generator_object_that_an_interrupt_has_ended_is_refused():
     def rows():
         yield 1
