@@ -118,7 +118,8 @@ class BucketStream(Stream):
         """Put rows in their buckets. Return each full batch's input position, group and rows."""
         numbers = self.inputs[0].start.wanted.numbers(np.arange(self._rows_read, self._rows_read + len(rows)))
         buckets = self._boundaries.searchsorted(self._lengths(rows), "right")
-        groups, finished = np.empty(len(rows), np.int64), []
+        groups: Array = np.empty(len(rows), np.int64)
+        finished = []
         for bucket in np.flatnonzero(np.bincount(buckets)).tolist():
             places = np.flatnonzero(buckets == bucket)
             size, before, own = self._buckets.sizes[bucket], self._counts[bucket], picked(rows, places)
@@ -151,7 +152,8 @@ class BucketStream(Stream):
     def _lengths(self, rows: Refs) -> Array:
         if (by_source_row := self._buckets.row_sizes) is not None:
             origins = rows.origins if isinstance(rows, Block) else list(map(origin_of, rows))
-            return by_source_row.take(np.asarray(origins))
+            lengths: Array = by_source_row.take(np.asarray(origins))
+            return lengths
         return np.asarray(rows.columns[-1] if isinstance(rows, Block) else list(map(length_of, rows)))
 
     def _checkpoint(self, wanted: Wanted, forgets: bool) -> Checkpoint:
