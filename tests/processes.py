@@ -1,5 +1,6 @@
 """Helpers for tests that watch real processes."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -50,10 +51,21 @@ def segments_mapped(pid="self"):
     return Path(f"/proc/{pid}/maps").read_text().count("memfd:batchloader")
 
 
+def descriptors():
+    """This process's, each with the inode that it is open on."""
+    found = set()
+    for name in os.listdir("/dev/fd"):
+        with contextlib.suppress(OSError):  # the listing's own is closed by now
+            found.add((int(name), os.fstat(int(name)).st_ino))
+    return found
+
+
 def resources():
-    """This process's children (zombies too), threads and descriptors."""
-    me = psutil.Process()
-    return {child.pid for child in me.children(recursive=True)}, threading.active_count(), me.num_fds()
+    """This process's children (zombies too), threads and descriptors.
+
+    They are not counted, since an earlier test's may end at any time, and hide a leak or feign one.
+    """
+    return {*psutil.Process().children(recursive=True), *threading.enumerate(), *descriptors()}
 
 
 def eventually(condition, seconds=20):

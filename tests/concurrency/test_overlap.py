@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import gc
 import os
 import random
 import threading
@@ -176,11 +175,10 @@ def test_a_buffer_may_be_refilled_before_and_inside_a_call():
 
 @pytest.mark.parametrize("function", [abs, add])
 def test_nothing_is_left_behind_in_the_trainer(function):
-    gc.collect()
     before, draws = resources(), (random.random, np.random.rand)
     with numbers(10_000).map(function, concurrency=30).batch(4).iterator(num_workers=0) as batches:
         next(batches)
-    assert eventually(lambda: resources() == before)
+    assert eventually(lambda: resources() <= before), resources() - before
     assert (random.random, np.random.rand) == draws
 
 

@@ -28,7 +28,7 @@ def data(request):
     gc.disable()
     try:
         yield request.param()
-        assert resources() == before[0]
+        assert resources() <= before[0]
     finally:
         gc.enable()
     gc.collect()

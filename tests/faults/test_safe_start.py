@@ -222,7 +222,7 @@ def test_close_from_another_thread_at_any_moment_of_the_start(method):
         closer.start()
         assert list(rows) == []
         closer.join()
-        assert resources() == before
+        assert resources() <= before
 
 
 @pytest.mark.parametrize("shape", ["workers", "thread", "filter"])

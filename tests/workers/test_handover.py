@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import loader as ds
-from tests.processes import Rows, first_column, first_time, resources, run_script
+from tests.processes import Rows, descriptors, first_column, first_time, run_script
 from workers import handover, mappings
 
 VALUES = np.arange(60_000).reshape(200, 100, 3)
@@ -81,9 +81,9 @@ def test_other_kinds_of_view(path):
 def test_views_of_one_file_share_one_mapping(path):
     rows = list(np.load(path, "r"))
     pickled = handover.dumps(rows)
-    before = resources()[2]
+    before = descriptors()
     found = pickle.loads(pickled)
-    assert resources()[2] <= before + 1 and len(pickled) < VALUES.nbytes / 10
+    assert len(descriptors() - before) <= 1 and len(pickled) < VALUES.nbytes / 10
     np.testing.assert_array_equal(found, VALUES)
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 import subprocess
@@ -119,6 +120,7 @@ def test_arrays_of_any_type_and_layout_arrive_whole_aligned_and_writable(shared_
 
 
 def test_segments_are_used_again_and_unmapped_at_the_end():
+    gc.collect()
     before = segments_mapped()
     with pool_of() as pool:
         addresses = {array.ctypes.data for array in results(pool, [(np.ones, 1 << 20)] * 300)}

@@ -136,7 +136,7 @@ def test_it_outlasts_accelerate():
 def test_nothing_is_left_behind_in_the_trainer():
     before = resources()
     assert flat(DataLoader(Rows(50, int), 4, concurrency=20)) == list(range(50))
-    assert eventually(lambda: resources() == before)
+    assert eventually(lambda: resources() <= before), resources() - before
 
 
 @pytest.mark.parametrize(

@@ -230,17 +230,17 @@ def test_nothing_is_left_behind_even_without_the_garbage_collector(rows, in_orde
         before = resources()
         loader = DataLoader(rows, num_workers=2, in_order=in_order)
         next(iter(loader))
-        assert resources() == before
+        assert resources() <= before
         try:
             list(loader)
         except ZeroDivisionError:
             assert descendants()
-        assert resources() == before
+        assert resources() <= before
         loader = DataLoader(rows, num_workers=2, in_order=in_order, persistent_workers=True)
         next(iter(loader))
-        assert resources() != before
+        assert resources() - before
         del loader
-        assert resources() == before
+        assert resources() <= before
     finally:
         gc.enable()
 
