@@ -85,7 +85,10 @@ def first_time(marker):
 
 
 class Swallowed(Exception):
-    """An interrupt never reached the caller."""
+    """An interrupt never reached the caller. `result` is what the action returned."""
+
+    def __init__(self, result):
+        self.result = result
 
 
 def interrupted_at_call(number, action):
@@ -106,7 +109,7 @@ def interrupted_at_call(number, action):
     finally:
         sys.setprofile(None)
     if next(calls) > number:
-        raise Swallowed
+        raise Swallowed(result)
     return result
 
 

@@ -64,8 +64,8 @@ def test_an_interrupt_at_each_call_of_a_step(name, step):
                 break
             except KeyboardInterrupt:
                 assert found + steps(rows, 8 - step) == expected, number
-            except Swallowed:
-                assert steps(rows, 7 - step) == expected[step + 1 :], number
+            except Swallowed as swallowed:
+                assert found + swallowed.result + steps(rows, 7 - step) == expected, number
     assert number > 5
 
 

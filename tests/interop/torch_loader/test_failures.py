@@ -251,8 +251,8 @@ def test_an_interrupt_at_each_call_of_a_step(streamed, workers):
             break
         except KeyboardInterrupt:
             assert_same(seen + list(iterator), expected)
-        except Swallowed:
-            assert_same(list(iterator), expected[2:])
+        except Swallowed as swallowed:
+            assert_same([*seen, swallowed.result, *iterator], expected)
     assert number
 
 
