@@ -42,13 +42,17 @@ class Runner:
     def __init__(self, settings: Settings, locate: Locate) -> None:
         self.settings = settings
         self.watchdog = Watchdog(settings, locate)
-        self.pool: Executor[Any] | None = None
         self._launched: list[Executor[Any]] = []
         self.retries = RetryCount()
         self.closed = False
         self._locate = locate
         self._pid = os.getpid()
         self._threaded: set[_Threaded] = set()
+
+    @property
+    def pool(self) -> Executor[Any] | None:
+        """The workers, once they are started."""
+        return self._launched[-1] if self._launched else None
 
     @property
     def is_inherited(self) -> bool:
@@ -79,13 +83,12 @@ class Runner:
         try:
             # In one call, so that no Ctrl-C can come between the start of the pool and the note of it.
             self._launched.extend(map(launch, [handler], [options], [listen]))
-            self.pool = self._launched[-1]
         except ExecutorError:
             raise
         except (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError) as error:
             raise failures.unpicklable_error(parts, error, advice) from error
         if self.closed:  # by another thread, too early to see this pool
-            self.pool.close()
+            self._launched[-1].close()
             raise ExecutorError("The iterator is closed.")
 
     def threads(self, count: int, run: Callable[[Any], object]) -> Threads:
