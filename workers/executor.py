@@ -45,6 +45,10 @@ class TaskStatus(ctypes.Structure):
     def __init__(self, stage: int = -1) -> None:
         self.stage = stage
 
+    def beat(self) -> None:
+        """Show that whoever waits still gets its turns at the interpreter."""
+        self.beats += 1
+
     def copy(self) -> TaskStatus:
         """A snapshot."""
         return TaskStatus.from_buffer_copy(self)

@@ -63,10 +63,6 @@ class WorkerStatus(ctypes.Structure):
         self.task, self.ticket, self.slot, self.activity = _NOT_BEGUN, ticket, slot, Activity.RUNNING
         return not self.must_stop
 
-    def beat(self) -> None:
-        """Show that a waiting worker still gets its turns at the interpreter."""
-        self.task.beats += 1
-
     @contextlib.contextmanager
     def sending(self) -> Iterator[None]:
         """Keep a wait for the receiver out of the running task's time."""

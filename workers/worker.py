@@ -143,7 +143,7 @@ class Worker:
     def _step(self) -> bool:
         """Go on with an overlapping job, or wait until one can or the scheduler sends another."""
         self._status.activity = Activity.WAITING
-        self._status.beat()
+        self._status.task.beat()
         self._alarm.is_set = True  # before looking, so that no wake-up is lost
         if (ticket := self._overlap.next_ready()) is not None:
             self._alarm.is_set = False
@@ -227,7 +227,7 @@ class Worker:
         self._ship(ticket, self._last_shipped - began, shipment.layouts, shipment.packer.blob())
         self._status.activity = Activity.IDLE
         retires = self._limit is not None and self._limit.is_passed()
-        self._jobs.send(JobDone(ticket, retires), self._status.beat)
+        self._jobs.send(JobDone(ticket, retires), self._status.task.beat)
         return not retires
 
     def _ship(self, ticket: int, seconds: float, layouts: list[Layout], blob: bytearray) -> None:
@@ -239,8 +239,8 @@ class Worker:
                 number = self._arena.place_copy(np.frombuffer(blob, np.uint8))
                 sent = blob if number is None else SegmentSpan(number, len(blob))
             dropped = self._arena.sweep()
-        self._results.send(Results(ticket, seconds, layouts, sent, dropped), self._status.beat)
+        self._results.send(Results(ticket, seconds, layouts, sent, dropped), self._status.task.beat)
 
     def _announce(self, number: int, capacity: int, descriptor: int) -> None:
         with self._status.sending():
-            self._results.send(NewSegment(number, capacity), self._status.beat, descriptor)
+            self._results.send(NewSegment(number, capacity), self._status.task.beat, descriptor)

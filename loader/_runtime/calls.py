@@ -279,7 +279,7 @@ class CallPool:
                 raise ExecutorError("The iterator is closed.")
             news.acquire(timeout=LOOK_SECONDS)
             # Calls are timed here. If one keeps the interpreter lock, the scheduler sees the beats stop.
-            status.beats += 1
+            status.beat()
             self.look()
 
     def _has_bytes_for_a_call(self) -> bool:

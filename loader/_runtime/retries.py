@@ -60,4 +60,4 @@ def with_retries(work: Callable[[], T], retries: int, status: TaskStatus, count:
         end = time.monotonic() + backoff_seconds(retry)
         while (left := end - time.monotonic()) > 0:
             time.sleep(min(left, _BEAT_SECONDS))
-            status.beats += 1
+            status.beat()
