@@ -13,11 +13,11 @@ import struct
 from collections import deque
 from collections.abc import Callable
 
-from workers import forks
+from workers import forks, polling
 
 _LENGTH = struct.Struct("=Q")
 _READ_BYTES = 1 << 16
-_BEAT_MILLISECONDS = 250
+_BEAT_SECONDS = 0.25
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * 4)
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
@@ -59,9 +59,7 @@ class Channel:
             try:
                 frame, descriptor = frame[self._write(frame, descriptor) :], None
             except BlockingIOError:
-                waiter = select.poll()
-                waiter.register(self._socket, select.POLLOUT)
-                waiter.poll(_BEAT_MILLISECONDS)
+                polling.wait_for(self._socket, select.POLLOUT, _BEAT_SECONDS)
             except ConnectionError:
                 return
             beat()

@@ -11,7 +11,17 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from workers import environment, fork_gate, forks, inheritance, locks, scheduler, signals, thread_states
+from workers import (
+    environment,
+    fork_gate,
+    forks,
+    inheritance,
+    locks,
+    polling,
+    scheduler,
+    signals,
+    thread_states,
+)
 from workers.channel import Channel
 from workers.inbox import Inbox
 from workers.scheduler import Charter
@@ -54,9 +64,7 @@ class SchedulerProcess:
         if not at_once and self.channel.fileno() >= 0:
             self.channel.hang_up()
             # Only the hang-up is awaited, not data: another thread may be reading the channel.
-            waiter = select.poll()
-            waiter.register(self.channel, select.POLLHUP)
-            waiter.poll(1000 * self._exit_seconds)
+            polling.wait_for(self.channel, select.POLLHUP, self._exit_seconds)
         code = self._kill()
         self.channel.close()
         return code

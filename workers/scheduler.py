@@ -12,7 +12,7 @@ import time
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from workers import environment, inheritance, messages, procfs, signals
+from workers import environment, inheritance, messages, polling, procfs, signals
 from workers.channel import Channel
 from workers.executor import ExecutorError, Handler, Options
 from workers.inbox import Inbox
@@ -62,10 +62,8 @@ def run(charter: Charter, pool: Channel, inbox: Inbox) -> None:
     except Exception as error:
         scheduler.stop_workers()
         pool.post(messages.SchedulerFailed(error))
-        waiter = select.poll()
-        waiter.register(pool, select.POLLOUT)
         while not pool.flush():
-            waiter.poll()
+            polling.wait_for(pool, select.POLLOUT)
     finally:
         scheduler.stop_workers()
 

@@ -12,7 +12,7 @@ import select
 import signal
 from collections.abc import Iterator
 
-from workers import forks
+from workers import forks, polling
 from workers.executor import TaskStatus
 
 _DUMP_SIGNAL = signal.SIGUSR2
@@ -97,11 +97,10 @@ class StackDumps:
         """The live worker's stack."""
         self.latest()
         os.kill(pid, _DUMP_SIGNAL)
-        waiter = select.poll()
-        waiter.register(self._dumps, select.POLLIN)
-        dump = ""
-        while waiter.poll(1000 * (_DUMP_QUIET_SECONDS if dump else _DUMP_WAIT_SECONDS)):
+        dump, seconds = "", _DUMP_WAIT_SECONDS
+        while polling.wait_for(self._dumps, select.POLLIN, seconds):
             dump += self.latest()
+            seconds = _DUMP_QUIET_SECONDS
         return dump
 
     def close(self) -> None:

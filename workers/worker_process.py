@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from workers import forks, inheritance, procfs, signals
+from workers import forks, inheritance, polling, procfs, signals
 from workers.channel import Channel
 from workers.executor import Handler, Options, WorkerFailure
 from workers.inbox import Inbox
@@ -131,9 +131,7 @@ class WorkerProcess:
     def kill(self, deadline: float = 0.0) -> None:
         """Kill it, unless it ends by `deadline`, and the programs that it started in any case."""
         if deadline and self._process.exitcode is None:
-            waiter = select.poll()
-            waiter.register(self._process.sentinel, select.POLLIN)
-            waiter.poll(1000 * max(0, deadline - time.monotonic()))
+            polling.wait_for(self._process.sentinel, select.POLLIN, deadline - time.monotonic())
         self._process.kill()
         signals.kill_group(self.pid)
 
