@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from workers import packing
@@ -57,6 +58,12 @@ def _rebuild(
     vars(error).update(attributes)
     error.__cause__ = None if cause is None else cause.restore()
     return error
+
+
+def copier(error: DatasetError) -> Callable[[], DatasetError]:
+    """A function that makes copies of an error and its cause. It holds none of their frames."""
+    rebuild, arguments = error.__reduce__()
+    return functools.partial(rebuild, *arguments)
 
 
 # Importing TensorFlow has tblib take over the pickling of all exceptions, which fails if a cause's does.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from loader._core.columns import Row
-from loader._core.errors import DatasetError, pipeline_error
+from loader._core.errors import DatasetError, copier, pipeline_error
 from loader._core.settings import Settings
 from loader._engine import probes, resuming, state, traps
 from loader._engine.checkpoints import Checkpoint, Wanted
@@ -77,6 +77,7 @@ class Progress:
         self._open: _OpenEpoch | None = None
         self._used_up: Cursor | None = None  # that of the last epoch that was found to be at its end
         self._closed = self._has_failed = False
+        self._error_again: Callable[[], DatasetError] | None = None  # for a failed step that is undone
         self._forget_at = 0
         self.steps_kept = 2  # how far back a `mark` may lie when it is saved
 
@@ -99,14 +100,12 @@ class Progress:
                 f"The iterator was created with num_epochs={self._num_epochs}, and has none left. "
                 "Create it with a larger num_epochs, or with -1 for any number."
             )
+        if self._error_again is not None:
+            return self._fail(self._error_again())
         try:
             delivered = None if cursor is self._used_up else self._row_at(cursor)
         except (ExecutorError, DatasetError) as error:
-            self._stop_run()
-            if self._closed:
-                return None  # by another thread
-            self._has_failed = True
-            return as_dataset_error(error)
+            return self._fail(as_dataset_error(error))
         if delivered is None:
             self._end_epoch()
             return None
@@ -124,7 +123,9 @@ class Progress:
         self._cursor, self._has_failed = cursor, position.has_failed
         cursor.position = position.rows
         rows = self._open and self._open.rows
-        if not isinstance(rows, Prefetcher) or rows.has_raised or self.run is None or self.run.runner.closed:
+        # It gives a pipeline's error again, as it does a row. Whatever else it raised was an interrupt.
+        holds = isinstance(rows, Prefetcher) and isinstance(rows.raised, ExecutorError | DatasetError | None)
+        if not holds or self.run is None or self.run.runner.closed:
             self._stop_run()
 
     def close(self) -> None:
@@ -138,10 +139,12 @@ class Progress:
 
     def mark(self) -> Cursor:
         """A copy of the cursor as it stands."""
-        has_begun = self._open is not None and self._open.cursor is self._cursor
-        if not has_begun and not self._cursor.position:
-            return dataclasses.replace(self._cursor, sampler_passes=self._sampler_passes())
-        return dataclasses.replace(self._cursor)
+        cursor = self._cursor
+        is_open = self._open is not None and self._open.cursor is cursor
+        failed_after_opening = self._error_again is not None and bool(cursor.sampler_passes)
+        if not (is_open or failed_after_opening or cursor.position):
+            return dataclasses.replace(cursor, sampler_passes=self._sampler_passes())
+        return dataclasses.replace(cursor)
 
     def save(self, mark: Cursor | None = None) -> dict[str, Any]:
         """The cursor, or an earlier `mark`, in its stored form."""
@@ -165,7 +168,7 @@ class Progress:
     def _move_to(self, cursor: Cursor) -> None:
         self._stop_run()
         self._cursor, self._closed, self._has_failed = cursor, False, False
-        self._on_first_epoch = None
+        self._error_again = self._on_first_epoch = None
         # An iterator with fewer epochs than the saved one had done still finishes the saved epoch.
         self._last_epoch_count = self._num_epochs and max(self._num_epochs, cursor.epochs_done + 1)
         if cursor.epochs_done == self._num_epochs and not cursor.position:
@@ -197,6 +200,14 @@ class Progress:
             pending = max(len(below.wanted.pending) for below in kept.walk())
             self._forget_at = cursor.position + max(_STEPS_BETWEEN_FORGETTING, pending // 16)
         return epoch.rows.item(cursor.position - epoch.start)
+
+    def _fail(self, error: DatasetError) -> DatasetError | None:
+        self._error_again = copier(error)  # the error itself would keep the iterator alive, by its traceback
+        self._stop_run()
+        if self._closed:
+            return None  # by another thread
+        self._has_failed = True
+        return error
 
     def _end_epoch(self) -> None:
         if self._closed:

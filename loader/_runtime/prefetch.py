@@ -38,7 +38,7 @@ class Prefetcher(Generic[T]):
         self._started = self._finished = self._stopped = False
         self._failure: BaseException | None = None
         self.threads: list[threading.Thread] = []
-        self.has_raised = False
+        self.raised: BaseException | None = None
 
     @property
     def nbytes(self) -> int:
@@ -91,7 +91,7 @@ class Prefetcher(Generic[T]):
             if self._ready:
                 return True
             if finished and self._failure is not None:
-                self.has_raised = True
+                self.raised = self._failure
                 raise self._failure
             if finished:
                 break

@@ -55,7 +55,7 @@ class DataLoaderIterator(internals.BaseIterator):
         self._loader = _detached(loader)
         self._settings = _settings_for(loader)
         self._meter, self._turnstile = Meter(), Turnstile()
-        self._closed, self._restored = False, restored
+        self._closed, self._has_failed, self._restored = False, False, restored
         with self._closing_on_failure():
             self._start_workers()
             if self._num_workers and not cursor.counts:
@@ -165,8 +165,8 @@ class DataLoaderIterator(internals.BaseIterator):
         self._cursor, self._num_yielded = cursor, cursor.consumed
         self._peeked: Step | None = None
 
-    def _position(self) -> Counted:
-        return self._cursor.counted
+    def _position(self) -> tuple[Counted, bool]:
+        return self._cursor.counted, self._has_failed
 
     def _advance(self) -> Any:
         try:
@@ -176,9 +176,9 @@ class DataLoaderIterator(internals.BaseIterator):
         except (ExecutorError, DatasetError) as error:
             return Ending(StopIteration() if self._closed else self._fatal(error))
 
-    def _go_back(self, position: Counted) -> None:
+    def _go_back(self, position: tuple[Counted, bool]) -> None:
         """End the workers. The next step starts new ones at the cursor, as a resume does."""
-        self._cursor.counted = position
+        self._cursor.counted, self._has_failed = position
         self._peeked = None
         self._runner.close()
 
@@ -195,7 +195,7 @@ class DataLoaderIterator(internals.BaseIterator):
         return Ending(step.failure.exception()) if step.failure else step.batch
 
     def _next_step(self) -> Step | None:
-        if self._closed:
+        if self._closed or self._has_failed:
             return None
         if not self._is_usable():
             self._start_again()
@@ -238,7 +238,8 @@ class DataLoaderIterator(internals.BaseIterator):
             raise self._fatal(error) from error
 
     def _fatal(self, error: ExecutorError | DatasetError) -> DatasetError:
-        self.close()
+        self._has_failed = True
+        self._runner.close()
         return as_dataset_error(error)
 
 

@@ -1,9 +1,11 @@
 """A caught Ctrl-C loses and repeats nothing, and a replay that differs is refused."""
 
+import gc
 import itertools
 import json
 import os
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -67,6 +69,52 @@ def test_an_interrupt_at_each_call_of_a_step(name, step):
             except Swallowed as swallowed:
                 assert found + swallowed.result + steps(rows, 7 - step) == expected, number
     assert number > 5
+
+
+def failing_at(step, name):
+    bad = list(Order())[step]
+    rows = changing_stream() if name == "stream" else ds.GeneratorDataset(range(6), ["x"], sampler=Order())
+    return rows.map(lambda x: x + 0 // (int(x) - bad))
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("step", [0, 2])
+@pytest.mark.parametrize("name", ["sampler", "stream"])
+def test_an_interrupt_at_each_call_of_a_failing_step_keeps_its_error(name, step):
+    def fail():
+        with pytest.raises(ds.DatasetError, match="by zero") as caught:
+            next(rows)
+        assert isinstance(caught.value.__cause__, ZeroDivisionError) and caught.value.stage == "map(<lambda>)"
+
+    for number in itertools.count(0, 1 if step else 3):
+        with one_epoch(failing_at(step, name)) as rows:
+            assert len(list(itertools.islice(rows, step))) == step
+            try:
+                interrupted_at_call(number, fail)
+                break
+            except KeyboardInterrupt:
+                fail()
+            except Swallowed:
+                pass
+            assert list(rows) == []
+    assert number > 20
+
+
+def test_the_error_that_is_kept_for_an_interrupt_does_not_keep_its_iterator():
+    rows = one_epoch(failing_at(2, "stream"))
+    with pytest.raises(ds.DatasetError):
+        list(rows)
+    rows = weakref.ref(rows)
+    gc.collect()
+    assert rows() is None
+
+
+def test_a_state_after_a_failed_first_row_has_that_rows_pass_of_the_sampler():
+    with one_epoch(failing_at(0, "sampler")) as rows, pytest.raises(ds.DatasetError):
+        next(rows)
+    mended = one_epoch(ds.GeneratorDataset(range(6), ["x"], sampler=Order()).map(lambda x: x))
+    mended.load_state_dict(rows.state_dict())
+    assert [row.item() for (row,) in mended] == list(Order())
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

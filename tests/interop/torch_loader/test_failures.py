@@ -256,6 +256,27 @@ def test_an_interrupt_at_each_call_of_a_step(streamed, workers):
     assert number
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_does_not_turn_a_fatal_error_into_the_end_of_the_epoch():
+    def fail():
+        with pytest.raises(ds.DatasetError, match="interrupted in its first batch"):
+            next(iterator)
+
+    for number in itertools.count():
+        iterator = iter(DataLoader(Shards([5], failing(0, raising(KeyboardInterrupt()))), None))
+        with pytest.raises(KeyboardInterrupt):
+            next(iterator)
+        try:
+            interrupted_at_call(number, fail)
+            break
+        except KeyboardInterrupt:
+            fail()
+        except Swallowed:
+            pass
+        assert list(iterator) == []
+    assert number > 10
+
+
 @pytest.mark.parametrize("rows", [range(400), Shards([100, 100, 100, 100])])
 def test_threads_that_share_an_iterator_get_each_batch_once(rows):
     iterator = iter(DataLoader(rows, None, num_workers=4))
