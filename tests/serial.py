@@ -311,7 +311,10 @@ def combined(op, group, info):
     if op.kind == "collate_fn":
         given = [list(zip(*given, strict=True))]
     untouched = {name: stack(values) for name, values in lists.items()}
-    return with_results(op, untouched, op.function(*given, info))
+    results = op.function(*given, info)
+    if op.kind == "per_batch_map":
+        results = tuple(stack(column) if isinstance(column, list) else column for column in results)
+    return with_results(op, untouched, results)
 
 
 def batch(op, run):
