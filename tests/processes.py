@@ -113,6 +113,18 @@ def interrupted_at_call(number, action):
     return result
 
 
+def finish_despite_interrupt(number, action):
+    """Run `action` as above, and again if that cuts it short. False if it made too few calls to be hit."""
+    try:
+        interrupted_at_call(number, action)
+        return False
+    except KeyboardInterrupt:
+        action()
+    except Swallowed:
+        pass
+    return True
+
+
 _PRELUDE = (
     "import os, signal, sys, time\nimport numpy as np\nimport loader as ds\nfrom tests.processes import *\n"
 )

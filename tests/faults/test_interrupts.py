@@ -12,7 +12,14 @@ import pytest
 
 import loader as ds
 from loader._core.randomness import current_generator
-from tests.processes import Swallowed, first_column, interrupted_at_call, one_epoch, run_script
+from tests.processes import (
+    Swallowed,
+    finish_despite_interrupt,
+    first_column,
+    interrupted_at_call,
+    one_epoch,
+    run_script,
+)
 
 
 def test_a_short_soak_of_interrupts(tmp_path):
@@ -89,13 +96,8 @@ def test_an_interrupt_at_each_call_of_a_failing_step_keeps_its_error(name, step)
     for number in itertools.count(0, 1 if step else 3):
         with one_epoch(failing_at(step, name)) as rows:
             assert len(list(itertools.islice(rows, step))) == step
-            try:
-                interrupted_at_call(number, fail)
+            if not finish_despite_interrupt(number, fail):
                 break
-            except KeyboardInterrupt:
-                fail()
-            except Swallowed:
-                pass
             assert list(rows) == []
     assert number > 20
 

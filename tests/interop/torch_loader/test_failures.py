@@ -22,7 +22,15 @@ from tests.interop.torch_loader.support import (
     side_by_side,
     with_draws,
 )
-from tests.processes import Rows, Swallowed, descendants, first_time, interrupted_at_call, run_script
+from tests.processes import (
+    Rows,
+    Swallowed,
+    descendants,
+    finish_despite_interrupt,
+    first_time,
+    interrupted_at_call,
+    run_script,
+)
 
 
 def failing(bad, fail, make=int):
@@ -266,13 +274,8 @@ def test_an_interrupt_does_not_turn_a_fatal_error_into_the_end_of_the_epoch():
         iterator = iter(DataLoader(Shards([5], failing(0, raising(KeyboardInterrupt()))), None))
         with pytest.raises(KeyboardInterrupt):
             next(iterator)
-        try:
-            interrupted_at_call(number, fail)
+        if not finish_despite_interrupt(number, fail):
             break
-        except KeyboardInterrupt:
-            fail()
-        except Swallowed:
-            pass
         assert list(iterator) == []
     assert number > 10
 
