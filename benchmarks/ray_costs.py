@@ -12,7 +12,7 @@ import loader as ds
 from benchmarks.host import family
 from benchmarks.workloads.on_ray import two_nodes
 from loader import executors
-from loader._runtime.tasks import TaskResult
+from loader._execution.results import TaskResult
 from workers.executor import Options
 
 SECONDS = 3

@@ -13,7 +13,7 @@ from loader._core import checks
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
 from loader._plan.caching import Cached, first_random_operation
 from loader._plan.nodes import Node
-from workers.store import Store
+from workers.shm.store import Store
 
 __all__ = ["CacheStat", "DatasetCache"]
 

@@ -13,7 +13,7 @@ from loader._core.errors import DatasetError, pipeline_error
 from loader._engine.refs import BadRow
 from loader._engine.tasks import Made
 from workers.executor import Executor, FailureListener, Handler, Launcher, Options
-from workers.pool import Pool
+from workers.pool.local import Pool
 
 __all__ = ["RayOptions"]
 
@@ -64,8 +64,8 @@ class RayOptions:
             )
 
     def _launch(self, handler: Handler, options: Options, listener: FailureListener) -> Executor[Any]:
-        from workers.cluster.dispatcher import ClusterOptions
-        from workers.cluster.pool import ClusterPool
+        from workers.ray.dispatcher import ClusterOptions
+        from workers.ray.pool import ClusterPool
 
         options = dataclasses.replace(options, size=int(self.num_workers or options.size))
         start_timeout = _START_TIMEOUT if isinstance(self.timeout, _Default) else self.timeout

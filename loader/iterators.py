@@ -17,9 +17,9 @@ from loader._engine import traps
 from loader._engine.progress import Progress
 from loader._engine.recovery import SkippedRow
 from loader._engine.run import Run
+from loader._execution.stats import IteratorStats, Meter
+from loader._execution.turnstile import Ending, Turnstile
 from loader._plan.batching import is_batched
-from loader._runtime.stats import IteratorStats, Meter
-from loader._runtime.turnstile import Ending, Turnstile
 from loader.frameworks import Wrap, converted
 
 __all__ = ["DictIterator", "ItemIterator", "TupleIterator"]

@@ -10,10 +10,16 @@ from typing import Any, Self
 
 from loader._core import checks, files
 from loader._core.errors import DataError
-from loader._formats import mindrecord_reader, staging
-from loader._formats.mindrecord_reader import HEADER_SIZES, MOST_SHARDS, PAGE_SIZES, Layout
-from loader._formats.mindrecord_rows import RowCodec
-from loader._formats.mindrecord_writer import SetWriter, default_index_fields, index_problem, with_indexes
+from loader._formats.records import mindrecord_reader
+from loader._formats.records.mindrecord_reader import HEADER_SIZES, MOST_SHARDS, PAGE_SIZES, Layout
+from loader._formats.records.mindrecord_rows import RowCodec
+from loader._formats.records.mindrecord_writer import (
+    SetWriter,
+    default_index_fields,
+    index_problem,
+    with_indexes,
+)
+from loader._formats.storage import staging
 from loader.sources.mindrecord import MindFiles
 
 __all__ = ["FileReader", "FileWriter"]

@@ -36,7 +36,5 @@ def test_without_ray_the_error_gives_the_install_command(monkeypatch):
 
 
 def test_nothing_imports_ray_before_it_is_used():
-    program = (
-        "import sys; sys.modules['ray'] = None; import loader, workers.cluster.pool; loader.RayOptions(8)"
-    )
+    program = "import sys; sys.modules['ray'] = None; import loader, workers.ray.pool; loader.RayOptions(8)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

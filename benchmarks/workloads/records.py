@@ -19,7 +19,7 @@ IMAGE_ROWS, IMAGE_BATCH, IMAGE_SIZE = 1024, 32, (224, 224)
 
 
 def write_examples(folder, rows, make_features):
-    from loader._formats import example, tfrecord
+    from loader._formats.records import example, tfrecord
 
     random = np.random.default_rng(0)
     for number in range(FILES):

@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from workers import packing
 from workers.remote_error import RemoteError
+from workers.shm import packing
 
 USER_HEADLINE = "Exception thrown from user defined Python function in dataset."
 PIPELINE_HEADLINE = "Exception thrown from dataset pipeline. Refer to 'Dataset Pipeline Error Message'."

@@ -94,15 +94,7 @@ class Operation(ABC):
         return (self,)
 
     def fuse(self, following: Operation) -> Operation | None:
-        """Return one operation that does this one and then `following` with less work, if there is one.
-
-        Maps that fuse become one node, which moves the draw ids of those after them. So a new pair must be
-        fused in `fuse_late`, and not here.
-        """
-        return None
-
-    def fuse_late(self, following: Operation) -> Operation | None:
-        """Like `fuse`, within one map and after the draws are fixed. No bit of a result may change."""
+        """Return one operation that does this one and then `following` with less work, if there is one."""
         return None
 
     def on_stream(self, stream: int) -> Self:

@@ -15,8 +15,8 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from loader._core.columnar import weigh
 from loader._core.errors import DataError
-from workers.files import read_at, write_at
 from workers.locks import new_lock
+from workers.shm.files import read_at, write_at
 
 T = TypeVar("T")
 

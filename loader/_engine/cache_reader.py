@@ -13,7 +13,7 @@ from loader._engine.operator_readers import RowWiseReader
 from loader._engine.readers import Context, Reader, Rows
 from loader._engine.refs import Block, LoadedRow, Refs, RowRef, checksum_of_ref, identity_of, origin_of
 from loader._plan.caching import Cached
-from workers.store import Location
+from workers.shm.store import Location
 
 
 class CacheNamespace:

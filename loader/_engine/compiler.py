@@ -30,14 +30,14 @@ from loader._engine.refs import (
     identity_of,
     origin_of,
 )
+from loader._execution.concurrency.calls import CallOptions, CallPool
 from loader._plan import nodes
 from loader._plan.batching import Batch, MapBatches, Measure, is_batched
 from loader._plan.caching import Cached
 from loader._plan.planner import LOADED, Plan, Subplan
 from loader._plan.rewrites import can_spoil_a_row
 from loader._plan.scan import Scan
-from loader._runtime.calls import CallOptions, CallPool
-from workers.arena import empty_result
+from workers.shm.arena import empty_result
 
 
 def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, timed: bool) -> FusedStage:

@@ -18,9 +18,9 @@ from loader._core.errors import DatasetError, library_error, stuck_error
 from loader._engine.operator_readers import MapReader
 from loader._engine.readers import Context, Reader, Rows, SourceReader, came_from
 from loader._engine.refs import LoadedRow, Refs, RowRef, checksum_of_ref, identity_of, origin_of
+from loader._execution.concurrency.calls import Call, CallPool, CallTimedOut
+from loader._execution.retries import with_retries
 from loader._plan import nodes
-from loader._runtime.calls import Call, CallPool, CallTimedOut
-from loader._runtime.retries import with_retries
 from workers.executor import TaskStatus
 
 

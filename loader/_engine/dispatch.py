@@ -20,11 +20,11 @@ from loader._engine.readers import Layouts
 from loader._engine.refs import BadRow, BatchRef, ConcatRef, ZipRef
 from loader._engine.tasks import Task, Tasks
 from loader._engine.timing import TaskTimes
+from loader._execution import failures, retries
+from loader._execution.runner import Runner
 from loader._plan import nodes
 from loader._plan.batching import is_batched
 from loader._plan.planner import LOADED, Place, Plan, Subplan
-from loader._runtime import failures, retries
-from loader._runtime.runner import Runner
 from workers.executor import Executor, Steps, TaskStatus, Wake, WorkerFailure
 from workers.overlap import each_step_within
 from workers.window import BYTES_PER_WORKER, Feed, OverlappingWindow, Waits, Window, feed_from

@@ -18,10 +18,10 @@ from loader._engine.readers import Context, Layouts
 from loader._engine.refs import BadRow, Block, Refs, size_of
 from loader._engine.tasks import PART_BYTES, Made, Task
 from loader._engine.timing import Stopwatch, TaskTimes
-from loader._formats.file_version import FileChangedError, StorageError
-from loader._runtime.calls import CallGroup, CallPool
-from loader._runtime.retries import RetryCount
-from loader._runtime.tasks import TaskResult, start_worker
+from loader._execution.concurrency.calls import CallGroup, CallPool
+from loader._execution.results import TaskResult, start_worker
+from loader._execution.retries import RetryCount
+from loader._formats.storage.file_version import FileChangedError, StorageError
 from workers.executor import Pause, Steps, TaskStatus, Wake
 from workers.overlap import without_pauses
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from loader._engine.corpora.origins import resolved
 from loader._engine.refs import BadRow, BatchRef, origin_of
 from loader._engine.tasks import Task
+from loader._execution.results import Location
 from loader._plan import nodes
 from loader._plan.batching import Batch, MapBatches, Measure
 from loader._plan.planner import Plan
 from loader._plan.scan import Scan
 from loader._plan.source import IndexedSource
-from loader._runtime.tasks import Location
 from workers.executor import TaskStatus
 
 

@@ -17,13 +17,13 @@ from loader._engine.corpora.file_checks import check_files, file_checksums
 from loader._engine.recovery import SkippedRow
 from loader._engine.run import EpochSlice, InThisThread, Run
 from loader._engine.state import Checkpoints, Cursor
+from loader._execution.failures import as_dataset_error
+from loader._execution.prefetch import Prefetcher
 from loader._plan import resharding
 from loader._plan.item_nodes import on_items
 from loader._plan.nodes import Node, Project
 from loader._plan.planner import Plan, shards_of
 from loader._plan.signatures import fingerprint
-from loader._runtime.failures import as_dataset_error
-from loader._runtime.prefetch import Prefetcher
 from workers.executor import ExecutorError, Launcher
 
 # An endless sampler has no pass to finish, so catching one up gives up after this many times the rows.

@@ -22,12 +22,12 @@ from loader._core.errors import DataError, DatasetError, Origin, library_error, 
 from loader._core.randomness import Draws
 from loader._engine.refs import Block, LoadedRow, Refs, RowRef
 from loader._engine.timing import Stopwatch
+from loader._execution.concurrency.calls import CallGroup
+from loader._execution.failures import logger
+from loader._execution.retries import RetryCount
 from loader._plan import nodes
 from loader._plan.source import IndexedSource, Source
 from loader._plan.user_source import plain_data_of
-from loader._runtime.calls import CallGroup
-from loader._runtime.failures import logger
-from loader._runtime.retries import RetryCount
 from workers.executor import TaskStatus
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from loader._core.errors import DatasetError, locate, pipeline_error
 from loader._core.settings import ErrorSamplesMode
 from loader._engine.corpora.origins import resolved
 from loader._engine.items.short_errors import worded_for
+from loader._execution.failures import logger
 from loader._plan.planner import Plan
-from loader._runtime.failures import logger
 
 
 @dataclass(frozen=True)

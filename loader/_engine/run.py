@@ -27,16 +27,16 @@ from loader._engine.streams.base import Stream
 from loader._engine.streams.opening import Opener
 from loader._engine.tasks import Task, Tasks
 from loader._engine.timing import TaskTimes
+from loader._execution import failures
+from loader._execution.prefetch import Prefetcher
+from loader._execution.runner import Runner
 from loader._plan.batching import Batch, is_batched
 from loader._plan.caching import Cached
 from loader._plan.nodes import Concat, Map, Node, Read
 from loader._plan.planner import LOADED, Plan
-from loader._runtime import failures
-from loader._runtime.prefetch import Prefetcher
-from loader._runtime.runner import Runner
-from workers.arena import SMALLEST_BYTES
 from workers.executor import Launcher
-from workers.pool import Pool
+from workers.pool.local import Pool
+from workers.shm.arena import SMALLEST_BYTES
 
 _BATCHES_BEHIND_A_WINDOW = 3
 _RUN_BYTES = 4 << 20

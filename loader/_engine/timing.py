@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from loader._core.errors import Origin
 from loader._engine.refs import LoadedRow
-from loader._runtime.lanes import Attempt
+from loader._execution.concurrency.callers import Attempt
 
 T = TypeVar("T")
 

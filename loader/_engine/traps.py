@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from loader._execution.failures import logger
+from loader._execution.stats import Meter
 from loader._plan import index_samplers, nodes
 from loader._plan.planner import TRAINER, Plan
 from loader._plan.scan import Scan
-from loader._runtime.failures import logger
-from loader._runtime.stats import Meter
 
 _LEAST_WAIT_SECONDS = 5.0
 _LEAST_WAIT_SHARE = 0.5

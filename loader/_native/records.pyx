@@ -278,7 +278,7 @@ cdef inline bint decode_varints(Span run, uint64_t *values) noexcept:
     return True
 
 
-# tf.train.Example. `loader._formats.example` shows its messages.
+# tf.train.Example. `loader._formats.records.example` shows its messages.
 
 cdef inline Py_ssize_t find_name(Spans names, Span name) noexcept:
     """The position of a name among those sorted by length and then by value, or -1."""

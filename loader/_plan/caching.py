@@ -24,7 +24,7 @@ from loader._plan.nodes import (
     Stage,
     Zip,
 )
-from workers.store import Store
+from workers.shm.store import Store
 
 Branch = tuple[int, ...]
 """Which input was taken at each zip and concat on the way down from the user's `cache()`."""

@@ -14,7 +14,6 @@ from loader._core.dtypes import ColumnSpec
 from loader._core.errors import DataError
 from loader._core.items import ITEM, Item, fields_by_name, rebuilt
 from loader._core.operation import Operation, Specs, Transform, materialize, name_of, runs_user_code
-from loader._plan.late_fusion import fused_late
 from loader._plan.rewrites import flattened, fused
 
 Keys = tuple[str, ...]
@@ -121,7 +120,7 @@ class OnItem(ItemStep):
 
     @cached_property
     def _calls(self) -> Sequence[Transform]:
-        *earlier, last = fused_late(fused(self._steps))
+        *earlier, last = fused(self._steps)
         # A result under a key may stay deferred, so that a batch has it written into place.
         return *earlier, last.run if isinstance(last, Operation) and self._outputs else last
 

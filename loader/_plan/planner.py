@@ -15,7 +15,6 @@ from loader._plan import rewrites
 from loader._plan.batching import Batch
 from loader._plan.caching import Cached
 from loader._plan.index_samplers import Shard
-from loader._plan.late_fusion import fuse_late
 from loader._plan.nodes import Barrier, Concat, Map, Node, Project, Read, Sample, Stage, Zip
 from loader._plan.scan import Scan
 from loader._plan.source import StreamSource
@@ -53,7 +52,7 @@ class Plan:
         for node in root.walk():
             _ = node.columns, node.length
         self.settings = settings
-        self.root = fuse_late(rewrites.canonical(root, settings.error_samples_mode))
+        self.root = rewrites.canonical(root, settings.error_samples_mode)
         self.nodes = list(self.root.walk())
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self.draw_ids = tuple(node.draw_id for node in self.nodes)

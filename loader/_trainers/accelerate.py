@@ -11,7 +11,7 @@ from typing import Any
 import accelerate
 from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard
 
-from loader._runtime.failures import logger
+from loader._execution.failures import logger
 from loader._trainers.resumable import Mark, RankFiles, Resumable, State, length_of
 
 

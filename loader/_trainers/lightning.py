@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from loader._runtime.failures import logger
+from loader._execution.failures import logger
 from loader._trainers.resumable import Resumable, State
 
 # An extra key of a loader's state. For each rank: the state within the epoch, and that after leaving it.

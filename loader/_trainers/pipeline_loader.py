@@ -12,10 +12,10 @@ import torch
 
 from loader import _trainers
 from loader._engine.state import Cursor
+from loader._execution.failures import logger
+from loader._execution.stats import IteratorStats
 from loader._plan.nodes import ENDLESS
 from loader._plan.planner import shards_of
-from loader._runtime.failures import logger
-from loader._runtime.stats import IteratorStats
 from loader._trainers.resumable import Mark, Resumable, State
 
 

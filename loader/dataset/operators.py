@@ -14,7 +14,7 @@ from loader._core import checks, ranks, settings, unbuilt
 from loader._core.checks import INT32_MAX
 from loader._core.items import ITEM
 from loader._engine import probes
-from loader._formats.text import TextRows
+from loader._formats.text.lines import TextRows
 from loader._plan import arguments, composites, nodes
 from loader._plan.batching import Batch, BatchInfo, MapBatches, Measure, Unbatch, is_batched
 from loader._plan.index_samplers import Share

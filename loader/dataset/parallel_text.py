@@ -7,7 +7,7 @@ import logging
 import numpy as np
 
 from loader._core.dtypes import Array
-from loader._formats.text import TextRows
+from loader._formats.text.lines import TextRows
 
 logger = logging.getLogger("loader")
 

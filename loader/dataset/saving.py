@@ -18,11 +18,11 @@ from loader._core.dtypes import Array, ColumnSpec, is_extension, text_type, wide
 from loader._core.errors import DataError, library_error, pipeline_error
 from loader._core.extras import require
 from loader._core.files import output_path
-from loader._formats import example, tfrecord
-from loader._formats.mindrecord_reader import MOST_SHARDS, PAGE_SIZES, Layout
-from loader._formats.mindrecord_rows import NOT_IN_NAMES, RowCodec
-from loader._formats.mindrecord_writer import SetWriter, default_index_fields, with_indexes
-from loader._formats.staging import Staging, numbered
+from loader._formats.records import example, tfrecord
+from loader._formats.records.mindrecord_reader import MOST_SHARDS, PAGE_SIZES, Layout
+from loader._formats.records.mindrecord_rows import NOT_IN_NAMES, RowCodec
+from loader._formats.records.mindrecord_writer import SetWriter, default_index_fields, with_indexes
+from loader._formats.storage.staging import Staging, numbered
 from loader._plan.nodes import ENDLESS
 from loader.dataset.pipeline import Pipeline
 

@@ -104,7 +104,7 @@ class _Copy:
 
 
 def _segment_under(array: object) -> ctypes.Array[ctypes.c_char] | None:
-    """Follow a view down to the whole mapping of a `workers.segment.Segment`, if it is on one."""
+    """Follow a view down to the whole mapping of a `workers.shm.segment.Segment`, if it is on one."""
     while isinstance(array, np.ndarray | memoryview):
         array = array.base if isinstance(array, np.ndarray) else array.obj
     return array if isinstance(array, ctypes.Array) and hasattr(array, "mapping") else None

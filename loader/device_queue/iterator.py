@@ -13,7 +13,7 @@ from loader._core.errors import library_error
 from loader._core.items import Item, fields_by_name, rebuilt
 from loader._engine.progress import Position, Progress
 from loader._engine.state import Cursor
-from loader._runtime.turnstile import Ending
+from loader._execution.turnstile import Ending
 from loader.device_queue.senders import Waits, sender_for
 from loader.frameworks import Wrap, converted
 from loader.iterators import BaseIterator, columns_of, converted_item

@@ -14,8 +14,8 @@ from loader._core.dtypes import ColumnSpec
 from loader._core.files import FileName
 from loader._core.operation import Specs
 from loader._core.paths import existing_file, existing_folder, faults_reported
-from loader._formats import coco, voc
-from loader._formats.annotated_images import AnnotatedImages
+from loader._formats.images import coco, voc
+from loader._formats.images.annotated_images import AnnotatedImages
 from loader._plan.nodes import Map, Node
 from loader._plan.source import IndexedSource
 from loader.cache import DatasetCache

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from loader._core import checks
 from loader._core.files import FileName, FileNames
 from loader._formats.corpus import Corpus
-from loader._formats.json_lines import JsonLinesCorpus
-from loader._formats.locations import find_corpus_files
-from loader._formats.parquet import ParquetCorpus
-from loader._formats.remote.storage import Storage
-from loader._formats.tar import TarCorpus
+from loader._formats.parquet.corpus import ParquetCorpus
+from loader._formats.storage.locations import find_corpus_files
+from loader._formats.storage.options import Storage
+from loader._formats.tar.corpus import TarCorpus
+from loader._formats.text.json_lines import JsonLinesCorpus
 from loader.dataset import Dataset
 from loader.dataset.calls import suggests_names
 from loader.sources.items import scanned

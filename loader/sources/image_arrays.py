@@ -14,8 +14,8 @@ from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.files import FileName
 from loader._core.paths import existing_folder, faults_reported
-from loader._formats.cifar import read_cifar
-from loader._formats.idx import read_idx
+from loader._formats.images.cifar import read_cifar
+from loader._formats.images.idx import read_idx
 from loader.cache import DatasetCache
 from loader.samplers import BuiltinSampler
 from loader.sources.base import SourceDataset, choose_sampler

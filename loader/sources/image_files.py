@@ -16,9 +16,9 @@ from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
 from loader._core.files import FileName
 from loader._core.operation import Specs
 from loader._core.paths import existing_file, existing_folder, faults_reported
-from loader._formats.class_folders import list_class_folders, split_folders
-from loader._formats.labelled_files import LabelledFiles
-from loader._formats.manifest import USAGES, read_manifest
+from loader._formats.images.class_folders import list_class_folders, split_folders
+from loader._formats.images.labelled_files import LabelledFiles
+from loader._formats.images.manifest import USAGES, read_manifest
 from loader._plan.nodes import Map, Node
 from loader._plan.source import IndexedSource
 from loader.cache import DatasetCache

@@ -18,8 +18,8 @@ from loader._core.files import FileNames, file_name, find_files
 from loader._core.operation import Specs
 from loader._core.ranks import check_shards
 from loader._core.strings import pack_objects
-from loader._formats.mindrecord_reader import INDEX_SUFFIX, Shard, open_set, select_fields
-from loader._formats.mindrecord_rows import Field
+from loader._formats.records.mindrecord_reader import INDEX_SUFFIX, Shard, open_set, select_fields
+from loader._formats.records.mindrecord_rows import Field
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.sources.base import SourceDataset, choose_sampler

@@ -17,8 +17,8 @@ from loader._core.items import Item
 from loader._core.operation import name_of
 from loader._core.randomness import seed_globals
 from loader._core.weights import weigh_item
+from loader._execution import failures
 from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position
-from loader._runtime import failures
 
 # Where parts end decides orders and draws, so this must never change.
 _PART_ROWS = 256

@@ -19,13 +19,13 @@ from loader._core.files import FileName, FileNames
 from loader._core.operation import Specs
 from loader._core.paths import faults_reported
 from loader._core.ranks import check_shards
-from loader._formats.csv_numbers import NumberColumn
-from loader._formats.csv_syntax import Dialect
-from loader._formats.data_file import DataFile
-from loader._formats.delimited import CsvScanner
-from loader._formats.locations import find_dataset_files, for_random_access
-from loader._formats.remote.storage import Storage
-from loader._formats.text import Span, TextFile, TextRows
+from loader._formats.storage.data_file import DataFile
+from loader._formats.storage.locations import find_dataset_files, for_random_access
+from loader._formats.storage.options import Storage
+from loader._formats.text.csv_numbers import NumberColumn
+from loader._formats.text.csv_syntax import Dialect
+from loader._formats.text.delimited import CsvScanner
+from loader._formats.text.lines import Span, TextFile, TextRows
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.sources.base import SourceDataset

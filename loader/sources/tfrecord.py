@@ -17,10 +17,10 @@ from loader._core.files import FileName, FileNames
 from loader._core.operation import Specs
 from loader._core.paths import faults_reported
 from loader._core.ranks import check_shards
-from loader._formats import example_columns, tfrecord
-from loader._formats.example_columns import Feature
-from loader._formats.locations import Location, find_dataset_files, for_random_access
-from loader._formats.remote.storage import Storage
+from loader._formats.records import example_columns, tfrecord
+from loader._formats.records.example_columns import Feature
+from loader._formats.storage.locations import Location, find_dataset_files, for_random_access
+from loader._formats.storage.options import Storage
 from loader._plan import arguments, nodes
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle

@@ -13,8 +13,8 @@ import logging
 from collections.abc import Callable, Sequence
 
 from loader._core.errors import DataError
-from loader._formats import tfrecord
-from loader._formats.locations import Location
+from loader._formats.records import tfrecord
+from loader._formats.storage.locations import Location
 
 logger = logging.getLogger("loader")
 

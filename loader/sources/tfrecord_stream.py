@@ -15,10 +15,10 @@ from loader._core.columns import Row
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
 from loader._core.operation import Operation, Specs
-from loader._formats import example_columns, tfrecord
-from loader._formats.data_file import DataFile
-from loader._formats.example_columns import Feature
-from loader._formats.locations import Location
+from loader._formats.records import example_columns, tfrecord
+from loader._formats.records.example_columns import Feature
+from loader._formats.storage.data_file import DataFile
+from loader._formats.storage.locations import Location
 from loader._plan.source import StreamSource
 from loader.samplers import Shuffle
 

@@ -17,7 +17,7 @@ from loader._core.dtypes import Array, text_type
 from loader._core.errors import DataError, library_error, pipeline_error
 from loader._core.files import FileName
 from loader._core.paths import existing_file
-from loader._formats.text import TextFile
+from loader._formats.text.lines import TextFile
 
 
 class Vocab:

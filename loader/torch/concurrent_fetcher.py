@@ -14,10 +14,10 @@ from loader._core.errors import stuck_error
 from loader._core.items import Item
 from loader._core.operation import is_async
 from loader._core.randomness import globals_preserved, seed_globals
+from loader._execution.concurrency.calls import Call, CallGroup, CallOptions, CallPool, CallTimedOut
+from loader._execution.results import TaskResult
 from loader._plan.nodes import ASYNC_CONCURRENCY
 from loader._plan.user_source import has_own_getitems
-from loader._runtime.calls import Call, CallGroup, CallOptions, CallPool, CallTimedOut
-from loader._runtime.tasks import TaskResult
 from loader.torch.fetchers import (
     COLLATING,
     READING_BATCH,

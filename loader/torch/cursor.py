@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from loader._engine import state
+from loader._checkpoint.sealing import check_sealed, sealed
 from loader.torch import internals
 from loader.torch.generators import EPOCH, Snapshot
 from loader.torch.steps import Step
@@ -110,7 +110,7 @@ def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
     """Return the stored form of `cursor`. Its keys are fixed: "witnesses" holds the checksums."""
     # As text, which keeps 64-bit seeds exact and which no framework takes apart.
     randomness = [_initial_seed(loader), cursor.seed, cursor.shared_seed, cursor.opening, cursor.drawing]
-    return state.sealed(
+    return sealed(
         {
             "epoch": cursor.epoch,
             "batches": cursor.consumed,
@@ -133,7 +133,7 @@ def parse(stored: object, loader: Any) -> Cursor:
     has_own_states = not (isinstance(stored, Mapping) and stored.get("version") in (1, 2))
     if not has_own_states:
         del example["own_states"]
-    fields = state.check_sealed(stored, example)
+    fields = check_sealed(stored, example)
     initial_seed, seed, shared_seed, opening, drawing = json.loads(fields["randomness"])
     counts = list(fields["counts"])
     # Version 1 kept other numbers there, so its replay goes unchecked.

@@ -19,7 +19,7 @@ from loader._core.errors import user_error
 from loader._core.operation import name_of
 from loader._core.randomness import globals_preserved, seed_globals
 from loader._core.settings import Settings
-from loader._runtime.tasks import Location, TaskResult, start_worker
+from loader._execution.results import Location, TaskResult, start_worker
 from loader.torch import internals, tensors
 from workers.executor import TaskStatus
 

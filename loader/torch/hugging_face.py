@@ -10,7 +10,7 @@ import torch
 
 from loader import executors
 from loader._core import checks
-from loader._runtime.failures import logger
+from loader._execution.failures import logger
 from loader._trainers.pipeline_loader import PipelineLoader
 from loader._trainers.resumable import RankFiles, length_of
 from loader.dataset import Dataset

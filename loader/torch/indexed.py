@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from loader._core.errors import DatasetError
-from loader._runtime.runner import Runner
+from loader._execution.runner import Runner
 from loader.torch import internals
 from loader.torch.concurrent_fetcher import ConcurrentFetcher
 from loader.torch.failures import Failure

@@ -18,10 +18,10 @@ from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe
 from loader import executors
 from loader._core import settings
 from loader._core.errors import DatasetError, pipeline_error
-from loader._runtime.failures import as_dataset_error
-from loader._runtime.runner import Runner
-from loader._runtime.stats import IteratorStats, Meter
-from loader._runtime.turnstile import Ending, Turnstile
+from loader._execution.failures import as_dataset_error
+from loader._execution.runner import Runner
+from loader._execution.stats import IteratorStats, Meter
+from loader._execution.turnstile import Ending, Turnstile
 from loader.torch import generators, indexed, internals, pinning, sampling
 from loader.torch.concurrent_fetcher import ConcurrentFetcher, concurrency_of
 from loader.torch.cursor import Counted, Cursor

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from loader._runtime.runner import Runner
+from loader._execution.runner import Runner
 from loader.torch.failures import Failure
 from loader.torch.internals import pin_memory
 from loader.torch.steps import Epoch, Step, Steps

@@ -14,7 +14,7 @@ from torch.utils.data import BatchSampler
 from loader._core.checksums import chained
 from loader._core.randomness import globals_preserved
 from loader._core.settings import Settings
-from loader._runtime.failures import replay_differs
+from loader._execution.failures import replay_differs
 from loader.torch import generators, internals, own_state
 from loader.torch.cursor import Cursor
 from loader.torch.fetchers import IndexedTask

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from loader._runtime.runner import Runner
+from loader._execution.runner import Runner
 from loader.torch.concurrent_fetcher import ConcurrentFetcher
 from loader.torch.failures import Failure
 from loader.torch.fetchers import BatchNotes, Fetcher

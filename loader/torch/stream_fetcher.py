@@ -14,7 +14,7 @@ import torch
 from loader._core.checksums import chained, checksum_of
 from loader._core.errors import Origin
 from loader._core.randomness import globals_preserved
-from loader._runtime.tasks import Location, TaskResult
+from loader._execution.results import Location, TaskResult
 from loader.torch import generators, own_state
 from loader.torch.fetchers import COLLATING, READING_ROW, BatchNotes, Fetched, Fetcher, Work, seed_as_pytorch
 from workers.executor import TaskStatus

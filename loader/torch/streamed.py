@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator
 
 from loader._core.checksums import chained
-from loader._runtime.failures import logger, replay_differs
-from loader._runtime.runner import Runner
+from loader._execution.failures import logger, replay_differs
+from loader._execution.runner import Runner
 from loader.torch.cursor import Cursor
 from loader.torch.steps import Batches, Step, Steps
 from loader.torch.stream_fetcher import StreamFetcher, StreamTask

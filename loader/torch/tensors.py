@@ -14,8 +14,8 @@ import torch
 from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 from loader.torch import internals
-from workers import packing
-from workers.arena import empty_result
+from workers.shm import packing
+from workers.shm.arena import empty_result
 
 # NumPy lacks some of torch's types, such as bfloat16, so every tensor travels as a type of the same width.
 _CARRIERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}

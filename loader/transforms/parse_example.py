@@ -13,8 +13,8 @@ from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec, text_type
 from loader._core.errors import DataError
 from loader._core.operation import Operation, Specs
-from loader._formats import example_columns, protobuf
-from loader._formats.example_columns import Feature
+from loader._formats.records import example_columns, protobuf
+from loader._formats.records.example_columns import Feature
 from loader.schema import Schema, schema_columns
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from loader._core.dtypes import Array
 from loader._core.extras import LazyModule
-from loader._formats.image_pillow import pillow
+from loader._formats.images.image_pillow import pillow
 from loader.vision.images import (
     FLOAT32,
     UINT8,

@@ -8,7 +8,7 @@ import numpy as np
 
 from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
-from loader._formats.image_pillow import pillow
+from loader._formats.images.image_pillow import pillow
 from loader.vision import adjustments, arguments
 from loader.vision.arguments import LARGEST, Range
 from loader.vision.base import ImageOperation

@@ -12,7 +12,7 @@ from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError, ShapeError
 from loader._core.foreign import enum_member
-from loader._formats.image_limits import check_pixels
+from loader._formats.images.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Colour, Size
 from loader.vision.base import ImageOperation, JointOperation

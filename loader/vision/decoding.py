@@ -12,10 +12,10 @@ from loader._core import checks
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import DataError
 from loader._core.operation import Operation
-from loader._formats.image import as_bytes, decode_image, decode_with_metadata
-from loader._formats.image_jpeg import Jpeg, read_jpeg
-from loader._formats.image_orientation import is_turned, upright
-from loader._formats.image_pillow import Picture, pillow, read_metadata
+from loader._formats.images.image import as_bytes, decode_image, decode_with_metadata
+from loader._formats.images.image_jpeg import Jpeg, read_jpeg
+from loader._formats.images.image_orientation import is_turned, upright
+from loader._formats.images.image_pillow import Picture, pillow, read_metadata
 from loader.vision import arguments
 from loader.vision.arguments import Size
 from loader.vision.base import FusedOperation, ImageOperation, blaming

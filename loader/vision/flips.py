@@ -28,7 +28,7 @@ class _Flip(JointOperation[bool]):
             return per_frame(lambda frame: cv2.flip(frame, 1), image)
         return region(image, slice(None), slice(None, None, -1))
 
-    def fuse_late(self, following: Operation) -> Operation | None:
+    def fuse(self, following: Operation) -> Operation | None:
         if self.horizontal and isinstance(following, FusedScaling):
             return _MirroredScaling(self, following)
         return None
@@ -40,6 +40,10 @@ class _MirroredScaling(FusedOperation):
     def __init__(self, flip: _Flip, scaling: FusedScaling) -> None:
         super().__init__([flip, scaling])
         self._flip, self._scaling = flip, scaling
+
+    def fuse(self, following: Operation) -> Operation | None:
+        scaling = self._scaling.fuse(following)
+        return scaling and self._flip.fuse(scaling)
 
     def shortcut(self, value: Any) -> Deferred | None:
         if not self._scaling.is_compiled_for(value):

@@ -11,7 +11,7 @@ import numpy as np
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError, ShapeError
 from loader._core.extras import LazyModule
-from loader._formats.image_pillow import pillow
+from loader._formats.images.image_pillow import pillow
 from loader._native import import_compiled
 from loader.vision.arguments import Colour, Size
 

@@ -10,7 +10,7 @@ import numpy as np
 from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.foreign import enum_member
-from loader._formats.image_limits import check_pixels
+from loader._formats.images.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Size
 from loader.vision.base import ImageOperation

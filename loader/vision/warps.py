@@ -10,7 +10,7 @@ import numpy as np
 from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
-from loader._formats.image_pillow import pillow
+from loader._formats.images.image_pillow import pillow
 from loader.vision import arguments
 from loader.vision.arguments import LARGEST, Colour, Range, Size
 from loader.vision.base import ImageOperation

@@ -11,7 +11,7 @@ import loader as ds
 from loader.device_queue import cuda, iterator
 from tests.device_queue.fake_cuda import FakeTorch
 from tests.held_batches import assert_intact, numbered_batches
-from workers import segment
+from workers.shm import segment
 
 pytestmark = pytest.mark.skipif(not segment.supported(), reason="needs pooled shared memory")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader._engine import state
+from loader._checkpoint import sealing
 from tests.engine.long_pipelines import CHANGED, LONG, UNCHANGED, shard
 from tests.small import count, rest
 
@@ -156,7 +156,7 @@ def test_the_epoch_after_one_of_version_1_is_computed(workers):
 
 
 def test_each_kind_of_state_has_its_own_newest_version():
-    example = state.sealed({"epoch": 0}, 1)
-    assert state.check_sealed(state.sealed({"epoch": 3}, 1), example)["version"] == 1
+    example = sealing.sealed({"epoch": 0}, 1)
+    assert sealing.check_sealed(sealing.sealed({"epoch": 3}, 1), example)["version"] == 1
     with pytest.raises(ValueError, match=r"version 2, which is newer than this release reads \(1\)"):
-        state.check_sealed(state.sealed({"epoch": 3}, 2), example)
+        sealing.check_sealed(sealing.sealed({"epoch": 3}, 2), example)

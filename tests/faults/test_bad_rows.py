@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader._formats.text import TextRows
+from loader._formats.text.lines import TextRows
 from tests.processes import Rows, first_column, one_epoch
 
 SKIP, REPLACE = ds.ErrorSamplesMode.SKIP, ds.ErrorSamplesMode.REPLACE

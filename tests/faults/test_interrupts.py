@@ -151,7 +151,7 @@ def test_an_interrupt_leaves_direct_calls_their_own_draws(rows):
 def test_an_interrupt_just_after_a_pool_has_started_leaves_no_process(tmp_path):
     script = """
         import _thread
-        from workers.pool import Pool
+        from workers.pool.local import Pool
         construct = Pool.__init__
 
         class Fuse:

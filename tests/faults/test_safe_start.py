@@ -27,7 +27,7 @@ from tests.processes import (
     run_script,
     start_script,
 )
-from workers import pool
+from workers.pool import local as pool
 
 
 def source(make=int, length=16, workers=2):

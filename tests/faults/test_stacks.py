@@ -6,7 +6,7 @@ from tests.processes import run_script
 def test_a_stack_is_taken_whenever_a_collection_is_due(tmp_path):
     script = """
         import faulthandler, gc, threading
-        from loader._runtime.stacks import stack_of
+        from loader._execution.stacks import stack_of
         faulthandler.dump_traceback_later(30, exit=True)
         for threshold in range(1, 30):
             gc.collect()

@@ -193,7 +193,7 @@ def test_a_thread_that_was_just_joined_is_gone_before_the_fork(tmp_path):
 def test_a_native_thread_that_never_rests_does_not_hold_up_the_fork(tmp_path):
     script = """
         import ctypes
-        from workers import thread_states
+        from workers.fork import thread_states
         thread_states._LONGEST_WAIT_SECONDS = float("inf")
         libc, lock, thread = ctypes.CDLL(None), ctypes.byref(ctypes.c_int()), ctypes.c_ulong()
         libc.pthread_spin_init(lock, 0)

@@ -13,8 +13,10 @@ import pyarrow as pa
 
 from loader._core.columnar import values_of
 from loader._core.errors import DataError
-from loader._formats import json_lines, line_runs, parquet_footer, tar
 from loader._formats.corpus import UNKNOWN, Position
+from loader._formats.parquet import footer as parquet_footer
+from loader._formats.tar import corpus as tar
+from loader._formats.text import json_lines, line_runs
 
 COMPRESSORS = {
     "plain": bytes,

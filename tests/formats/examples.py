@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from loader._core.columnar import values_of
 from loader._core.errors import DataError
-from loader._formats import tfrecord
-from loader._formats.example_columns import parse_frames, parse_plainly, parse_together
+from loader._formats.records import tfrecord
+from loader._formats.records.example_columns import parse_frames, parse_plainly, parse_together
 
 
 def example_class():

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import loader as ds
-from loader._formats import example_columns, tfrecord
-from loader._formats.example_columns import Feature, compiled, features_of, parse_frames
+from loader._formats.records import example_columns, tfrecord
+from loader._formats.records.example_columns import Feature, compiled, features_of, parse_frames
 from tests.formats.examples import (
     INT64S,
     NAMES,

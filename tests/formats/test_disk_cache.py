@@ -3,7 +3,7 @@ import os
 import resource
 import signal
 
-from loader._formats.remote.disk_cache import DiskCache
+from loader._formats.storage.disk_cache import DiskCache
 
 KEY = "0" * 32
 

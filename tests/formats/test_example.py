@@ -4,9 +4,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader._core.errors import DataError
-from loader._formats import example as codec
-from loader._formats import protobuf
-from loader._formats.example_columns import Feature, features_of, parse_plainly, parse_record, parse_stacked
+from loader._formats.records import example as codec
+from loader._formats.records import protobuf
+from loader._formats.records.example_columns import (
+    Feature,
+    features_of,
+    parse_plainly,
+    parse_record,
+    parse_stacked,
+)
 from tests.formats.examples import (
     INT64S,
     NAMES,

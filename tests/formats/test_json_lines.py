@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loader._formats import line_runs
 from loader._formats.corpus import Position
-from loader._formats.file_version import FileChangedError
-from loader._formats.json_lines import JsonLinesCorpus
-from loader._formats.locations import find_corpus_files
+from loader._formats.storage.file_version import FileChangedError
+from loader._formats.storage.locations import find_corpus_files
+from loader._formats.text import line_runs
+from loader._formats.text.json_lines import JsonLinesCorpus
 from tests.formats.corpora import COMPRESSORS, entries, parts_of, read_all, read_checked, written
 
 VALUES = st.recursive(

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from loader._formats.locations import find_corpus_files
-from loader._formats.remote.urls import is_pattern, shown
+from loader._formats.storage.locations import find_corpus_files
+from loader._formats.storage.urls import is_pattern, shown
 
 NAMES = [
     "d/08.x",

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loader._formats import mindrecord_writer
+from loader._formats.records import mindrecord_writer
 from loader.mindrecord import FileReader, FileWriter
 from tests.formats import stored
 from tests.formats.examples import INT64S, same

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from loader._core.ragged import Lists
 from loader._formats.corpus import PART_BYTES, Position
-from loader._formats.file_version import FileChangedError
-from loader._formats.locations import find_corpus_files
-from loader._formats.parquet import ParquetCorpus
+from loader._formats.parquet.corpus import ParquetCorpus
+from loader._formats.storage.file_version import FileChangedError
+from loader._formats.storage.locations import find_corpus_files
 from tests.formats.corpora import parts_of, read_all, read_checked, written
 
 
@@ -196,8 +196,8 @@ def test_reading_starts_no_thread_and_imports_no_pandas(tmp_path):
     script = f"""
 import os, sys
 from loader._formats.corpus import Position
-from loader._formats.locations import find_corpus_files
-from loader._formats.parquet import ParquetCorpus
+from loader._formats.storage.locations import find_corpus_files
+from loader._formats.parquet.corpus import ParquetCorpus
 corpus = ParquetCorpus(find_corpus_files({str(path)!r}), None)
 before = os.listdir("/proc/self/task")
 assert len(next(corpus.read(0, Position())).rows) == 99

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader._formats import example_columns
+from loader._formats.records import example_columns
 from loader.transforms import ParseExample
 from tests.formats.examples import example, field, floats, ints, same, strings
 
@@ -62,7 +62,7 @@ def test_before_and_after_batch_give_the_same(columns_list):
 
 @pytest.mark.skipif(not example_columns.IS_COMPILED, reason="needs the compiled parser")
 def test_a_batch_that_follows_parses_all_of_its_rows_at_once(monkeypatch):
-    monkeypatch.setattr("loader._formats.example_columns.parse_record", None)
+    monkeypatch.setattr("loader._formats.records.example_columns.parse_record", None)
     operation = parser("int32", [])
     source = ds.GeneratorDataset([(example(x=ints(i)),) for i in range(16)], "record", shuffle=False)
     dataset = source.map(operation, "record", operation.columns).batch(8)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from loader._formats import staging
-from loader._formats.staging import Staging
+from loader._formats.storage import staging
+from loader._formats.storage.staging import Staging
 
 NAMES = ["set0", "set1", "set2"]
 

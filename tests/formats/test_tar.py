@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loader._formats import tar
 from loader._formats.corpus import Position
-from loader._formats.file_version import FileChangedError
-from loader._formats.locations import find_corpus_files
-from loader._formats.tar import TarCorpus
+from loader._formats.storage.file_version import FileChangedError
+from loader._formats.storage.locations import find_corpus_files
+from loader._formats.tar import corpus as tar
+from loader._formats.tar.corpus import TarCorpus
 from tests.formats.corpora import COMPRESSORS, entries, parts_of, read_all, read_checked, tar_bytes, written
 
 SAMPLES = [{"__key__": str(n), "jpg": bytes([n]) * 700, "cls": b"%d" % n} for n in range(6)]

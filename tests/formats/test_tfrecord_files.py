@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader._core.errors import DataError
-from loader._formats import tfrecord
-from loader._formats.data_file import LocalFile
+from loader._formats.records import tfrecord
+from loader._formats.storage.data_file import LocalFile
 from tests.formats.examples import write_records
 
 COMPRESSORS = {"": bytes, "GZIP": gzip.compress, "ZLIB": zlib.compress}

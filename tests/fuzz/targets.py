@@ -16,12 +16,13 @@ import numpy as np
 from PIL import Image
 
 from loader._core.errors import DataError
-from loader._formats import image_jpeg, tfrecord
-from loader._formats.data_file import LocalFile
-from loader._formats.example_columns import Feature, features_of, parse_frames
-from loader._formats.image import simplejpeg
-from loader._formats.mindrecord_reader import open_set, select_fields
-from loader._formats.mindrecord_rows import RowCodec
+from loader._formats.images import image_jpeg
+from loader._formats.images.image import simplejpeg
+from loader._formats.records import tfrecord
+from loader._formats.records.example_columns import Feature, features_of, parse_frames
+from loader._formats.records.mindrecord_reader import open_set, select_fields
+from loader._formats.records.mindrecord_rows import RowCodec
+from loader._formats.storage.data_file import LocalFile
 from loader.vision import Inter
 from loader.vision.resizing import resize, sampled_rows
 from tests.formats.examples import (

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import loader as ds
 from loader._core.errors import DataError
-from loader._formats import coco, voc
+from loader._formats.images import coco, voc
 from tests.small import pipeline_error, read
 from tests.sources.annotated_samples import (
     ANNOTATIONS,

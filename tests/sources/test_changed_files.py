@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader._formats.file_version import FileChangedError, FileVersion
+from loader._formats.storage.file_version import FileChangedError, FileVersion
 from loader.mindrecord import FileReader
 from tests.formats.examples import example, floats, write_records
 from tests.processes import one_epoch

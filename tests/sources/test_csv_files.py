@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from loader import config
 from loader._core.errors import DatasetError
-from loader._formats import csv_syntax
-from loader._formats.csv_numbers import NumberColumn
+from loader._formats.text import csv_syntax
+from loader._formats.text.csv_numbers import NumberColumn
 from loader.sources.text_files import CSVDataset
 from tests.processes import first_column
 from tests.sources.reading import arrays, values

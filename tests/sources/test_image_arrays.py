@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader._core.errors import DataError, DatasetError
-from loader._formats.idx import read_idx
+from loader._formats.images.idx import read_idx
 from loader.samplers import PKSampler
 from loader.sources.image_arrays import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
 from tests.sources.image_samples import FASHION_MNIST, cifar_file, idx, mnist_part, write

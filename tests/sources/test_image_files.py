@@ -13,7 +13,7 @@ from PIL import Image
 
 from loader import config, vision
 from loader._core.errors import DataError, DatasetError
-from loader._formats.manifest import read_manifest
+from loader._formats.images.manifest import read_manifest
 from loader.cache import DatasetCache
 from loader.samplers import PKSampler
 from loader.sources.image_files import ImageFolderDataset, ManifestDataset

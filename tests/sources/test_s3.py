@@ -13,7 +13,7 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 import loader as ds
-from loader._formats.remote import retries
+from loader._formats.storage import retries
 from tests.formats.corpora import tar_bytes
 
 KEYS = {"key": "made-up-key", "secret": "made-up-secret"}

@@ -5,7 +5,7 @@ import pytest
 
 import loader as ds
 from loader._core.errors import DatasetError
-from loader._formats import text
+from loader._formats.text import lines as text
 from loader.samplers import Shuffle
 from loader.sources.text_files import CSVDataset, TextFileDataset
 from tests.processes import first_column

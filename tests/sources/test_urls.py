@@ -13,15 +13,15 @@ import pytest
 
 import loader as ds
 from benchmarks.storage_server import FAULTS, StorageServer
-from loader._formats import locations, tfrecord
 from loader._formats.corpus import Position
-from loader._formats.file_version import FileChangedError
-from loader._formats.json_lines import JsonLinesCorpus
-from loader._formats.locations import find_corpus_files
-from loader._formats.parquet import ParquetCorpus
-from loader._formats.remote import clients, read_ahead, remote_file, retries
-from loader._formats.remote.storage import Storage
-from loader._formats.tar import TarCorpus
+from loader._formats.parquet.corpus import ParquetCorpus
+from loader._formats.records import tfrecord
+from loader._formats.storage import clients, locations, read_ahead, remote_file, retries
+from loader._formats.storage.file_version import FileChangedError
+from loader._formats.storage.locations import find_corpus_files
+from loader._formats.storage.options import Storage
+from loader._formats.tar.corpus import TarCorpus
+from loader._formats.text.json_lines import JsonLinesCorpus
 from tests.formats.corpora import parts_of, read_all, tar_bytes, written
 from tests.formats.examples import example, strings
 

@@ -1,6 +1,6 @@
 import pytest
 
-from loader._formats import image_jpeg
+from loader._formats.images import image_jpeg
 
 
 @pytest.fixture(params=["regions", "upper rows"])

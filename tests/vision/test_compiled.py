@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader import vision
-from loader._formats import image_jpeg
-from loader._formats.image import as_bytes, decode_image
+from loader._formats.images import image_jpeg
+from loader._formats.images.image import as_bytes, decode_image
 from loader.vision import scaling
 from loader.vision.images import compiled
 from tests.vision.support import encode, photograph
@@ -75,7 +75,7 @@ def test_scaling_gives_the_bits_of_opencv_and_writes_nothing_else(image, count, 
     flip = vision.RandomHorizontalFlip(int(mirrored))
     memory = np.zeros(image.size + 12, np.float32)
     out = memory[offset : offset + image.size].reshape(3, *image.shape[:2])
-    flip.fuse_late(scale).run(image).write(out)
+    flip.fuse(scale).run(image).write(out)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scaling, "compiled", None)
         assert out.tobytes() == scale(flip(image)).tobytes()

@@ -11,8 +11,8 @@ from PIL import Image
 from loader import vision
 from loader._core.errors import DataError, DatasetError
 from loader._core.randomness import seed_direct_calls
-from loader._formats.image import as_bytes, decode_image
-from loader._formats.image_jpeg import read_jpeg
+from loader._formats.images.image import as_bytes, decode_image
+from loader._formats.images.image_jpeg import read_jpeg
 from tests.vision.support import WALLPAPERS, difference, encode, files_as_people_keep_them, photograph
 
 FILES = files_as_people_keep_them()

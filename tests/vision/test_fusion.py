@@ -125,7 +125,7 @@ def test_scaling_in_one_pass_differs_by_rounding_only(texts, image):
 @pytest.mark.parametrize("last", ["HWC2CHW()", "Rescale(2, 1)"])
 def test_a_flip_that_the_scaling_does_changes_no_value_and_no_draw(flip, last, image):
     flip, scaling = fused(chain([flip, "Normalize([120], [60])", last]))
-    assert np.array_equal(run([flip.fuse_late(scaling)], image), run([flip, scaling], image))
+    assert np.array_equal(run([flip.fuse(scaling)], image), run([flip, scaling], image))
 
 
 @pytest.mark.usefixtures("partial_decoding")

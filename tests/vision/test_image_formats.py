@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 import loader as ds
 from loader import vision
 from loader._core.errors import DataError
-from loader._formats.image import decode_image
+from loader._formats.images.image import decode_image
 from tests.sources.image_samples import write
 from tests.sources.reading import arrays
 from tests.vision.support import difference, encode, photograph

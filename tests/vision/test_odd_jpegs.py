@@ -10,7 +10,7 @@ from PIL import Image
 
 from loader import vision
 from loader._core.errors import DataError, DatasetError
-from loader._formats.image import decode_image
+from loader._formats.images.image import decode_image
 from tests.vision.support import encode, photograph
 
 PHOTO = Image.fromarray(photograph())

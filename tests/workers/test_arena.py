@@ -10,9 +10,9 @@ import pytest
 
 import loader as ds
 from tests.processes import Rows, one_epoch
-from workers import arena
 from workers.executor import Options
-from workers.pool import Pool
+from workers.pool.local import Pool
+from workers.shm import arena
 
 SIZE = 1 << 17
 """Of float32s: enough to be born in a segment."""

@@ -2,7 +2,7 @@
 
 import os
 
-from workers import files
+from workers.shm import files
 
 
 def test_many_pieces_are_written_whole_although_each_call_is_cut_short(monkeypatch):

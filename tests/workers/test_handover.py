@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import loader as ds
 from tests.processes import Rows, descriptors, first_column, first_time, run_script
-from workers import handover, mappings
+from workers.shm import handover, mappings
 
 VALUES = np.arange(60_000).reshape(200, 100, 3)
 SMALL = 2000

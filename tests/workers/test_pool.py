@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from tests.processes import eventually, segments_mapped
-from workers import segment
 from workers.executor import Executor, ExecutorError, JobResult, Options, WorkerFailure
-from workers.pool import Pool
+from workers.pool.local import Pool
+from workers.shm import segment
 from workers.window import Window, feed_from
 
 
@@ -47,7 +47,7 @@ def results(pool, tasks, in_order=True):
 
 
 def test_workers_package_knows_nothing_of_the_loader():
-    code = "import sys, workers.pool, workers.window, workers.store; print('loader' in sys.modules)"
+    code = "import sys, workers.pool.local, workers.window, workers.shm.store; print('loader' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

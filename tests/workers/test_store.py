@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 import pytest
 
-from workers import store
-from workers.store import Store
+from workers.shm import store
+from workers.shm.store import Store
 
 
 def test_the_index_grows_past_its_first_levels(monkeypatch):

@@ -1,6 +1,6 @@
 """A NumPy memory handler that asks a Python function for the memory of large arrays.
 
-Without it, `workers.arena` copies those arrays into shared memory when they are part of a result.
+Without it, `workers.shm.arena` copies those arrays into shared memory when they are part of a result.
 """
 
 cimport numpy as cnp

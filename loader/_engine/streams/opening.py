@@ -23,6 +23,8 @@ from loader._engine.streams.scanning import ScanStream, ScanTools
 from loader._engine.streams.shuffling import ShuffleStream
 from loader._engine.streams.sources import IndexedStream, ReplayedStream
 from loader._engine.timing import TaskTimes
+from loader._execution import failures
+from loader._execution.runner import Runner
 from loader._plan import nodes
 from loader._plan.batching import Batch, Buckets, Unbatch, is_batched
 from loader._plan.caching import Cached
@@ -31,8 +33,6 @@ from loader._plan.mixing import Mix
 from loader._plan.packing import Pack
 from loader._plan.planner import Plan, walk_subplan
 from loader._plan.scan import Scan
-from loader._runtime import failures
-from loader._runtime.runner import Runner
 
 _REPLAY_CURE = (
     "A generator, a sampler or a filter in it must do the same each time an epoch is run: seed it, or give "

@@ -22,6 +22,7 @@ from loader._engine.readers import Context, source_error
 from loader._engine.refs import BatchRef, LoadedRow, Refs, RowRef
 from loader._engine.streams.base import Stream, joined
 from loader._engine.timing import TaskTimes, timed_stream
+from loader._execution.watchdog import Watch, Watchdog
 from loader._plan import nodes
 from loader._plan.batching import Batch, BatchInfo, Buckets
 from loader._plan.caching import Cached, stream_under
@@ -29,7 +30,6 @@ from loader._plan.index_samplers import out_of_range
 from loader._plan.planner import Plan
 from loader._plan.source import StreamSource
 from loader._plan.user_sampler import UserSampler
-from loader._runtime.watchdog import Watch, Watchdog
 from workers.executor import TaskStatus
 
 # A replay is compared on so many first rows of a stream, and then on every so many.

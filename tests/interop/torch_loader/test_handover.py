@@ -13,7 +13,7 @@ import loader as ds
 from loader.torch import DataLoader
 from tests.interop.torch_loader.support import assert_same, die
 from tests.processes import Rows, first_time, run_script
-from workers import handover
+from workers.shm import handover
 
 
 def handed_over(value):
@@ -85,7 +85,7 @@ def test_the_file_system_strategy(tmp_path):
     # In a script, since the strategy starts a process that lasts until the program ends.
     script = """
         import pickle, torch
-        from workers import handover
+        from workers.shm import handover
 
         torch.multiprocessing.set_sharing_strategy("file_system")
         tensor = torch.zeros(3).share_memory_()

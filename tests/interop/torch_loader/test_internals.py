@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from loader.torch import DataLoader, internals
-from workers import handover
+from workers.shm import handover
 
 
 def lacking(name):

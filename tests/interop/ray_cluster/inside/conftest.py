@@ -45,7 +45,7 @@ def _pool_processes():
     found = []
     for process in psutil.process_iter(["cmdline"]):
         try:
-            if "workers.launch" in " ".join(process.info["cmdline"] or ()):
+            if "workers.pool.launch" in " ".join(process.info["cmdline"] or ()):
                 found += [process] * (Path(f"/proc/{process.pid}/ns/net").readlink() == network)
         except OSError:
             pass

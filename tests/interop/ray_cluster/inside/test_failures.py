@@ -15,8 +15,8 @@ from loader import executors
 from loader.torch import DataLoader
 from tests.interop.ray_cluster import rows
 from tests.interop.ray_cluster.rows import Tiles, dataset
-from workers.cluster import dispatcher
-from workers.cluster.host import Host
+from workers.ray import dispatcher
+from workers.ray.host import Host
 
 FAR = ds.RayOptions(1, actor_options={"resources": {"far": 1}})
 

@@ -1,0 +1,1 @@
+"""Where an iterator stands, how that is stored, and what then remains of each source."""

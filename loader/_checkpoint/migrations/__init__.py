@@ -1,0 +1,1 @@
+"""Converts the states of earlier releases. Nothing outside this folder knows their forms."""

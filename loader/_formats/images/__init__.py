@@ -1,0 +1,1 @@
+"""Image decoders, and the layouts of image datasets."""

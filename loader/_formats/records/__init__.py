@@ -1,0 +1,1 @@
+"""TFRecord and MindRecord files, and the Examples in them."""

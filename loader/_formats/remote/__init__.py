@@ -1,1 +1,0 @@
-"""Reads files at URLs through fsspec: in ranges, ahead of need, with retries and a cache on disk."""

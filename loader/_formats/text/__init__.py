@@ -1,0 +1,1 @@
+"""Formats made of lines: plain text, CSV and JSON Lines."""

@@ -1,0 +1,1 @@
+"""What makes a fork safe, in the parent and in the child."""

@@ -1,0 +1,1 @@
+"""The local executor: a scheduler process and the workers that it supervises."""

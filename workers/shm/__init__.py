@@ -1,0 +1,1 @@
+"""Shared memory: how results, cached rows and mapped arrays pass between processes without a copy."""
