@@ -150,6 +150,26 @@ def current_generator(stream: int | None = None) -> np.random.Generator:
     return _outside_tasks
 
 
+class Epoch(int):
+    """The part of a task's seed that is the number of its epoch. It seeds as the plain number does."""
+
+    __slots__ = ()
+
+
+def current_epoch() -> int | None:
+    """Return the epoch of the running task, from 0, or None outside a pipeline."""
+    draws = _active.get()
+    return None if draws is None else next(_epochs_in(draws.seed), None)
+
+
+def _epochs_in(seed: object) -> Iterator[int]:
+    if isinstance(seed, Epoch):
+        yield int(seed)
+    elif isinstance(seed, tuple):
+        for part in seed:
+            yield from _epochs_in(part)
+
+
 def seed_direct_calls(seed: int | None) -> None:
     """Seed the draws of operations that are called outside a pipeline. None means fresh entropy."""
     global _outside_tasks

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from loader._checkpoint.sealing import check_sealed, sealed
 from loader._core.mindspore_seed import own_or_mindspores
+from loader._core.randomness import Epoch
 from loader._core.settings import UNSEEDED, Settings
 from loader._engine.checkpoints import Checkpoint, Wanted, packed, unpacked
 from loader._engine.epochs import EpochContext, Handover
@@ -75,7 +76,7 @@ class Cursor:
 
     def context_for(self, root: nodes.Node, epoch: int) -> EpochContext:
         """The pass over `root` in `epoch`. Shards must agree on their order even without a seed."""
-        shards = shards_of(root)
+        shards, epoch = shards_of(root), Epoch(epoch)
         order_seed = UNSEEDED if shards and not self.seeded else self.seed
         context = EpochContext(
             epoch, (order_seed, epoch), (self.seed, epoch, shards, 0), not (self.seeded or shards)

@@ -9,10 +9,12 @@ from loader._core.unbuilt import not_built
 from loader.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, not_random
 from loader.transforms.labels import OneHot, Unique
 from loader.transforms.parse_example import ParseExample
+from loader.transforms.schedules import ByEpoch
 from loader.transforms.shapes import Concatenate, Duplicate, PadEnd, Slice
 from loader.transforms.values import Fill, Mask, Relational, TypeCast
 
 __all__ = [
+    "ByEpoch",
     "Compose",
     "Concatenate",
     "Duplicate",

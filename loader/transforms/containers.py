@@ -154,7 +154,7 @@ class RandomApply(Container):
     def infer(self, *specs: ColumnSpec) -> Specs | None:
         skipped = [specs] if self.prob < 1 else []
         applied = [infer_steps(self.transforms, specs)] if self.prob > 0 else []
-        return _any_of([*skipped, *applied])
+        return any_of([*skipped, *applied])
 
 
 class RandomChoice(Container):
@@ -170,7 +170,7 @@ class RandomChoice(Container):
         return [self.transforms[self.rng.integers(len(self.transforms))]]
 
     def infer(self, *specs: ColumnSpec) -> Specs | None:
-        return _any_of(infer_steps([step], specs) for step in self.transforms)
+        return any_of(infer_steps([step], specs) for step in self.transforms)
 
 
 class RandomOrder(Container):
@@ -194,7 +194,7 @@ class RandomOrder(Container):
             if not done:
                 return specs
             before = {last: after(done - {last}) for last in done}
-            return _any_of(
+            return any_of(
                 known and infer_steps([self.transforms[last]], known) for last, known in before.items()
             )
 
@@ -223,7 +223,7 @@ def _as_array(value: Any) -> Any:
     return value
 
 
-def _any_of(outcomes: Iterable[Specs | None]) -> Specs | None:
+def any_of(outcomes: Iterable[Specs | None]) -> Specs | None:
     """The shapes and types that all of several possible outputs have in common."""
     common, *others = outcomes
     for other in others:

@@ -72,6 +72,7 @@ def assert_holds(inferred, real):
 
 def test_every_operation_is_covered():
     assert set(T.__all__) - {kind.__name__ for kind in (*LEAVES, *CONTAINERS)} <= {
+        "ByEpoch",
         "Relational",
         "not_random",
         "ParseExample",
