@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
+from loader._checkpoint.migrations import torch_states
 from loader._checkpoint.sealing import check_sealed, sealed
 from loader.torch import internals
 from loader.torch.generators import EPOCH, Snapshot
@@ -130,17 +130,12 @@ def dump(cursor: Cursor, loader: Any) -> dict[str, Any]:
 def parse(stored: object, loader: Any) -> Cursor:
     """Return the cursor of a stored state, or raise ValueError with the reason."""
     example = dump(Cursor(), loader)
-    has_own_states = not (isinstance(stored, Mapping) and stored.get("version") in (1, 2))
-    if not has_own_states:
-        del example["own_states"]
-    fields = check_sealed(stored, example)
+    fields = check_sealed(torch_states.upgraded(stored), example)
     initial_seed, seed, shared_seed, opening, drawing = json.loads(fields["randomness"])
-    counts = list(fields["counts"])
-    # Version 1 kept other numbers there, so its replay goes unchecked.
-    checksums = list(fields["witnesses"]) if fields["version"] > 1 else [0] * len(counts)
+    counts, checksums = list(fields["counts"]), list(fields["witnesses"])
     states, first_states, dataset_state = [""] * len(counts), [""] * len(counts), ""
     # Another rank's own states point into that rank's rows.
-    if has_own_states and fields["rank"] == example["rank"]:
+    if fields["rank"] == example["rank"]:
         states, first_states, dataset_state = json.loads(fields["own_states"])
     if fields["loader"] != example["loader"]:
         if fields["batches"]:

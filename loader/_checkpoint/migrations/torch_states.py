@@ -1,0 +1,48 @@
+"""Converts the states of `loader.torch.DataLoader`, versions 1 and 2, to the present form."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from loader._checkpoint.sealing import check_sealed, sealed
+
+_FIELDS_OF_1 = {
+    "epoch": 0,
+    "batches": 0,
+    "loader": "",
+    "rank": 0,
+    "passes": 0,
+    "counts": [],
+    "witnesses": [],
+    "ahead": [],
+    "randomness": "",
+}
+_FIELDS = {1: _FIELDS_OF_1, 2: _FIELDS_OF_1}
+
+
+def upgraded(state: object) -> object:
+    """Return an earlier version's state in the present form, and anything else as it is."""
+    version = state.get("version") if isinstance(state, Mapping) else None
+    if type(version) is not int or version not in _FIELDS:
+        return state
+    intact = check_sealed(state, sealed(_FIELDS[version], version))
+    fields = {name: intact[name] for name in _FIELDS[version]}
+    for upgrade in _UPGRADES[version - 1 :]:
+        upgrade(fields)
+    return sealed(fields, len(_UPGRADES) + 1)
+
+
+def _from_1(fields: dict[str, Any]) -> None:
+    """Its witnesses are no checksums, so its replay goes unchecked."""
+    fields["witnesses"] = [0] * len(fields["counts"])
+
+
+def _from_2(fields: dict[str, Any]) -> None:
+    """It has no own states of datasets and samplers, so they are replayed."""
+    none = [""] * len(fields["counts"])
+    fields["own_states"] = json.dumps([none, none, ""])
+
+
+_UPGRADES = (_from_1, _from_2)
