@@ -10,7 +10,7 @@ from loader._core.columnar import Column
 from loader._core.dtypes import Array
 
 PART_BYTES = 2 << 20
-"""About how large a part's rows are. Orders and stored states rest on it, so it must never change."""
+"""About how large a part's rows are, unless another size is asked for."""
 
 UNKNOWN = -1
 """A count that only reading can tell."""
@@ -34,8 +34,8 @@ class Part(NamedTuple):
     Attributes:
         rows: The good ones, as a column of items.
         bad: The number of each other row, in order, with its fault. Damage that ends a block is one bad row.
-        nbytes: About the size of `rows`. It depends on the data alone.
-        is_last: Whether the block is known to end here.
+        nbytes: About the size of `rows`, decoded. It depends on the data alone.
+        is_last: Whether the block ends here. Only such a part may be empty.
     """
 
     first: int
@@ -53,6 +53,7 @@ class Corpus(ABC):
         files: The name of each file, fit to be shown.
         checksums: For each file, 32 bits that change with its contents and not when it is copied.
         row_counts: The rows of each block. None if only reading can tell.
+        sizes: An estimate of each block's decoded bytes. It depends on the files alone.
         part_counts: The parts of each block, or `UNKNOWN`.
         faults: What is already known to be wrong. Each is also a block that consists of one bad row.
         user_code: Whether reading runs a function of the user's.
@@ -62,17 +63,21 @@ class Corpus(ABC):
     files: Sequence[str]
     checksums: Sequence[int]
     row_counts: Array | None = None
+    sizes: Array
     part_counts: Array
     faults: Sequence[Exception] = ()
     user_code = False
     is_remote = False
 
     @abstractmethod
-    def read(self, block: int, start: Position) -> Generator[Part, None, None]:
-        """Yield the part that holds row `start.row`, and all after it. Earlier ones are ignored.
+    def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
+        """Yield a part that holds row `start.row`, and all after it.
 
-        A block is always cut into the same parts, wherever reading starts. Bad data gives bad rows. What is
-        no fault of the data, such as a changed file or a server that stays down, is raised.
+        Each takes about `part_bytes`, or is one row. Reading from the `end` of a part gives the parts that
+        going on would give, and an offset of 0 is always valid.
+
+        Bad data gives bad rows. What is no fault of the data, such as a changed file or a server that stays
+        down, is raised.
         """
 
     @abstractmethod

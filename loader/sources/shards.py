@@ -35,6 +35,7 @@ class ShardCorpus(Corpus):
         self.shards, self.function = shards, read
         self.files = [f"shard {number}{_name_of(shard)}" for number, shard in enumerate(shards)]
         self.checksums = [zlib.crc32(os.path.basename(name).encode(errors="replace")) for name in self.files]
+        self.sizes = np.full(len(shards), PART_BYTES)
         self.part_counts = np.full(len(shards), UNKNOWN)
         self._seed: object = None
 
@@ -46,7 +47,7 @@ class ShardCorpus(Corpus):
     def describe(self, block: int, row: int) -> str:
         return f"row {row} of {self.files[block]}"
 
-    def read(self, block: int, start: Position) -> Generator[Part, None, None]:
+    def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
         values, end, is_last = self._values(block), Position(), False
         while not is_last:
             seed_globals(self._seed, block, end.row)  # other shards have drawn since the last part

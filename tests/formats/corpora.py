@@ -13,10 +13,8 @@ import pyarrow as pa
 
 from loader._core.columnar import values_of
 from loader._core.errors import DataError
-from loader._formats.corpus import UNKNOWN, Position
-from loader._formats.parquet import footer as parquet_footer
-from loader._formats.tar import corpus as tar
-from loader._formats.text import json_lines, line_runs
+from loader._formats.corpus import PART_BYTES, Position
+from loader._formats.text import line_runs
 
 COMPRESSORS = {
     "plain": bytes,
@@ -27,12 +25,20 @@ COMPRESSORS = {
 }
 
 
+_part_bytes = [PART_BYTES]
+
+
 @contextlib.contextmanager
 def parts_of(size):
-    with contextlib.ExitStack() as stack:
-        for module in (json_lines, line_runs, parquet_footer, tar):
-            stack.enter_context(mock.patch.object(module, "PART_BYTES", size))
+    """Makes small blocks, and has `parts_in` ask for small parts."""
+    _part_bytes.append(size)
+    with mock.patch.object(line_runs, "BLOCK_BYTES", 3 * size):
         yield
+    _part_bytes.pop()
+
+
+def parts_in(corpus, block, start=None):
+    return corpus.read(block, start or Position(), _part_bytes[-1])
 
 
 def written(path, data):
@@ -62,9 +68,13 @@ def entries(part):
     return rows
 
 
+def flat(parts):
+    return [row for part in parts for row in entries(part)]
+
+
 def read_all(corpus):
-    blocks = range(len(corpus.part_counts))
-    return [row for block in blocks for part in corpus.read(block, Position()) for row in entries(part)]
+    blocks = range(len(corpus.sizes))
+    return [row for block in blocks for part in parts_in(corpus, block) for row in entries(part)]
 
 
 def read_checked(corpus):
@@ -74,18 +84,18 @@ def read_checked(corpus):
         return repr([(part.first, part.end, part.nbytes, part.is_last, entries(part)) for part in parts])
 
     copy, rows = pickle.loads(pickle.dumps(corpus)), []
-    for block, count in enumerate(corpus.part_counts):
-        parts = list(corpus.read(block, Position()))
-        assert count in (UNKNOWN, len(parts))
+    for block in range(len(corpus.sizes)):
+        parts = list(parts_in(corpus, block))
+        assert all(part.end.row > part.first for part in parts[:-1])
         assert [part.first for part in parts] == [0, *(part.end.row for part in parts[:-1])]
         assert [part.is_last for part in parts] == [False] * (len(parts) - 1) + [True]
         assert corpus.row_counts is None or corpus.row_counts[block] == parts[-1].end.row
         for number, part in list(enumerate(parts))[:: 1 + len(parts) // 4]:
-            starts = {
-                parts[number - 1].end if number else Position(),
-                Position(max(part.first, part.end.row - 1)),
-            }
-            for start in starts:
-                assert summary(copy.read(block, start)) == summary(parts[number:])
-        rows += [row for part in parts for row in entries(part)]
+            start = parts[number - 1].end if number else Position()
+            assert summary(parts_in(copy, block, start)) == summary(parts[number:])
+            row = max(part.first, part.end.row - 1)
+            late = list(parts_in(copy, block, Position(row)))
+            assert late[0].first <= row and (row < late[0].end.row or late[0].is_last)
+            assert repr(flat(late)[row - late[0].first :]) == repr(flat(parts[number:])[row - part.first :])
+        rows += flat(parts)
     return rows

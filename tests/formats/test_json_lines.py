@@ -2,6 +2,7 @@ import codecs
 import gzip
 import json
 import pickle
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from loader._formats.storage.file_version import FileChangedError
 from loader._formats.storage.locations import find_corpus_files
 from loader._formats.text import line_runs
 from loader._formats.text.json_lines import JsonLinesCorpus
-from tests.formats.corpora import COMPRESSORS, entries, parts_of, read_all, read_checked, written
+from tests.formats.corpora import COMPRESSORS, parts_of, read_all, read_checked, written
 
 VALUES = st.recursive(
     st.none()
@@ -54,7 +55,7 @@ def test_each_line_is_what_json_gives_or_a_fault_with_its_number(tmp_path):
             rows = read_checked(corpus)
             places = [
                 unread.describe(block, row)
-                for block in range(len(corpus.part_counts))
+                for block in range(len(corpus.sizes))
                 for part in corpus.read(block, Position())
                 for row in range(part.first, part.end.row)
             ]
@@ -77,12 +78,12 @@ def test_columns_keep_what_a_line_has_of_them(tmp_path):
 
 @pytest.mark.parametrize("codec", COMPRESSORS)
 def test_joined_files_read_as_one_and_a_cut_loses_nothing_silently(tmp_path, codec):
-    half = COMPRESSORS[codec](numbered(30_000))
-    expected = [{"n": n} for n in range(30_000)] * 2
+    half = COMPRESSORS[codec](numbered(8000))
+    expected = [{"n": n} for n in range(8000)] * 2
     assert read_all(corpus_of(written(tmp_path / "a", half * 2))) == expected
-    with parts_of(200_000):
+    with parts_of(50_000):
         *rows, fault = read_checked(corpus_of(written(tmp_path / "a", (half * 2)[:-5])))
-    assert len(rows) > 20_000 and rows == expected[: len(rows)]
+    assert len(rows) > 5000 and rows == expected[: len(rows)]
     assert fault.startswith(f"{tmp_path}/a, line {len(rows) + 1}: ")
 
 
@@ -114,15 +115,29 @@ def test_a_line_past_the_limit_is_one_bad_row(tmp_path, monkeypatch, codec):
         assert f"line {number}: It is longer than the limit" in rows[number - 1]
 
 
-def test_an_endless_line_is_refused_before_it_is_all_inflated(tmp_path):
-    bomb = gzip.compress(b"x" * 2**24, 1) * 10 + b"not gzip"
-    (fault,) = entries(next(corpus_of(written(tmp_path / "a", bomb)).read(0, Position())))
-    assert "longer than the limit of 67,108,864 bytes" in fault
+def test_an_endless_line_is_never_held_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(line_runs, "LONGEST_LINE", 1 << 20)
+    corpus = corpus_of(written(tmp_path / "a", gzip.compress(b"x" * 2**24, 1) * 4))
+    tracemalloc.start()
+    (fault,) = read_all(corpus)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "longer than the limit" in fault and peak < 2**24
+
+
+@pytest.mark.parametrize("codec", ["plain", "gzip"])
+def test_an_open_read_holds_little(tmp_path, codec):
+    corpus = corpus_of(written(tmp_path / "a", COMPRESSORS[codec](numbered(200_000))))
+    tracemalloc.start()
+    sizes = [next(parts := corpus.read(0, Position(100_000), 16_384)).nbytes, next(parts).nbytes]
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert all(8000 < size < 32_000 for size in sizes) and held < 400_000
 
 
 def test_lines_are_not_counted_without_bound(tmp_path, monkeypatch):
     monkeypatch.setattr(line_runs, "FARTHEST_COUNT", 40)
-    with parts_of(18):
+    with parts_of(6):
         assert (
             corpus_of(written(tmp_path / "a", numbered(10))).describe(3, 1).startswith("line 2 from byte 54 ")
         )
@@ -134,7 +149,7 @@ def test_skipping_parses_nothing(tmp_path, monkeypatch):
     parsed, loads = [], json.loads
     monkeypatch.setattr(json, "loads", lambda line: parsed.append(line) or loads(line))
     with parts_of(100):
-        (part,) = corpus_of(written(tmp_path / "a", gzip.compress(numbered(500)))).read(0, Position(499))
+        (part,) = corpus_of(written(tmp_path / "a", gzip.compress(numbered(500)))).read(0, Position(499), 100)
     assert len(parsed) == len(part.rows) < 12
 
 

@@ -150,7 +150,7 @@ def test_damage_hides_only_the_rest_of_its_row_group(tmp_path):
     with parts_of(800):
         rows = read_checked(corpus_of(written(path, data)))
     first = next(n for n, row in enumerate(rows) if isinstance(row, str))
-    assert 200 < first <= 300  # the start of the part that holds the damaged page
+    assert first <= 300  # the start of the batch that holds the damaged page
     assert rows[:first] + rows[500:] == [{"n": n} for n in [*range(first), *range(500, 1000)]]
     message = f"{path}, rows {first} to 499: The row group is damaged"
     assert all(row.startswith(message) for row in rows[first:500])
@@ -178,6 +178,18 @@ def test_a_large_row_group_is_never_held_whole(tmp_path):
         total += len(part.rows)
     tracemalloc.stop()
     assert total == len(numbers) and most < 6 * PART_BYTES
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+@pytest.mark.parametrize("part_bytes", [1 << 14, 1 << 21])
+def test_parts_of_repeated_text_have_the_size_asked_for(tmp_path, store_schema, part_bytes):
+    prompts = pa.DictionaryArray.from_arrays(np.int32([0] * 2000 + [1] * 3000), ["", "long" * 1000])
+    corpus = corpus_of(save(tmp_path / "a", {"prompt": prompts}, store_schema=store_schema))
+    parts = list(corpus.read(0, Position(), part_bytes))
+    assert all(part.rows.nbytes <= part.nbytes <= 2 * part_bytes for part in parts)
+    assert len(parts) < 2 * 12_000_000 / part_bytes
+    with parts_of(part_bytes):
+        assert [row["prompt"] for row in read_checked(corpus)] == prompts.to_pylist()
 
 
 def test_a_copy_has_the_same_checksum_and_a_change_is_noticed(tmp_path):

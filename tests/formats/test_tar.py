@@ -74,7 +74,7 @@ def test_joined_archives_read_as_one_and_empty_files_are_left_out(tmp_path):
     written(tmp_path / "a", tar_bytes(members_of(SAMPLES[:2])) + tar_bytes(members_of(SAMPLES[2:])))
     written(tmp_path / "b", b"")
     corpus = corpus_of(tmp_path / "*")
-    assert (read_checked(corpus), len(corpus.part_counts), len(corpus.checksums)) == (SAMPLES, 1, 2)
+    assert (read_checked(corpus), len(corpus.sizes), len(corpus.checksums)) == (SAMPLES, 1, 2)
 
 
 def test_every_cut_is_noticed_and_gives_no_partial_sample(tmp_path):
@@ -129,15 +129,15 @@ def test_a_faulty_sample_leaves_the_others(tmp_path, monkeypatch, member, messag
 def test_a_plain_archive_resumes_without_reading_what_came_before(tmp_path):
     data = tar_bytes(members_of(SAMPLES))
     with parts_of(5000):
-        first, second, _ = corpus_of(written(tmp_path / "a", data)).read(0, Position())
+        first, second, _ = corpus_of(written(tmp_path / "a", data)).read(0, Position(), 5000)
         spoilt = corpus_of(written(tmp_path / "b", b"x" * first.end.offset + data[first.end.offset :]))
-        assert entries(next(spoilt.read(0, first.end))) == entries(second) == SAMPLES[2:4]
+        assert entries(next(spoilt.read(0, first.end, 5000))) == entries(second) == SAMPLES[2:4]
 
 
 def test_a_change_between_parts_is_raised(tmp_path):
     path = written(tmp_path / "a", tar_bytes(members_of(SAMPLES)))
     with parts_of(1):
-        next(parts := corpus_of(path).read(0, Position()))
+        next(parts := corpus_of(path).read(0, Position(), 1))
         os.truncate(path, 3000)
         with pytest.raises(FileChangedError):
             next(parts)

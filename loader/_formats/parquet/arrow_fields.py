@@ -48,8 +48,7 @@ def _numbers(array: Any) -> Array:
 def _python_numbers(array: Any) -> Array | None:
     # Widened, since a narrow vector stands for NumPy's scalars, and a part with a null gives Python's.
     if pa.types.is_boolean(array.type):
-        bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
-        return bits[array.offset : array.offset + len(array)].view(np.bool_)
+        return _bits(array, 1)
     if not _is_number(array.type):
         return None
     numbers = _numbers(array)
@@ -76,6 +75,49 @@ def _vectors(array: Any) -> Field:
         return matrix
     rows = zip(array.to_pylist(), matrix, strict=True)
     return [row if row is None or None in row else vector for row, vector in rows]
+
+
+def row_sizes(array: Any) -> Array:
+    """About how many bytes each value of an array takes once it is decoded."""
+    kind, types = array.type, pa.types
+    sizes: Array = np.zeros(len(array), np.int64)
+    if not len(array) or types.is_null(kind):
+        return sizes
+    if isinstance(kind, pa.BaseExtensionType):
+        return row_sizes(array.storage)
+    if types.is_dictionary(kind):
+        sizes += np.append(row_sizes(array.dictionary), 0).take(_numbers(array.indices), mode="clip")
+        return sizes * _is_valid(array)
+    if types.is_struct(kind):
+        return sum((row_sizes(array.field(number)) for number in range(kind.num_fields)), sizes)
+    if types.is_fixed_size_list(kind):
+        values = array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size)
+        return row_sizes(values).reshape(len(array), -1).sum(axis=1) if len(values) else sizes
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_map(kind):
+        offsets = _numbers(array.offsets).astype(np.int64)
+        if _is_number(array.values.type):
+            sizes += np.diff(offsets) * array.values.type.byte_width
+        else:
+            ends = row_sizes(array.values[offsets[0] : offsets[-1]]).cumsum()
+            sizes += np.diff(np.append(0, ends)[offsets - offsets[0]])
+        return sizes + 8
+    if (name := str(kind)) in ("string_view", "binary_view"):
+        return row_sizes(array.cast(pa.large_binary()))
+    if name.removeprefix("large_") in ("string", "binary"):
+        dtype = np.dtype(np.int64 if name.startswith("large_") else np.int32)
+        offsets = np.frombuffer(array.buffers()[1], dtype, len(array) + 1, array.offset * dtype.itemsize)
+        sizes += np.diff(offsets)
+        return sizes + 8
+    return sizes + (8 if types.is_nested(kind) else max(1, int(kind.bit_width) // 8))
+
+
+def _is_valid(array: Any) -> Array | bool:
+    return _bits(array, 0) if array.null_count else True
+
+
+def _bits(array: Any, buffer: int) -> Array:
+    bits = np.unpackbits(np.frombuffer(array.buffers()[buffer], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(np.bool_)
 
 
 def value_kind(kind: Any) -> ValueKind:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -13,8 +14,9 @@ from loader._core.columnar import Column
 from loader._core.errors import DataError
 from loader._core.extras import require
 from loader._core.table import Table
-from loader._formats.corpus import Corpus, Part, Position
-from loader._formats.parquet.arrow_fields import field_of_array, pa
+from loader._formats.corpus import PART_BYTES, Corpus, Part, Position
+from loader._formats.parquet.arrow_fields import field_of_array
+from loader._formats.parquet.batches import BatchCutter, Sized, sized
 from loader._formats.parquet.footer import (
     Footer,
     FooterReader,
@@ -25,11 +27,14 @@ from loader._formats.parquet.footer import (
     pq,
 )
 from loader._formats.storage.background import in_parallel
-from loader._formats.storage.data_file import ByteRange, DataFile, is_damage
+from loader._formats.storage.data_file import ByteRange, DataFile
 
 _BUFFER_BYTES = 1 << 16  # for each column; without one, pyarrow loads a column's whole chunk
-_FAULTY = RowGroup(number=-1, first=0, rows=1, part_rows=1)
+_FAULTY = RowGroup(number=-1, first=0, rows=1, nbytes=8)
 _MOST_FOOTERS = 32
+_LEAST_BATCH_BYTES = 1 << 18  # smaller batches would make skipping slow
+_MOST_TEXT_ROWS = 1024
+_BAD_ROW_BYTES = 64
 
 # A footer can be far larger than one of its row groups, so a process keeps the last few.
 _footers: dict[DataFile, Any] = {}
@@ -60,10 +65,10 @@ class ParquetCorpus(Corpus):
             for group in ([_FAULTY] if number in self._faults else footer.row_groups)
         ]
         self._blocks = np.array(blocks, np.int64).reshape(-1, 5)
-        rows, part_rows = self._blocks[:, 3], self._blocks[:, 4]
-        self.row_counts, self.part_counts = rows.copy(), -(-rows // part_rows)
+        self.row_counts, self.sizes = self._blocks[:, 3].copy(), self._blocks[:, 4].copy()
+        self.part_counts = np.minimum(self.row_counts, -(-self.sizes // PART_BYTES))
 
-    def read(self, block: int, start: Position) -> Generator[Part, None, None]:
+    def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
         number, group = self._block(block)
         file = self._files[number]
         if start.row >= group.rows:
@@ -72,27 +77,28 @@ class ParquetCorpus(Corpus):
             file.check()
             yield Part(0, Position(1), [], [(0, DataError(*self._faults[number].args))], 0, True)
             return
-        damage = None
+        part_rows = -(-group.rows // -(-group.nbytes // part_bytes))
+        batch_bytes = max(part_bytes, _LEAST_BATCH_BYTES)
+        ranges = self._ranges_of(number, group)
+        batch_rows = part_rows * (batch_bytes // part_bytes)
         batches = _batches(
-            file, self._ranges_of(number, group), lambda: self._footer(number), group, self._names
+            file, ranges, lambda: self._footer(number), group, self._names, batch_rows, batch_bytes
         )
+        cutter, first = BatchCutter(batches, start.row), start.row
         with contextlib.closing(batches):
-            for first in range(0, group.rows, group.part_rows):
-                end = min(first + group.part_rows, group.rows)
-                try:
-                    batch = None if damage else next(batches)
-                except Exception as error:
-                    if not is_damage(error):
-                        raise
-                    batch, lost = None, f"rows {group.first + first} to {group.first + group.rows - 1}"
-                    damage = DataError(f"{file.name}, {lost}: The row group is damaged: {error}".strip())
-                if end > start.row:
-                    file.check()
-                    if damage:
-                        bad = [(row, damage) for row in range(first, end)]
-                        yield Part(first, Position(end), [], bad, 0, end == group.rows)
-                    else:
-                        yield self._part(batch, file, group, first)
+            while first < group.rows and cutter.has_rows():
+                most_rows = min(part_rows - first % part_rows, group.rows - first)
+                yield self._part(cutter.cut(most_rows, part_bytes), file, group, first)
+                first = cutter.row
+        place = f"{file.name}, rows {group.first + cutter.readable} to {group.first + group.rows - 1}"
+        damage = DataError(f"{place}: The row group is damaged: {cutter.damage}".strip())
+        while first < group.rows:
+            file.check()
+            end = min(first + max(1, part_bytes // _BAD_ROW_BYTES), group.rows)
+            yield Part(
+                first, Position(end), [], [(row, damage) for row in range(first, end)], 0, end == group.rows
+            )
+            first = end
 
     def prefetch(self, block: int, start: Position) -> None:
         number, group = self._block(block)
@@ -126,7 +132,9 @@ class ParquetCorpus(Corpus):
             _footers.pop(oldest, None)
         return footer
 
-    def _part(self, batch: Any, file: DataFile, group: RowGroup, first: int) -> Part:
+    def _part(self, cut: Sized, file: DataFile, group: RowGroup, first: int) -> Part:
+        file.check()
+        batch = cut.batch
         bad: list[tuple[int, BaseException]] = []
         rows: Column
         try:
@@ -141,7 +149,7 @@ class ParquetCorpus(Corpus):
                     bad.append((row, DataError(f"{place}: A value cannot be read: {error}")))
             rows = (Table.joining(good) or []) if good else []
         end = first + len(batch)
-        return Part(first, Position(end), rows, bad, batch.nbytes, end == group.rows)
+        return Part(first, Position(end), rows, bad, int(cut.sizes.sum()), end == group.rows)
 
     def _table(self, batch: Any) -> Table:
         return Table({name: field_of_array(batch.column(name)) for name in self._names})
@@ -171,8 +179,10 @@ def _batches(
     footer: Callable[[], Any],
     group: RowGroup,
     names: Sequence[str],
-) -> Generator[Any, None, None]:
-    """Yield a record batch for each part of a row group."""
+    batch_rows: int,
+    batch_bytes: int,
+) -> Generator[Sized, None, None]:
+    """Yield a row group in batches. They never depend on the start, so damage hides the same rows."""
     with file.open(ranges) as source:
         parquet = pq.ParquetFile(
             source,
@@ -182,12 +192,17 @@ def _batches(
             page_checksum_verification=True,
         )
         leaves = leaves_of(parquet, names)
-        batches = parquet.reader.iter_batches(group.part_rows, [group.number], leaves, use_threads=False)
-        for first in range(0, group.rows, group.part_rows):
-            pieces, missing = [], min(group.part_rows, group.rows - first)
-            while missing > 0 and (piece := next(batches, None)) is not None:
-                pieces.append(piece)
-                missing -= len(piece)
-            if missing:
+        # The footer does not tell how large repeated texts are, so their batches start small and stay short.
+        has_text = any("BYTE_ARRAY" in parquet.schema.column(leaf).physical_type for leaf in leaves)
+        most_rows = _MOST_TEXT_ROWS if has_text else batch_rows
+        rows, done = 4 if has_text else batch_rows, 0
+        batches = parquet.reader.iter_batches(rows, [group.number], leaves, use_threads=False)
+        while done < group.rows:
+            parquet.reader.set_batch_size(min(rows, batch_rows - done % batch_rows))
+            ready = [sized(batch) for batch in itertools.islice(batches, 1)]
+            if not ready or done + len(ready[0].sizes) > group.rows:
                 raise DataError(f"it does not have the {group.rows} rows that the footer gives it.")
-            yield pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
+            done += len(ready[0].sizes)
+            fitting = int(2 * batch_bytes / max(1, ready[0].sizes.mean()))
+            rows = max(1, min(16 * rows, fitting, most_rows))
+            yield ready.pop()

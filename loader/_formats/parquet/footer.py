@@ -11,7 +11,6 @@ import numpy as np
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.extras import LazyModule
-from loader._formats.corpus import PART_BYTES
 from loader._formats.parquet.arrow_fields import ValueKind, kinds_agree, pa, value_kind
 from loader._formats.storage.data_file import DataFile, is_damage
 
@@ -38,12 +37,12 @@ Schema = tuple[ColumnType, ...]
 
 
 class RowGroup(NamedTuple):
-    """A row group that has rows. `first` counts the file's rows before it."""
+    """A row group that has rows. `first` counts the file's rows before it. `nbytes` is an estimate."""
 
     number: int
     first: int
     rows: int
-    part_rows: int
+    nbytes: int
 
 
 class Footer(NamedTuple):
@@ -162,8 +161,7 @@ def _row_groups(metadata: Any, leaves: Sequence[int]) -> list[RowGroup]:
             nbytes = sum(
                 max(chunk.total_uncompressed_size, chunk.num_values * width) for chunk, width in chunks
             )
-            parts = -(-max(nbytes, 8 * rows) // PART_BYTES)
-            groups.append(RowGroup(number, first, rows, -(-rows // parts)))
+            groups.append(RowGroup(number, first, rows, max(nbytes, 8 * rows)))
         first += rows
     if first != metadata.num_rows:
         raise DataError(f"Its footer is damaged: it counts {metadata.num_rows} rows, and its groups {first}.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from loader._core.extras import require
-from loader._formats.storage.data_file import DataFile, is_damage
+from loader._formats.storage.data_file import UNKNOWN_SIZE, ByteRange, DataFile, is_damage
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -32,6 +32,11 @@ def codec_of(head: bytes) -> str | None:
     return codec
 
 
+def estimated_size(file: DataFile, codec: str | None, ratio: int) -> int:
+    """Guess the bytes of a file's contents, which compression usually makes `ratio` times smaller."""
+    return 1 << 28 if file.size == UNKNOWN_SIZE else file.size * (ratio if codec else 1)
+
+
 class Decompressed(io.BufferedReader):
     """A file's contents. Damage looks like their end, always at the same byte."""
 
@@ -50,9 +55,9 @@ def damage_of(source: BinaryIO) -> str | None:
 
 
 @contextlib.contextmanager
-def opened(file: DataFile, codec: str | None, offset: int) -> Iterator[io.BufferedReader]:
-    """Open a file's contents at their start, to read all from `offset` on."""
-    with file.open([(0 if codec else offset, file.size)]) as source:
+def opened(file: DataFile, codec: str | None, span: ByteRange) -> Iterator[io.BufferedReader]:
+    """Open a file's contents at their start, to read a range of the stored bytes."""
+    with file.open([span]) as source:
         if codec:
             with Decompressed(source, codec) as contents:
                 yield contents

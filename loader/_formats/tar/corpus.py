@@ -13,7 +13,7 @@ from loader._core.items import Item
 from loader._core.table import Table
 from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position
 from loader._formats.storage.background import in_parallel
-from loader._formats.storage.compression import Decompressed, codec_of, damage_of, opened
+from loader._formats.storage.compression import Decompressed, codec_of, damage_of, estimated_size, opened
 from loader._formats.storage.data_file import DataFile
 from loader._formats.storage.file_version import FileChangedError
 from loader._formats.tar.members import Member, MemberReader
@@ -48,16 +48,19 @@ class TarCorpus(Corpus):
         pairs = zip(files, samples, strict=True)
         self._blocks = [(file, codec_of(sample.head)) for file, sample in pairs if file.size]
         self.part_counts = np.full(len(self._blocks), UNKNOWN)
+        self.sizes = np.array([estimated_size(file, codec, 1) for file, codec in self._blocks], np.int64)
 
-    def read(self, block: int, start: Position) -> Generator[Part, None, None]:
+    def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
         file, codec = self._blocks[block]
         first = start if start.offset else Position()
-        with opened(file, codec, first.offset) as source:
+        with opened(file, codec, (0 if codec else first.offset, file.size)) as source:
             run: list[_Sample] = []
             for sample in _samples(source, first.offset):
                 run.append(sample)
-                if sample.end is not None and sample.end - first.offset >= PART_BYTES:
-                    end = Position(first.row + len(run), sample.end)
+                offset = sample.end
+                del sample  # an open read must not keep a large one
+                if offset is not None and offset - first.offset >= part_bytes:
+                    end = Position(first.row + len(run), offset)
                     if end.row > start.row:
                         yield _part(file, first.row, end, run)
                     first, run = end, []
@@ -85,7 +88,8 @@ def split_name(name: str) -> tuple[str, str] | None:
     return folder + slash + stem, extension.lower()
 
 
-def _part(file: DataFile, first: int, end: Position, run: Sequence[_Sample]) -> Part:
+def _part(file: DataFile, first: int, end: Position, run: list[_Sample]) -> Part:
+    """Take the samples out of `run`."""
     file.check()
     good = [sample for sample in run if not sample.fault]
     bad = [
@@ -93,6 +97,7 @@ def _part(file: DataFile, first: int, end: Position, run: Sequence[_Sample]) -> 
         for row, sample in enumerate(run, first)
         if sample.fault
     ]
+    run.clear()
     values = [sample.fields for sample in good]
     rows = Table.of(values) or list(map(Item, values))
     return Part(first, end, rows, bad, sum(sample.nbytes for sample in good), not end.offset)
@@ -110,7 +115,7 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
             key, extension = names
             if key != fields.get(KEY):
                 if fields:
-                    yield _Sample(fields, nbytes, fault, member.offset)
+                    yield _Sample(_taken(fields), nbytes, fault, member.offset)
                 fields, nbytes, fault = {KEY: key}, len(key), None
             nbytes += member.size
             fault = fault or _fault_of(member, extension in fields, nbytes)
@@ -128,6 +133,13 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
         damage += f" The last key read is {fields[KEY]!r}."
     if fields or damage:
         yield _Sample(fields, nbytes, " ".join(filter(None, [fault, damage])) or None, None)
+
+
+def _taken(fields: Fields) -> Fields:
+    """Move the members to a new dict, so that a paused reader does not hold them."""
+    taken = dict(fields)
+    fields.clear()
+    return taken
 
 
 def _fault_of(member: Member, is_repeated: bool, nbytes: int) -> str | None:

@@ -18,16 +18,10 @@ from loader._core.table import Table
 from loader._core.weights import weigh
 from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position
 from loader._formats.storage.background import in_parallel
-from loader._formats.storage.compression import codec_of
+from loader._formats.storage.compression import codec_of, estimated_size
 from loader._formats.storage.data_file import DataFile
-from loader._formats.text.line_runs import (
-    LineFinder,
-    LineRun,
-    is_streamed,
-    range_to_read,
-    run_in_range,
-    runs_of_stream,
-)
+from loader._formats.text import line_runs
+from loader._formats.text.line_runs import LineFile, LineRun
 
 _OTHER_FORMATS = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE): "UTF-16 or UTF-32. Save it as UTF-8",
@@ -40,15 +34,16 @@ _MOST_KEYS_SHOWN = 20
 class JsonLinesCorpus(Corpus):
     """The objects of JSON Lines files, as `json.loads` gives them, with only the keys in `columns`.
 
-    A block is `PART_BYTES` of a plain file, or all of a streamed one. A blank line is no row.
+    A blank line is no row.
     """
 
     def __init__(self, files: Sequence[DataFile], columns: tuple[str, ...] | None) -> None:
-        self._files, self._columns = list(files), columns
+        self._columns = columns
         self.files = [file.name for file in files]
         samples = in_parallel(lambda file: file.sample(), files)
         self.checksums = [sample.checksum for sample in samples]
-        self._codecs = [codec_of(sample.head) for sample in samples]
+        codecs = [codec_of(sample.head) for sample in samples]
+        self._files = list(map(LineFile, files, codecs))
         self._faults = {
             number: DataError(f"{files[number].name}: This is not JSON Lines in UTF-8. It is {what}.")
             for number, sample in enumerate(samples)
@@ -57,70 +52,60 @@ class JsonLinesCorpus(Corpus):
         }
         self.faults = list(self._faults.values())
         self.is_remote = any(file.is_remote for file in files)
-        streamed = list(map(is_streamed, files, self._codecs))
         counts = [
-            1 if streamed[number] or number in self._faults else -(-file.size // PART_BYTES)
-            for number, file in enumerate(files)
+            1 if number in self._faults else file.block_count for number, file in enumerate(self._files)
         ]
         self._first_blocks = [0, *itertools.accumulate(counts)]
-        self.part_counts = np.repeat(np.where(streamed, UNKNOWN, 1), counts)
-        self._finders: dict[int, LineFinder] = {}
+        self.part_counts = np.repeat([UNKNOWN if file.is_streamed else 1 for file in self._files], counts)
+        sizes = [estimated_size(file, codec, 3) for file, codec in zip(files, codecs, strict=True)]
+        self.sizes = np.repeat(np.array(sizes, np.int64), counts)
+        for size, first, count in zip(sizes, self._first_blocks, counts, strict=False):
+            if count > 1:
+                self.sizes[first : first + count] = np.diff([*range(0, size, line_runs.BLOCK_BYTES), size])
 
-    def read(self, block: int, start: Position) -> Generator[Part, None, None]:
-        number, begin = self._block(block)
-        file, codec = self._files[number], self._codecs[number]
+    def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
+        number, block = self._block(block)
+        file = self._files[number]
         if number in self._faults:
-            file.check()
+            file.file.check()
             if not start.row:
                 yield Part(0, Position(1), [], [(0, DataError(*self._faults[number].args))], 0, True)
             return
-        finder = self._finder(number)
-        runs = (
-            runs_of_stream(file, codec)
-            if is_streamed(file, codec)
-            else (run_in_range(file, at) for at in [begin])
-        )
-        with contextlib.closing(runs):
-            for run in runs:
-                finder.note(run)
-                if run.end_row > start.row or (run.is_last and run.first_row == start.row):
-                    file.check()
-                    yield self._part(run, file.name, finder)
+        with contextlib.closing(file.runs(block, start, part_bytes)) as runs:
+            yield from map(lambda run: self._part(run, file), runs)  # noqa: C417  # it keeps no run
 
     def prefetch(self, block: int, start: Position) -> None:
-        number, begin = self._block(block)
+        number, block = self._block(block)
         file = self._files[number]
-        file.prefetch(
-            [(0, file.size) if is_streamed(file, self._codecs[number]) else range_to_read(file, begin)]
-        )
+        file.file.prefetch([file.range_of(block, start.offset)])
 
     def describe(self, block: int, row: int) -> str:
-        number, begin = self._block(block)
+        number, block = self._block(block)
         name = self.files[number]
-        return name if number in self._faults else f"{self._finder(number).place(begin, row)} of {name}"
+        return name if number in self._faults else f"{self._files[number].place(block, row)} of {name}"
 
     def _block(self, block: int) -> tuple[int, int]:
-        """The number of a block's file, and the byte at which it begins."""
+        """The number of a block's file, and its own number in that file."""
         number = bisect.bisect_right(self._first_blocks, block) - 1
-        return number, (int(block) - self._first_blocks[number]) * PART_BYTES
+        return number, int(block) - self._first_blocks[number]
 
-    def _finder(self, number: int) -> LineFinder:
-        return self._finders.setdefault(number, LineFinder(self._files[number], self._codecs[number]))
-
-    def _part(self, run: LineRun, name: str, finder: LineFinder) -> Part:
+    def _part(self, run: LineRun, file: LineFile) -> Part:
+        file.file.check()
+        name = file.file.name
         values: list[dict[str, Any]] = []
         faults: list[tuple[int, str]] = []
-        for row, line in enumerate(run.lines, run.first_row):
+        for row, line in enumerate(run.lines, run.start.row):
             try:
                 values.append(self._parse(line))
             except (ValueError, RecursionError) as error:
                 faults.append((row, _explain(error)))
         if run.fault:
-            faults.append((run.end_row - 1, run.fault))
-        bad = [(row, DataError(f"{name}, {finder.place_in(run, row)}: {message}")) for row, message in faults]
+            faults.append((run.end.row - 1, run.fault))
+        bad = [(row, DataError(f"{name}, {file.place_in(run, row)}: {message}")) for row, message in faults]
         rows = Table.of(values) or list(map(Item, values))
-        nbytes = weigh(rows) if self._columns else sum(map(len, run.lines))
-        return Part(run.first_row, Position(run.end_row), rows, bad, nbytes, run.is_last)
+        nbytes = weigh(rows)
+        end = Position(run.end.row) if run.is_last else run.end
+        return Part(run.start.row, end, rows, bad, nbytes, run.is_last)
 
     def _parse(self, line: bytes) -> dict[str, Any]:
         value = json.loads(line.decode())

@@ -5,13 +5,16 @@ from __future__ import annotations
 import bisect
 import codecs
 import contextlib
-import itertools
 from collections.abc import Generator
-from typing import BinaryIO, NamedTuple
+from io import BufferedReader
+from typing import NamedTuple
 
-from loader._formats.corpus import PART_BYTES
+from loader._formats.corpus import Position
 from loader._formats.storage.compression import damage_of, opened
 from loader._formats.storage.data_file import ByteRange, DataFile
+
+BLOCK_BYTES = 2 << 20
+"""A block of a plain file has the lines that start in so many bytes. Stored states rest on it."""
 
 LONGEST_LINE = 1 << 26
 """In bytes."""
@@ -24,90 +27,140 @@ _TOO_LONG = f"It is longer than the limit of {LONGEST_LINE:,} bytes."
 
 
 class LineRun(NamedTuple):
-    """The lines that start in about `PART_BYTES` of a file. Each is a row, unless it is blank.
+    """Some lines of a block. Each is a row, unless it is blank.
 
     Attributes:
-        offset: The byte at which the first line starts or, in a stream, the runs before it.
-        first_row: The rows of the block before it.
+        start: Where it begins. An offset counts the bytes of the file's contents.
+        end: Where the next run begins.
+        lines_before: The lines of the file before it, if they have been counted.
         lines: The rows, without a byte order mark.
         blanks: For each blank line, the rows of the block before it.
         fault: What is wrong with one more row, after `lines`, that could not be read.
     """
 
-    offset: int
-    first_row: int
+    start: Position
+    end: Position
+    lines_before: int | None
     lines: list[bytes]
     blanks: list[int]
     fault: str | None
     is_last: bool
 
-    @property
-    def end_row(self) -> int:
-        """The rows of the block up to its end."""
-        return self.first_row + len(self.lines) + bool(self.fault)
+
+class LineFile:
+    """A file of lines. A block is `BLOCK_BYTES` of it, or all of one that can only be read from its start."""
+
+    def __init__(self, file: DataFile, codec: str | None) -> None:
+        self.file, self._codec = file, codec
+        self.is_streamed = bool(codec) or not file.has_ranges
+        self.block_count = 1 if self.is_streamed else -(-file.size // BLOCK_BYTES)
+        # Faults come in crowds, so what is learnt in naming one is kept.
+        self._lines_before = {0: 0}
+        self._last_named: tuple[int, LineRun] | None = None
+
+    def range_of(self, block: int, offset: int) -> ByteRange:
+        """The bytes that a block needs from an offset on, unless its last line is a long one."""
+        if self.is_streamed:
+            return 0, self.file.size
+        begin = block * BLOCK_BYTES
+        return offset or max(begin - 1, 0), min(begin + BLOCK_BYTES + _USUAL_OVERHANG, self.file.size)
+
+    def runs(self, block: int, start: Position, run_bytes: int) -> Generator[LineRun, None, None]:
+        """Yield the run that holds a row, and all after it. Only the last may have no rows."""
+        span = self.range_of(block, start.offset)
+        with opened(self.file, self._codec, span) as source:
+            at = start if start.offset else Position()
+            if self.is_streamed:
+                cutter = _Cutter(source, at, _skip(source, at.offset), None)
+            else:
+                stop = min((block + 1) * BLOCK_BYTES, self.file.size)
+                source.seek(span[0])
+                if block and not at.offset:
+                    at = Position(0, span[0] + len(source.readline(stop - span[0])))
+                cutter = _Cutter(source, at, None, stop)
+            # Through an iterator, so that no run stays in this frame while the caller waits.
+            yield from filter(
+                lambda run: _is_wanted(run, start.row), iter(lambda: cutter.next(run_bytes), None)
+            )
+
+    def place(self, block: int, row: int) -> str:
+        """Name the line of a row."""
+        known, run = self._last_named or (None, None)
+        if known == block and run and run.start.row <= row < run.end.row:
+            return self.place_in(run, row)
+        with contextlib.closing(self.runs(block, Position(), BLOCK_BYTES)) as runs:
+            for run in runs:
+                if row < run.end.row:
+                    self._last_named = block, run._replace(lines=[])
+                    return self.place_in(run, row)
+                if run.end.offset > FARTHEST_COUNT:
+                    break
+        return f"non-blank line {row + 1}"
+
+    def place_in(self, run: LineRun, row: int) -> str:
+        """Name the line of a row of a run."""
+        line = row - run.start.row + 1 + bisect.bisect_right(run.blanks, row)
+        before = self._count_lines(run.start.offset) if run.lines_before is None else run.lines_before
+        return f"line {line} from byte {run.start.offset}" if before is None else f"line {before + line}"
+
+    def _count_lines(self, offset: int) -> int | None:
+        if offset > FARTHEST_COUNT:
+            return None
+        known = max(start for start in list(self._lines_before) if start <= offset)
+        if known < offset:
+            with opened(self.file, None, (known, offset)) as source:
+                source.seek(known)
+                self._lines_before[offset] = self._lines_before[known] + _skip(source, offset - known)
+        return self._lines_before[offset]
 
 
-def is_streamed(file: DataFile, codec: str | None) -> bool:
-    """Whether a file can only be read from its start."""
-    return bool(codec) or not file.has_ranges
+class _Cutter:
+    """Reads one run after another, of the lines that start before the byte `stop`."""
+
+    def __init__(self, source: BufferedReader, at: Position, lines: int | None, stop: int | None) -> None:
+        self._source, self._at, self._lines, self._stop = source, at, lines, stop
+        self._has_ended = False
+
+    def next(self, size: int) -> LineRun | None:
+        if self._has_ended:
+            return None
+        source, start, lines_before = self._source, self._at, self._lines
+        data = source.read(size if self._stop is None else min(size, self._stop - start.offset))
+        *lines, last = data.split(b"\n")
+        offset, fault = start.offset + len(data), None
+        if last:
+            rest = source.readline(max(0, LONGEST_LINE + 1 - len(last)))
+            offset += len(rest)
+            last += rest
+        if len(last) > LONGEST_LINE and not last.endswith(b"\n"):
+            fault = _TOO_LONG
+            while (self._stop is None or offset < self._stop) and (rest := source.readline(BLOCK_BYTES)):
+                offset += len(rest)
+                if rest.endswith(b"\n"):
+                    break
+        self._has_ended = offset >= self._stop if self._stop is not None and data else not source.peek(1)
+        self._has_ended |= not data
+        if self._has_ended and (damage := damage_of(source)):
+            fault = fault or f"The compressed data is cut off or damaged, at this line or before: {damage}."
+        if last.endswith(b"\n") or (last and not fault):
+            lines.append(last.removesuffix(b"\n"))
+        rows, blanks = _rows_and_blanks(lines, start.row)
+        self._at = Position(start.row + len(rows) + bool(fault), offset)
+        if lines_before is not None:
+            self._lines = lines_before + len(lines) + bool(fault)
+        return LineRun(start, self._at, lines_before, rows, blanks, fault, self._has_ended)
 
 
-def range_to_read(file: DataFile, begin: int) -> ByteRange:
-    """The bytes that `run_in_range` needs, unless its last line is a long one."""
-    return max(begin - 1, 0), min(begin + PART_BYTES + _USUAL_OVERHANG, file.size)
+def _is_wanted(run: LineRun, row: int) -> bool:
+    return run.end.row > max(row, run.start.row) or (run.is_last and run.start.row >= row)
 
 
-def run_in_range(file: DataFile, begin: int) -> LineRun:
-    """Return the lines that start in the `PART_BYTES` from `begin` on."""
-    before, end = max(begin - 1, 0), min(begin + PART_BYTES, file.size)
-    with file.open([range_to_read(file, begin)]) as source:
-        source.seek(before)
-        offset = before + len(source.readline(end - before)) if begin else 0
-        lines, is_too_long = _read_lines(source, end - offset)
-    if lines and not lines[-1]:
-        lines.pop()
-    return _run(offset, 0, lines, _TOO_LONG if is_too_long else None, True)
+def _skip(source: BufferedReader, size: int) -> int:
+    """Pass over some bytes, and count their newlines."""
+    return sum(source.read(min(1 << 18, size - at)).count(b"\n") for at in range(0, size, 1 << 18))
 
 
-def runs_of_stream(file: DataFile, codec: str | None) -> Generator[LineRun, None, None]:
-    """Yield all the lines of a file."""
-    first_row = 0
-    with opened(file, codec, 0) as source:
-        for number in itertools.count():
-            lines, is_too_long = _read_lines(source, PART_BYTES)
-            is_last = not is_too_long and not source.peek(1)
-            fault = _TOO_LONG if is_too_long else None
-            if is_last and (damage := damage_of(source)):
-                fault = f"The compressed data is cut off or damaged, at this line or before: {damage}."
-            if lines and (fault or not lines[-1]):
-                lines.pop()
-            run = _run(number, first_row, lines, fault, is_last)
-            yield run
-            if is_last:
-                return
-            first_row = run.end_row
-            while is_too_long and (rest := source.readline(PART_BYTES)):
-                is_too_long = not rest.endswith(b"\n")
-
-
-def _read_lines(source: BinaryIO, size: int) -> tuple[list[bytes], bool]:
-    """Read `size` bytes and the rest of their last line, and say whether that is too long.
-
-    The last of the lines is what follows the last newline. It is empty in the place of one too long.
-    """
-    lines = source.read(size).split(b"\n")
-    if lines[-1]:
-        last = lines.pop()
-        last += source.readline(LONGEST_LINE + 1 - len(last))
-        if last.endswith(b"\n"):
-            return [*lines, last[:-1], b""], False
-        if len(last) > LONGEST_LINE:
-            return [*lines, b""], True
-        lines.append(last)
-    return lines, False
-
-
-def _run(offset: int, first_row: int, lines: list[bytes], fault: str | None, is_last: bool) -> LineRun:
+def _rows_and_blanks(lines: list[bytes], first_row: int) -> tuple[list[bytes], list[int]]:
     rows: list[bytes] = []
     blanks = []
     for line in lines:
@@ -116,59 +169,4 @@ def _run(offset: int, first_row: int, lines: list[bytes], fault: str | None, is_
             rows.append(line)
         else:
             blanks.append(first_row + len(rows))
-    return LineRun(offset, first_row, rows, blanks, fault, is_last)
-
-
-class LineFinder:
-    """Says which line of a file a row is on. It keeps its counts, since faults come in crowds."""
-
-    def __init__(self, file: DataFile, codec: str | None) -> None:
-        self._file, self._codec = file, codec
-        self._is_streamed = is_streamed(file, codec)
-        self._lines_before = {0: 0}  # by offset, in a file of ranges
-        self._last_run: tuple[int, LineRun] | None = None
-        self._runs_seen = self._rows_seen = 0  # in a stream, with the blank lines among them
-        self._blanks: list[int] = []
-
-    def note(self, run: LineRun) -> None:
-        """Learn from a run that was read anyway."""
-        if self._is_streamed and run.offset == self._runs_seen:
-            self._blanks += run.blanks
-            self._runs_seen, self._rows_seen = run.offset + 1, run.end_row
-
-    def place(self, begin: int, row: int) -> str:
-        """Name the line of a row of the block that begins at a byte."""
-        if not self._is_streamed:
-            if not (last := self._last_run) or last[0] != begin:
-                last = self._last_run = begin, run_in_range(self._file, begin)._replace(lines=[])
-            return self.place_in(last[1], row)
-        if row >= self._rows_seen:
-            with contextlib.closing(runs_of_stream(self._file, self._codec)) as runs:
-                for _, run in zip(range(FARTHEST_COUNT // PART_BYTES), runs, strict=False):
-                    self.note(run)
-                    if row < self._rows_seen:
-                        break
-        if row >= self._rows_seen:
-            return f"non-blank line {row + 1}"
-        return f"line {row + 1 + bisect.bisect_right(self._blanks, row)}"
-
-    def place_in(self, run: LineRun, row: int) -> str:
-        """Name the line of a row of a run that has been noted."""
-        if self._is_streamed:
-            return self.place(0, row)
-        line = row + 1 + bisect.bisect_right(run.blanks, row)
-        before = self._count_lines(run.offset)
-        return f"line {line} from byte {run.offset}" if before is None else f"line {before + line}"
-
-    def _count_lines(self, offset: int) -> int | None:
-        if offset > FARTHEST_COUNT:
-            return None
-        known = max(start for start in list(self._lines_before) if start <= offset)
-        count = self._lines_before[known]
-        if known < offset:
-            with self._file.open([(known, offset)]) as source:
-                source.seek(known)
-                for start in range(known, offset, PART_BYTES):
-                    count += source.read(min(PART_BYTES, offset - start)).count(b"\n")
-            self._lines_before[offset] = count
-        return count
+    return rows, blanks
