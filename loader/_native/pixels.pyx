@@ -1,5 +1,5 @@
 # cython: cdivision=True
-"""Resizes and scales 8-bit RGB images, with OpenCV's arithmetic. OpenCV's calls in `vision` are the twins."""
+"""Resizes, scales and smooths 8-bit RGB images, to the bit as their twins in `vision` do."""
 
 cimport numpy as cnp
 from libc.math cimport floorf, lrintf
@@ -20,6 +20,8 @@ cdef extern from "pixels_avx2.h" nogil:
     void blend_columns(const uint8_t *, size_t, const Tap *, const int16_t *, size_t, int16_t *)
     void blend_rows(const int16_t *, const int16_t *, Tap, size_t, uint8_t *)
     void scale_row(const uint8_t *, size_t, const float *, bint, float **, bint)
+    void split_row(const uint8_t *, size_t, bint, uint8_t **)
+    void smooth_row(const uint8_t *, Py_ssize_t, size_t, uint8_t *)
     void finish_stores()
 
 
@@ -92,7 +94,7 @@ def scale_planes(image, cnp.ndarray weights not None, bint mirrored, cnp.ndarray
     """Write each channel, scaled by its row of `weights`, (half gain, offset), to its plane of `out`."""
     cdef Rgb source = _rgb(image)
     cdef Py_ssize_t y, channel, height = source.height, width = source.width
-    if not (_holds_floats(weights, 2, [3, 2]) and _holds_floats(out, 3, [3, height, width])):
+    if not (_holds(weights, cnp.NPY_FLOAT32, 2, [3, 2]) and _holds(out, cnp.NPY_FLOAT32, 3, [3, height, width])):
         raise ValueError("It needs float32 planes of the image's size, and a pair of weights for each.")
     if not cnp.PyArray_ISWRITEABLE(out):
         raise ValueError("The planes are read-only.")
@@ -111,6 +113,32 @@ def scale_planes(image, cnp.ndarray weights not None, bint mirrored, cnp.ndarray
         finish_stores()
 
 
+def split_planes(image, bint mirrored, cnp.ndarray out not None):
+    """Write each channel to its plane of `out`."""
+    cdef Rgb source = _rgb(image)
+    cdef Py_ssize_t y, channel, height = source.height, width = source.width
+    if not (_holds(out, cnp.NPY_UINT8, 3, [3, height, width]) and cnp.PyArray_ISWRITEABLE(out)):
+        raise ValueError("It needs writable uint8 planes of the image's size.")
+    cdef uint8_t *planes[3]
+    with nogil:
+        for y in range(height):
+            for channel in range(3):
+                planes[channel] = <uint8_t *> out.data + (channel * height + y) * width
+            split_row(source.data + y * source.row_stride, width, mirrored, planes)
+
+
+def smooth(image):
+    """Return the image under Pillow's `SMOOTH` filter, which leaves the outermost pixels as they are."""
+    cdef Rgb source = _rgb(image)
+    cdef cnp.ndarray result = image.copy()
+    cdef uint8_t *out = <uint8_t *> result.data
+    cdef Py_ssize_t y
+    with nogil:
+        for y in range(1, source.height - 1):
+            smooth_row(source.data + y * source.row_stride, source.row_stride, source.width, out + 3 * y * source.width)
+    return result
+
+
 cdef Rgb _rgb(image) except *:
     if not takes(image):
         raise ValueError("It needs AVX2, and an 8-bit RGB image with contiguous rows.")
@@ -122,9 +150,9 @@ cdef bint _is_side(Py_ssize_t side) noexcept:
     return 0 < side <= INT32_MAX
 
 
-cdef bint _holds_floats(cnp.ndarray array, int dimensions, cnp.npy_intp *shape) noexcept:
+cdef bint _holds(cnp.ndarray array, int dtype, int dimensions, cnp.npy_intp *shape) noexcept:
     return (
-        cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32
+        cnp.PyArray_TYPE(array) == dtype
         and cnp.PyArray_ISCARRAY_RO(array)
         and array.ndim == dimensions
         and cnp.PyArray_CompareLists(array.shape, shape, dimensions)

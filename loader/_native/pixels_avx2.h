@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "avx2.h"
+
 /* An output position is a weighted sum of two source positions. The weights add up to 2048. */
 typedef struct {
     int32_t first, second;
@@ -14,14 +16,7 @@ typedef struct {
 /* The loops may read and write this many bytes past the end of a row of sums. */
 #define SUMS_SLACK 64
 
-#if defined(__x86_64__) && defined(__GNUC__)
-#include <immintrin.h>
-
-#define AVX2 __attribute__((target("avx2,fma")))
-#define BOTH_LANES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
-#define ZERO -1 /* in a byte shuffle */
-
-static int has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#ifdef AVX2
 
 AVX2 static inline __m256i eight_bytes_everywhere(const uint8_t *source) {
     int64_t bytes;
@@ -95,9 +90,7 @@ AVX2 static void scale_row(
         for (; x + 8 <= width; x += 8) {
             const uint8_t *low = mirrored ? row + 3 * (width - 8 - x) + 8 : row + 3 * x;
             const uint8_t *high = mirrored ? low - 8 : low + 8;
-            __m256i bytes = _mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)low));
-            bytes = _mm256_inserti128_si256(bytes, _mm_loadu_si128((const __m128i *)high), 1);
-            __m256 samples = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, widen));
+            __m256 samples = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(two_lanes(low, high), widen));
             __m256 values = _mm256_fmadd_ps(samples, half_gains, _mm256_fmadd_ps(samples, half_gains, offsets));
             if (bypass_cache) {
                 _mm_stream_ps(out + x, _mm256_castps256_ps128(values));
@@ -113,13 +106,48 @@ AVX2 static void scale_row(
     }
 }
 
+/* Write one row to three planes of bytes. */
+AVX2 static void split_row(const uint8_t *row, size_t width, int mirrored, uint8_t *const *planes) {
+    /* Each lane takes four pixels, and sorts them into one 32-bit number for each channel. */
+    const __m256i forwards = _mm256_setr_epi8(
+        0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11, 0, 0, 0, 0, 4, 7, 10, 13, 5, 8, 11, 14, 6, 9, 12, 15, 0, 0, 0, 0
+    );
+    const __m256i backwards = _mm256_setr_epi8(
+        13, 10, 7, 4, 14, 11, 8, 5, 15, 12, 9, 6, 0, 0, 0, 0, 9, 6, 3, 0, 10, 7, 4, 1, 11, 8, 5, 2, 0, 0, 0, 0
+    );
+    const __m256i sort = mirrored ? backwards : forwards, join = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    uint8_t *red = planes[0], *green = planes[1], *blue = planes[2];
+    size_t x = 0;
+    for (; x + 8 <= width; x += 8) {
+        const uint8_t *low = mirrored ? row + 3 * (width - 8 - x) + 8 : row + 3 * x;
+        __m256i bytes = _mm256_shuffle_epi8(two_lanes(low, mirrored ? low - 8 : low + 8), sort);
+        bytes = _mm256_permutevar8x32_epi32(bytes, join);
+        _mm_storeu_si64(red + x, _mm256_castsi256_si128(bytes));
+        _mm_storeu_si64(green + x, _mm_srli_si128(_mm256_castsi256_si128(bytes), 8));
+        _mm_storeu_si64(blue + x, _mm256_extracti128_si256(bytes, 1));
+    }
+    for (; x < width; x++)
+        for (int c = 0; c < 3; c++) planes[c][x] = row[3 * (mirrored ? width - 1 - x : x) + c];
+}
+
+/* Write the mean of each sample and its eight neighbours, in which it counts five times. The ends are left out. */
+AVX2 static void smooth_row(const uint8_t *row, ptrdiff_t stride, size_t width, uint8_t *restrict out) {
+    const uint8_t *above = row - stride, *below = row + stride;
+    for (size_t x = 3; x + 3 < 3 * width; x++) {
+        uint16_t sum = 6 + 4 * row[x];
+        for (size_t at = x - 3, n = 0; n < 3; at += 3, n++) sum += above[at] + row[at] + below[at];
+        out[x] = sum / 13;
+    }
+}
+
 /* Stores that bypass the cache may otherwise be seen after those that announce the batch. */
 static void finish_stores(void) { _mm_sfence(); }
 
 #else
-#define has_avx2() 0
 #define blend_columns(...)
 #define blend_rows(...)
 #define scale_row(...)
+#define split_row(...)
+#define smooth_row(...)
 #define finish_stores()
 #endif

@@ -33,8 +33,10 @@ from loader.vision.decoding import Decode, RandomCropDecodeResize
 from loader.vision.enums import AutoAugmentPolicy, Border, ConvertMode, ImageBatchFormat, Inter
 from loader.vision.erasing import CutOut, RandomErasing
 from loader.vision.flips import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
+from loader.vision.grid import draw_grid
 from loader.vision.mixing import CutMixBatch, MixUpBatch
 from loader.vision.policies import AutoAugment, RandAugment, TrivialAugmentWide
+from loader.vision.repeating import RepeatedAugmentationSampler
 from loader.vision.resizing import RandomResizedCrop, Resize
 from loader.vision.scaling import HWC2CHW, Normalize, NormalizePad, Rescale, ToTensor
 from loader.vision.unbuilt import refuse
@@ -88,6 +90,7 @@ __all__ = [
     "RandomSolarize",
     "RandomVerticalFlip",
     "RandomVerticalFlipWithBBox",
+    "RepeatedAugmentationSampler",
     "Rescale",
     "Resize",
     "ResizeWithBBox",
@@ -98,6 +101,7 @@ __all__ = [
     "ToType",
     "TrivialAugmentWide",
     "VerticalFlip",
+    "draw_grid",
     "get_image_num_channels",
     "get_image_size",
     "not_random",

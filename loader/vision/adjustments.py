@@ -5,6 +5,7 @@ Arrays and PIL images each get MindSpore's arithmetic for them, which differs sl
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,11 +19,13 @@ from loader.vision.images import (
     UINT8,
     Image,
     channels,
+    compiled,
     cv2,
     is_pil,
     per_frame,
     require_channels,
     require_type,
+    whole_row,
     with_opencv,
 )
 
@@ -37,6 +40,8 @@ def brightness(image: Image, factor: float) -> Image:
     """Blend with black: 0 gives black, 1 the image."""
     if is_pil(image):
         return _enhance.Brightness(image).enhance(factor)
+    if image.dtype == UINT8:
+        return per_frame(lambda frame: cv2.convertScaleAbs(frame, alpha=factor), image)
     return with_opencv(lambda frame: cv2.addWeighted(frame, factor, frame, 0, 0), image)
 
 
@@ -66,17 +71,22 @@ def saturation(image: Image, factor: float) -> Image:
 
 def hue(image: Image, turn: float) -> Image:
     """Turn the colour wheel by a share of a full turn."""
-    steps = np.uint8(int(turn * 255) % 256)
+    steps = int(turn * 255) % 256
     if is_pil(image):
         if len(image.getbands()) < 3:
             return image
         hues, *others = image.convert("HSV").split()
-        return pillow.merge("HSV", [pillow.fromarray(np.asarray(hues) + steps), *others]).convert(image.mode)
+        return pillow.merge("HSV", [pillow.fromarray(np.asarray(hues) + np.uint8(steps)), *others]).convert(
+            image.mode
+        )
 
     def adjust(frame: Array) -> Any:
         hsv = cv2.cvtColor(frame, cv2.COLOR_RGB2HSV_FULL)
         # OpenCV counts hue in 256 steps for bytes and in degrees for floats.
-        hsv[..., 0] = hsv[..., 0] + steps if hsv.dtype == UINT8 else (hsv[..., 0] + turn * 360) % 360
+        if hsv.dtype == UINT8:
+            hsv += whole_row((steps, 0, 0), hsv)
+        else:
+            hsv[..., 0] = (hsv[..., 0] + turn * 360) % 360
         return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
 
     return image if channels(image) == 1 else _on_colours(adjust, require_type(image, UINT8, FLOAT32))
@@ -92,12 +102,15 @@ def sharpness(image: Image, factor: float) -> Image:
     if is_pil(image):
         return _enhance.Sharpness(image).enhance(factor)
 
-    def adjust(frame: Array) -> Any:
-        smooth = cv2.filter2D(frame, -1, _SMOOTHING).reshape(frame.shape)
-        smooth[[0, -1]], smooth[:, [0, -1]] = frame[[0, -1]], frame[:, [0, -1]]
-        return cv2.addWeighted(frame, factor, smooth, 1 - factor, 0)
+    return with_opencv(lambda frame: cv2.addWeighted(frame, factor, _smoothed(frame), 1 - factor, 0), image)
 
-    return with_opencv(adjust, image)
+
+def _smoothed(image: Array) -> Array:
+    if compiled and compiled.takes(image):
+        return compiled.smooth(image)
+    smooth: Array = cv2.filter2D(image, -1, _SMOOTHING).reshape(image.shape)
+    smooth[[0, -1]], smooth[:, [0, -1]] = image[[0, -1]], image[:, [0, -1]]
+    return smooth
 
 
 def posterize(image: Array, bits: int) -> Array:
@@ -109,8 +122,11 @@ def solarize(image: Array, low: float, high: float = 255) -> Array:
     """Invert the values from `low` to `high`."""
     if image.dtype != UINT8:
         return np.where((image >= low) & (image <= high), invert(image), image)
-    table = solarize(_LEVELS, low, high).astype(UINT8)
-    return per_frame(lambda frame: cv2.LUT(frame, table), image)
+    chosen = image >= math.ceil(low)
+    if high < 255:
+        chosen &= image <= math.floor(high)
+    # To invert a byte is to flip its bits, and -1 has all of them set.
+    return image ^ -chosen.view(UINT8)
 
 
 def invert(image: Image) -> Image:
@@ -122,7 +138,11 @@ def invert(image: Image) -> Image:
 
 def equalize(image: Image) -> Image:
     """Flatten each channel's histogram."""
-    return _pillow_ops.equalize(image) if is_pil(image) else _per_channel(cv2.equalizeHist, image)
+    if is_pil(image):
+        return _pillow_ops.equalize(image)
+    return per_frame(
+        lambda frame: cv2.merge(list(map(cv2.equalizeHist, cv2.split(frame)))), _colour_bytes(image)
+    )
 
 
 def auto_contrast(image: Image, cutoff: float = 0, ignore: Sequence[int] = ()) -> Image:
@@ -130,19 +150,26 @@ def auto_contrast(image: Image, cutoff: float = 0, ignore: Sequence[int] = ()) -
     if is_pil(image):
         return _pillow_ops.autocontrast(image, cutoff, list(ignore))
 
-    def stretch(plane: Array) -> Any:
-        counts = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
-        counts[list(ignore)] = 0
-        cut = int(counts.sum() * cutoff / 100)
-        low = int(np.searchsorted(counts.cumsum(), cut, "right"))
-        high = 255 - int(np.searchsorted(counts[::-1].cumsum(), cut, "right"))
-        if low >= high:
-            return plane
-        return cv2.LUT(plane, np.clip((_LEVELS - low) * 255 // (high - low), 0, 255).astype(UINT8))
+    def stretch(frame: Array) -> Any:
+        low, high = _ranges(frame.reshape(*frame.shape[:2], -1), cutoff, ignore)
+        levels = _LEVELS[:, None]
+        tables = np.where(low < high, (levels - low) * 255 // np.maximum(high - low, 1), levels)
+        return cv2.LUT(frame, tables.clip(0, 255).astype(UINT8)[None])
 
-    return _per_channel(stretch, image)
+    return per_frame(stretch, _colour_bytes(image))
 
 
-def _per_channel(function: Callable[[Array], Array], image: Array) -> Array:
-    require_channels(require_type(image, UINT8), 1, 3)
-    return per_frame(lambda frame: cv2.merge([function(plane) for plane in cv2.split(frame)]), image)
+def _ranges(image: Array, cutoff: float, ignore: Sequence[int]) -> tuple[Array, Array]:
+    """Return the lowest and the highest level of each channel, without the extremes that may be clipped."""
+    if not cutoff and not ignore:
+        # NumPy is fast along rows, and slow across channels.
+        return image.min(0).min(0).astype(int), image.max(0).max(0).astype(int)
+    histograms = [cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel() for plane in cv2.split(image)]
+    counts = np.array(histograms, np.int64)
+    counts[:, list(ignore)] = 0
+    cut = (counts.sum(1, keepdims=True) * cutoff / 100).astype(int)
+    return (counts.cumsum(1) <= cut).sum(1), 255 - (counts[:, ::-1].cumsum(1) <= cut).sum(1)
+
+
+def _colour_bytes(image: Array) -> Array:
+    return require_channels(require_type(image, UINT8), 1, 3)

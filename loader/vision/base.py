@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from loader._core.errors import DataError
 from loader._core.extras import require
 from loader._core.operation import Operation, OperationError, Specs, infer_steps, materialize
 from loader.vision.images import Image, extent, is_pil
-
-Choice = TypeVar("Choice")
 
 
 class _WrongInputError(OperationError, TypeError):
@@ -84,31 +82,12 @@ class ImageOperation(VisionOperation):
 
     def apply(self, *columns: Image) -> Any:
         if len(columns) != 1:
-            raise DataError(f"It takes one column, got {len(columns)}. Use a map for each.")
+            raise DataError(f"It takes one column, got {len(columns)}. Name only the image in input_columns.")
         return self.transform(columns[0])
 
     @abstractmethod
     def transform(self, image: Image) -> Any:
         """Compute the result."""
-
-
-class JointOperation(VisionOperation, Generic[Choice]):
-    """An operation that makes one choice for all of its columns, such as an image and its mask."""
-
-    keeps_pil = True
-
-    def apply(self, *columns: Image) -> Any:
-        choice = self.choose_for(columns)
-        results = tuple(self.transform(image, choice) for image in columns)
-        return results[0] if len(results) == 1 else results
-
-    @abstractmethod
-    def choose_for(self, images: Sequence[Image]) -> Choice:
-        """Decide what is done to this row."""
-
-    @abstractmethod
-    def transform(self, image: Image, choice: Choice) -> Image:
-        """Compute one result."""
 
 
 class FusedOperation(Operation):

@@ -6,19 +6,20 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
 from loader._core.operation import Operation, Specs, Transform, materialize
-from loader.vision.arguments import Colour, Size
+from loader.vision.arguments import Colour
 from loader.vision.base import VisionOperation
 from loader.vision.crops import Box, RandomCrop
 from loader.vision.enums import OPENCV_FILTERS, Border, Inter
 from loader.vision.flips import RandomHorizontalFlip, RandomVerticalFlip
-from loader.vision.images import FLOAT32, cast_like, extent, region
-from loader.vision.resizing import RandomResizedCrop, Resize, resize
+from loader.vision.geometry import GeometricOperation, Sampling, infer_boxes
+from loader.vision.images import cast_like, extent, region
+from loader.vision.kinds import checked_boxes
+from loader.vision.resampling import resize
+from loader.vision.resizing import RandomResizedCrop, Resize
 
 _RANDOM_FILTERS = tuple(OPENCV_FILTERS)
 
@@ -41,14 +42,12 @@ class _BoxOperation(VisionOperation):
                 f"It takes two columns, the image and its boxes, got {len(columns)}. Check input_columns."
             )
         image, boxes = columns
-        return self.transform(image, _checked_boxes(boxes, *extent(image)))
+        return self.transform(image, checked_boxes(boxes, *extent(image)))
 
     def infer(self, *specs: ColumnSpec) -> Specs:
         if len(specs) != 2:
             return (ColumnSpec(),) * 2
-        shape = specs[1].shape
-        values = shape[1] if shape is not None and len(shape) == 2 else None
-        return self.infer_image(specs[0]), ColumnSpec((None, values), FLOAT32)
+        return self.infer_image(specs[0]), infer_boxes(specs[1])
 
     @abstractmethod
     def transform(self, image: Array, boxes: Array) -> tuple[Array, Array]:
@@ -58,7 +57,7 @@ class _BoxOperation(VisionOperation):
 class _Wrapping(_BoxOperation):
     """A box operation whose pixels and draws are those of an operation on images alone."""
 
-    _plain: VisionOperation
+    _plain: GeometricOperation[Any]
 
     def on_stream(self, stream: int) -> Self:
         bound = super().on_stream(stream)
@@ -68,27 +67,24 @@ class _Wrapping(_BoxOperation):
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
         return self._plain.infer_image(spec)
 
-
-class _FlipWithBBox(_Wrapping):
-    _plain: RandomHorizontalFlip | RandomVerticalFlip
-
     def transform(self, image: Array, boxes: Array) -> tuple[Array, Array]:
-        if not self._plain.choose_for([image]):
-            return image, boxes
-        height, width = extent(image)
-        axis, side = (0, width) if self._plain.horizontal else (1, height)
-        boxes[:, axis] = np.maximum(side - (boxes[:, axis] + boxes[:, axis + 2]), 0)
-        return self._plain.transform(image, True), boxes
+        plain, size = self._plain, extent(image)
+        choice = plain.choose(*size)
+        boxes = _touching(boxes, choice) if isinstance(choice, Box) else boxes
+        return plain.transform(image, choice, self._sampling()), plain.move_boxes(boxes, choice, size)
+
+    def _sampling(self) -> Sampling:
+        return self._plain.sampling
 
 
-class RandomHorizontalFlipWithBBox(_FlipWithBBox):
+class RandomHorizontalFlipWithBBox(_Wrapping):
     """Swap left and right of an image and its boxes, with probability `prob`."""
 
     def __init__(self, prob: float = 0.5) -> None:
         self._plain = RandomHorizontalFlip(prob)
 
 
-class RandomVerticalFlipWithBBox(_FlipWithBBox):
+class RandomVerticalFlipWithBBox(_Wrapping):
     """Swap top and bottom of an image and its boxes, with probability `prob`."""
 
     def __init__(self, prob: float = 0.5) -> None:
@@ -104,14 +100,9 @@ class ResizeWithBBox(_Wrapping):
     """
 
     random = False
-    _plain: Resize
 
     def __init__(self, size: int | Sequence[int], interpolation: Inter = Inter.LINEAR) -> None:
         self._plain = Resize(size, interpolation)
-
-    def transform(self, image: Array, boxes: Array) -> tuple[Array, Array]:
-        resized = self._plain.transform(image)
-        return resized, _scaled(boxes, extent(image), extent(resized))
 
 
 class RandomResizeWithBBox(_Wrapping):
@@ -121,15 +112,11 @@ class RandomResizeWithBBox(_Wrapping):
         size: The shorter side, with the proportions kept, or (height, width).
     """
 
-    _plain: Resize
-
     def __init__(self, size: int | Sequence[int]) -> None:
         self._plain = Resize(size)
 
-    def transform(self, image: Array, boxes: Array) -> tuple[Array, Array]:
-        size = self._plain.size_for(*extent(image))
-        interpolation = _RANDOM_FILTERS[self.rng.integers(len(_RANDOM_FILTERS))]
-        return resize(image, size, interpolation), _scaled(boxes, extent(image), size)
+    def _sampling(self) -> Sampling:
+        return Sampling(_RANDOM_FILTERS[self.rng.integers(len(_RANDOM_FILTERS))])
 
 
 class RandomCropWithBBox(_Wrapping):
@@ -144,7 +131,6 @@ class RandomCropWithBBox(_Wrapping):
     """
 
     libraries = ()
-    _plain: RandomCrop
 
     def __init__(
         self,
@@ -155,10 +141,6 @@ class RandomCropWithBBox(_Wrapping):
         padding_mode: Border = Border.CONSTANT,
     ) -> None:
         self._plain = RandomCrop(size, padding, pad_if_needed, fill_value, padding_mode)
-
-    def transform(self, image: Array, boxes: Array) -> tuple[Array, Array]:
-        crop = self._plain.choose(*extent(image))
-        return self._plain.transform(image, crop), _cropped(boxes, crop)
 
 
 class RandomResizedCropWithBBox(_Wrapping):
@@ -172,8 +154,6 @@ class RandomResizedCropWithBBox(_Wrapping):
         max_attempts: After this many rectangles that do not fit, the middle of the image is taken.
     """
 
-    _plain: RandomResizedCrop
-
     def __init__(
         self,
         size: int | Sequence[int],
@@ -183,11 +163,6 @@ class RandomResizedCropWithBBox(_Wrapping):
         max_attempts: int = 10,
     ) -> None:
         self._plain = RandomResizedCrop(size, scale, ratio, interpolation, max_attempts)
-
-    def transform(self, image: Array, boxes: Array) -> tuple[Array, Array]:
-        crop = self._plain.choose(*extent(image))
-        boxes = _scaled(_cropped(boxes, crop), (crop.height, crop.width), self._plain.size)
-        return self._plain.transform(image, crop), boxes
 
 
 class BoundingBoxAugment(_BoxOperation):
@@ -231,37 +206,8 @@ class BoundingBoxAugment(_BoxOperation):
         return result if result.dtype == pixels.dtype else cast_like(result, pixels)
 
 
-def _checked_boxes(boxes: Array, height: int, width: int) -> Array:
-    if boxes.shape == (0,):
-        return np.empty((0, 4), FLOAT32)
-    if boxes.ndim != 2 or boxes.shape[1] < 4:
-        raise DataError(f"The boxes must be rows of x, y, width and height, got the shape {boxes.shape}.")
-    copy = boxes.astype(FLOAT32, order="C")
-    # Annotations and resizing round, so less than a pixel too far is let through, as in MindSpore.
-    ends_inside = (copy[:, :2] + copy[:, 2:4] < (width + 1, height + 1)).all(1)
-    if not (inside := ends_inside & (copy[:, :4] >= 0).all(1)).all():
-        raise DataError(
-            f"The box {copy[~inside][0, :4].tolist()} does not lie in the image, whose width is {width} and "
-            f"height {height}. Each box must be x, y, width and height, in pixels."
-        )
-    return copy
-
-
-def _scaled(boxes: Array, before: Size, after: Size) -> Array:
-    vertical, horizontal = np.array(after, FLOAT32) / np.array(before, FLOAT32)
-    # A box that reaches a fraction too far would reach whole pixels too far in a larger image.
-    room = np.maximum(np.array(before[::-1], FLOAT32) - boxes[:, :2], 0)
-    boxes[:, 2:4] = np.minimum(boxes[:, 2:4], room)
-    boxes[:, :2] = np.minimum(boxes[:, :2], before[::-1])
-    boxes[:, :4] *= np.array([horizontal, vertical] * 2)
-    return boxes
-
-
-def _cropped(boxes: Array, crop: Box) -> Array:
+def _touching(boxes: Array, crop: Box) -> Array:
     """As in MindSpore, a box that only touches the crop is kept, with no area."""
-    origin, size = np.array([crop.left, crop.top], FLOAT32), np.array([crop.width, crop.height], FLOAT32)
-    starts = boxes[:, :2] - origin
-    starts, ends = np.maximum(starts, 0), np.minimum(starts + boxes[:, 2:4], size)
-    boxes[:, :2], boxes[:, 2:4] = starts, ends - starts
-    kept: Array = boxes[(ends >= starts).all(1)]
+    starts = boxes[:, :2] - (crop.left, crop.top)
+    kept: Array = boxes[((starts <= (crop.width, crop.height)) & (starts + boxes[:, 2:4] >= 0)).all(1)]
     return kept

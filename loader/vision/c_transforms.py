@@ -1,4 +1,4 @@
-"""The `c_transforms` module that programs written for MindSpore 1 import. Only `Decode` differs."""
+"""The `c_transforms` module that programs for MindSpore 1 import. `Decode` and `CenterCrop` differ."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 from loader import vision
 from loader._core import checks
 from loader._core.operation import Operation
-from loader.vision.images import Image, cv2
+from loader.vision.crops import Box
+from loader.vision.images import Image, cv2, extent, is_pil
 from loader.vision.unbuilt import refuse
 
 __all__ = vision.__all__
@@ -20,12 +21,25 @@ class Decode(vision.Decode):
         super().__init__()
         self.rgb = checks.boolean("rgb", rgb)
 
-    def transform(self, image: memoryview) -> Image:
-        pixels = super().transform(image)
+    def decode(self, data: memoryview) -> Image:
+        pixels = super().decode(data)
         return pixels if self.rgb else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
 
     def fuse(self, following: Operation) -> Operation | None:
         return super().fuse(following) if self.rgb else None
+
+
+class CenterCrop(vision.CenterCrop):
+    """Cut a rectangle from the middle, at MindSpore's place: for an array, half a pixel is rounded down."""
+
+    def choose(self, height: int, width: int) -> Box:
+        return Box((height - self.size[0]) // 2, (width - self.size[1]) // 2, *self.size)
+
+    def choose_for(self, image: Image) -> Box:
+        height, width = extent(image)
+        if not is_pil(image):
+            return self.choose(height, width)
+        return Box(round((height - self.size[0]) / 2), round((width - self.size[1]) / 2), *self.size)
 
 
 __path__: list[str] = []  # see `ExplainingFinder`

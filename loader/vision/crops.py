@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ from loader._core.foreign import enum_member
 from loader._formats.images.image_limits import check_pixels
 from loader.vision import arguments
 from loader.vision.arguments import Colour, Size
-from loader.vision.base import ImageOperation, JointOperation
 from loader.vision.enums import Border
+from loader.vision.geometry import GeometricOperation, Move, Sampling
 from loader.vision.images import (
     Image,
     channels,
@@ -26,8 +25,10 @@ from loader.vision.images import (
     region,
     spec_extent,
     via_array,
+    whole_row,
     with_extent,
 )
+from loader.vision.kinds import Kinds
 
 
 class Box(NamedTuple):
@@ -77,7 +78,7 @@ def _cut_padded(image: Array, box: Box, fill: Colour, mode: Border) -> Array:
         return rows.take(_fold(box.left, box.width, width, mode), axis + 1)
     out = np.zeros((*image.shape[:-3], box.height, box.width, *image.shape[2:][-1:]), image.dtype)
     if any(fill):
-        out[...] = np.array(fill_for(channels(image), fill))
+        out[...] = whole_row(fill_for(channels(image), fill), out)
     source_rows, target_rows = _overlap(box.top, box.height, height)
     source_columns, target_columns = _overlap(box.left, box.width, width)
     region(out, target_rows, target_columns)[...] = region(image, source_rows, source_columns)
@@ -103,30 +104,22 @@ def _fold(start: int, length: int, limit: int, mode: Border) -> Array:
     return np.minimum(positions, 2 * limit - 1 - positions)
 
 
-class Cropping(JointOperation[Box]):
+class Cropping(GeometricOperation[Box]):
     """Cuts a box that depends only on the size of the image, so that decoding can leave out the rest."""
 
     libraries: tuple[str, ...] = ()
     size: Size
-
-    @abstractmethod
-    def choose(self, height: int, width: int) -> Box:
-        """Pick the box."""
+    padding_mode = Border.CONSTANT
 
     def sampled_rows(self, box: Box) -> Array | None:
         """Return the rows of an RGB image that the result depends on, if they are fewer than the box's."""
         return None
 
-    def choose_for(self, images: Sequence[Image]) -> Box:
-        extents = [extent(image) for image in images]
-        if len(set(extents)) != 1:
-            raise DataError(
-                f"Images that are cropped together need the same height and width, got {extents}."
-            )
-        return self.choose(*extents[0])
+    def transform(self, image: Image, choice: Box, sampling: Sampling) -> Image:
+        return cut(image, choice, sampling.fill, self.padding_mode)
 
-    def transform(self, image: Image, choice: Box) -> Image:
-        return cut(image, choice)
+    def moves(self, choice: Box, size: Size) -> Iterable[Move]:
+        return [Move.stretch((choice.height, choice.width), (1, 1), (-choice.left, -choice.top))]
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
         return with_extent(spec, *self.size)
@@ -138,11 +131,13 @@ class Crop(Cropping):
     Args:
         coordinates: Its (top, left).
         size: The side of a square, or (height, width).
+        kinds: What each column is: "image", "mask", "boxes" or their "labels". All get the same draw.
     """
 
     keeps_pil = False
 
-    def __init__(self, coordinates: Sequence[int], size: int | Sequence[int]) -> None:
+    def __init__(self, coordinates: Sequence[int], size: int | Sequence[int], *, kinds: Kinds = None) -> None:
+        super().__init__(kinds)
         corner = arguments.items("coordinates", coordinates, 2)
         top, left = (checks.integer("coordinates", n, 0, checks.INT32_MAX) for n in corner)
         self.coordinates = top, left
@@ -159,29 +154,27 @@ class Crop(Cropping):
 
 
 class CenterCrop(Cropping):
-    """Cut a rectangle from the middle. A smaller image is padded with 0.
+    """Cut a rectangle from the middle, at torchvision's place. A smaller image is padded with 0.
 
     Args:
         size: The side of a square, or (height, width).
+        kinds: What each column is: "image", "mask", "boxes" or their "labels". All get the same draw.
+        mask_fill: The label of what a mask gains from outside its edges.
     """
 
-    def __init__(self, size: int | Sequence[int]) -> None:
+    def __init__(self, size: int | Sequence[int], *, kinds: Kinds = None, mask_fill: int = 0) -> None:
+        super().__init__(kinds, mask_fill)
         self.size = arguments.size(size)
 
     def choose(self, height: int, width: int) -> Box:
-        return Box((height - self.size[0]) // 2, (width - self.size[1]) // 2, *self.size)
-
-    def choose_for(self, images: Sequence[Image]) -> Box:
-        box = super().choose_for(images)
-        if not is_pil(images[0]):
-            return box
-        # MindSpore, like torchvision, rounds half a pixel to even for PIL images.
-        height, width = extent(images[0])
-        return Box(round((height - box.height) / 2), round((width - box.width) / 2), *self.size)
+        # Half a pixel is cut to the even side, and padded at the end.
+        spares = height - self.size[0], width - self.size[1]
+        top, left = (round(spare / 2) if spare > 0 else -(-spare // 2) for spare in spares)
+        return Box(top, left, *self.size)
 
 
 class RandomCrop(Cropping):
-    """Cut a rectangle from a random place. Several columns get the same place.
+    """Cut a rectangle from a random place.
 
     Args:
         size: The side of a square, or (height, width).
@@ -189,6 +182,8 @@ class RandomCrop(Cropping):
         pad_if_needed: Pad an image that is still too small, on both sides, instead of failing.
         fill_value: A grey level or (R, G, B), for `Border.CONSTANT`.
         padding_mode: What the padding holds.
+        kinds: What each column is: "image", "mask", "boxes" or their "labels". All get the same draw.
+        mask_fill: The label of what a mask gains from outside its edges.
     """
 
     random = True
@@ -200,11 +195,14 @@ class RandomCrop(Cropping):
         pad_if_needed: bool = False,
         fill_value: int | Colour = 0,
         padding_mode: Border = Border.CONSTANT,
+        *,
+        kinds: Kinds = None,
+        mask_fill: int = 0,
     ) -> None:
+        super().__init__(kinds, mask_fill, Sampling(fill=arguments.fill(fill_value)))
         self.size = arguments.size(size)
         self.padding = arguments.padding(0 if padding is None else padding)
         self.pad_if_needed = checks.boolean("pad_if_needed", pad_if_needed)
-        self.fill_value = arguments.fill(fill_value)
         self.padding_mode = enum_member("padding_mode", padding_mode, Border)
 
     def choose(self, height: int, width: int) -> Box:
@@ -221,37 +219,34 @@ class RandomCrop(Cropping):
     def _offset(self, spare: int) -> int:
         return min(spare, 0) + up_to(self.rng, abs(spare))
 
-    def transform(self, image: Image, choice: Box) -> Image:
-        return cut(image, choice, self.fill_value, self.padding_mode)
 
-
-class Pad(ImageOperation):
+class Pad(Cropping):
     """Add a border.
 
     Args:
         padding: One width, (left and right, top and bottom) or (left, top, right, bottom).
         fill_value: A grey level or (R, G, B), for `Border.CONSTANT`.
         padding_mode: What the border holds.
+        kinds: What each column is: "image", "mask", "boxes" or their "labels". All get the same draw.
+        mask_fill: The label of what a mask gains from outside its edges.
     """
-
-    keeps_pil = True
-    libraries = ()
 
     def __init__(
         self,
         padding: int | Sequence[int],
         fill_value: int | Colour = 0,
         padding_mode: Border = Border.CONSTANT,
+        *,
+        kinds: Kinds = None,
+        mask_fill: int = 0,
     ) -> None:
+        super().__init__(kinds, mask_fill, Sampling(fill=arguments.fill(fill_value)))
         self.padding = arguments.padding(padding)
-        self.fill_value = arguments.fill(fill_value)
         self.padding_mode = enum_member("padding_mode", padding_mode, Border)
 
-    def transform(self, image: Image) -> Image:
-        height, width = extent(image)
+    def choose(self, height: int, width: int) -> Box:
         left, top, right, bottom = self.padding
-        box = Box(-top, -left, top + height + bottom, left + width + right)
-        return cut(image, box, self.fill_value, self.padding_mode)
+        return Box(-top, -left, top + height + bottom, left + width + right)
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
         height, width = spec_extent(spec)

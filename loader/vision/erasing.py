@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from loader._core import checks
+from loader._core.columns import Deferred
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader.vision import arguments
 from loader.vision.arguments import LARGEST
 from loader.vision.base import ImageOperation
-from loader.vision.crops import up_to
-from loader.vision.images import cast_like, is_pil
+from loader.vision.crops import Box, up_to
+from loader.vision.images import is_pil
+
+_MOST_COLOURS = 4
 
 
 class CutOut(ImageOperation):
@@ -50,14 +53,16 @@ class CutOut(ImageOperation):
 
 
 class RandomErasing(ImageOperation):
-    """With probability `prob`, overwrite a random rectangle of a (..., C, H, W) array, as `ToTensor` gives.
+    """With probability `prob`, overwrite a random rectangle of an array. It is drawn as torchvision's is.
 
     Args:
         scale: The range of its area, as a share of the image's.
         ratio: The range of its width divided by its height.
-        value: A level, one for each of 3 channels, or "random" for standard normal noise.
+        value: A level, one for each of 3 channels, or "random" for noise: standard normal among floats,
+            and any level from 0 to 255 among integers.
         inplace: Has no effect: the input may belong to the source, so it is never changed.
         max_attempts: After this many rectangles that do not fit, the image is left as it is.
+        is_hwc: Whether the channels come last, or before the height. By default the shape tells.
     """
 
     random = True
@@ -71,6 +76,8 @@ class RandomErasing(ImageOperation):
         value: int | str | Sequence[int] = 0,
         inplace: bool = False,
         max_attempts: int = 10,
+        *,
+        is_hwc: bool | None = None,
     ) -> None:
         self.prob = arguments.probability(prob)
         self.scale = arguments.area_range(scale)
@@ -87,32 +94,62 @@ class RandomErasing(ImageOperation):
         )
         checks.boolean("inplace", inplace)
         self.max_attempts = checks.integer("max_attempts", max_attempts, 1, LARGEST)
+        self.is_hwc = None if is_hwc is None else checks.boolean("is_hwc", is_hwc)
 
     def accept(self, value: Any) -> Any:
         if is_pil(value):
-            raise DataError("It needs a (C, H, W) array, got a PIL image. Put ToTensor before it.")
-        return super().accept(value)
+            raise DataError("It needs an array, got a PIL image. Put ToNumpy or ToTensor before it.")
+        # What is still to be written into a batch is erased there.
+        return value if type(value) is Deferred and len(value.shape) >= 2 else super().accept(value)
 
-    def transform(self, image: Array) -> Array:
-        rng = self.rng
-        if rng.random() >= self.prob:
+    def transform(self, image: Array | Deferred) -> Array | Deferred:
+        shape = image.shape if len(image.shape) > 2 else (1, *image.shape)
+        is_hwc = len(image.shape) > 2 and self._has_channels_last(shape)
+        count, height, width = (shape[-1], *shape[-3:-1]) if is_hwc else shape[-3:]
+        if self._levels and len(self._levels) not in (1, count):
+            raise DataError(f"A value of 3 levels needs an image of 3 channels, got the shape {image.shape}.")
+        box = self._choose(height, width)
+        if box is None:
             return image
-        height, width = image.shape[-2:]
-        for _ in range(self.max_attempts):
-            area, ratio = rng.uniform(*self.scale) * height * width, rng.uniform(*self.ratio)
-            columns = round(math.sqrt(area * ratio))
-            rows = round(columns / ratio)
-            if rows < height and columns < width:
-                top, left = up_to(rng, height - rows), up_to(rng, width - columns)
-                result = image.copy()
-                self._fill(result[..., top : top + rows, left : left + columns])
-                return result
-        return image
-
-    def _fill(self, patch: Array) -> None:
+        place = (..., slice(box.top, box.top + box.height), slice(box.left, box.left + box.width))
+        patch = (box.height, box.width, count) if is_hwc else (count, box.height, box.width)
         if self._levels is None:
-            patch[...] = cast_like(self.rng.standard_normal(patch.shape), patch)
-        elif len(self._levels) == 1 or patch.shape[-3:-2] == (3,):
-            patch[...] = np.reshape(self._levels, (-1, 1, 1))
+            values = self._noise((*shape[:-3], *patch), image.dtype)
         else:
-            raise DataError("A value of 3 levels needs an array of the shape (3, H, W).")
+            levels = np.resize(self._levels, count).astype(image.dtype)
+            values = np.tile(levels, (box.width, 1)) if is_hwc else levels[:, None, None]
+
+        def write(out: Array) -> None:
+            if isinstance(image, Deferred):
+                image.write(out)
+            else:
+                out[...] = image
+            out[(*place, slice(None)) if is_hwc else place] = values
+
+        return Deferred(image.shape, image.dtype, write)
+
+    def _has_channels_last(self, shape: tuple[int, ...]) -> bool:
+        if self.is_hwc is not None:
+            return self.is_hwc
+        first, middle, last = shape[-3:]
+        if first <= _MOST_COLOURS or first <= min(middle, last):
+            return False
+        if last > _MOST_COLOURS:
+            raise DataError(f"The shape {shape} does not show where the channels are. Pass is_hwc.")
+        return True
+
+    def _choose(self, height: int, width: int) -> Box | None:
+        rng = self.rng
+        (smallest, largest), (narrowest, widest) = self.scale, self.ratio
+        for _ in range(self.max_attempts if rng.random() < self.prob else 0):
+            area = (smallest + (largest - smallest) * rng.random()) * height * width
+            ratio = narrowest * (widest / narrowest) ** rng.random()
+            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if rows < height and columns < width:
+                return Box(up_to(rng, height - rows), up_to(rng, width - columns), rows, columns)
+        return None
+
+    def _noise(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        if dtype.kind == "f":
+            return self.rng.standard_normal(shape, np.float32)
+        return self.rng.integers(2 if dtype.kind == "b" else 256, size=shape, dtype=np.uint8)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -143,6 +143,12 @@ def fill_for(count: int, fill: Colour) -> tuple[int, ...]:
     if count > 1 and len(set(fill)) > 1:
         raise DataError(f"The fill value {fill} needs an image of 3 channels, got {count}.")
     return fill[:1] * count
+
+
+def whole_row(values: Sequence[int], image: Array) -> Array:
+    """Repeat a value for each channel along a row. NumPy broadcasts that far faster than one pixel."""
+    pixel = np.array(values).astype(image.dtype)
+    return pixel if image.ndim == 2 else np.tile(pixel, (image.shape[-2], 1))
 
 
 def spec_extent(spec: ColumnSpec) -> tuple[int | None, int | None]:

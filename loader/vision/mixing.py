@@ -16,12 +16,11 @@ from loader.vision import arguments
 from loader.vision.base import VisionOperation
 from loader.vision.crops import up_to
 from loader.vision.enums import ImageBatchFormat
-from loader.vision.images import FLOAT32
+from loader.vision.images import FLOAT32, cv2, with_opencv
 
 
 class _Mixing(VisionOperation):
     random = True
-    libraries = ()
 
     def accept(self, value: Any) -> Array:
         return self.accept_numbers(value)
@@ -66,14 +65,16 @@ class MixUpBatch(_Mixing):
 
     def mix(self, images: Array, partners: Array) -> tuple[Array, Array]:
         share = self.rng.beta(self.alpha, self.alpha)
-        exact = np.result_type(images.dtype, FLOAT32)
-        mixed = np.empty(images.shape, images.dtype)
-        # An image at a time stays in the cache. In this form, equal pixels stay equal.
-        for out, own, partner in zip(mixed, images, partners, strict=True):
-            blend = np.subtract(own, images[partner], dtype=exact)
-            blend *= share
-            np.add(blend, images[partner], out=out, casting="unsafe")
-        return mixed, np.array(share)
+
+        def blend(rows: Array) -> Array:
+            mixed = np.empty(rows.shape, rows.dtype)
+            for out, own, partner in zip(mixed, rows, partners, strict=True):
+                cv2.addWeighted(own, share, rows[partner], 1 - share, 0, dst=out)
+            return mixed
+
+        # With each image as one row of samples, the layout makes no difference.
+        mixed = with_opencv(blend, images.reshape(len(images), 1, -1))
+        return mixed.reshape(images.shape), np.array(share)
 
 
 class CutMixBatch(_Mixing):
@@ -84,6 +85,8 @@ class CutMixBatch(_Mixing):
         alpha: Each rectangle's share of the area is drawn from Beta(alpha, alpha), before it is clipped.
         prob: The probability that an image is changed.
     """
+
+    libraries = ()
 
     def __init__(self, image_batch_format: ImageBatchFormat, alpha: float = 1.0, prob: float = 1.0) -> None:
         self.image_batch_format = enum_member("image_batch_format", image_batch_format, ImageBatchFormat)

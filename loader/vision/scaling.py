@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -139,8 +139,18 @@ class HWC2CHW(_Scaling):
     def transform(self, image: Array) -> Array | Deferred:
         if image.ndim == 2:
             return image
+        if self.is_compiled_for(image):
+            return self.compiled_planes(image, mirrored=False)
         planes = np.moveaxis(image, -1, -3)
         return Deferred(planes.shape, image.dtype, functools.partial(np.copyto, src=planes))
+
+    def is_compiled_for(self, value: Any) -> bool:
+        """Whether `compiled_planes` takes this value."""
+        return compiled is not None and compiled.takes(value)
+
+    def compiled_planes(self, image: Array, mirrored: bool) -> Deferred:
+        """Return the result for the image, or for its mirror image."""
+        return _planes(image, UINT8, functools.partial(compiled.split_planes, image, mirrored))
 
     def infer_image(self, spec: ColumnSpec) -> ColumnSpec:
         return ColumnSpec(spec.shape and _channels_first(spec.shape), spec.dtype)
@@ -228,14 +238,7 @@ class FusedScaling(FusedOperation):
         """Return the result for the image, or for its mirror image."""
         weights = self._compiled_weights
         assert compiled is not None and weights is not None
-
-        def write(out: Array) -> None:
-            if out.flags.carray:
-                compiled.scale_planes(image, weights, mirrored, out)
-            else:
-                out[...] = self.compiled_planes(image, mirrored).compute()
-
-        return Deferred((3, *image.shape[:2]), FLOAT32, write)
+        return _planes(image, FLOAT32, functools.partial(compiled.scale_planes, image, weights, mirrored))
 
     @functools.cached_property
     def _compiled_weights(self) -> Array | None:
@@ -256,6 +259,16 @@ class FusedScaling(FusedOperation):
         for plane, target, (half_gain, offset) in zip(cv2.split(image), out, itertools.cycle(self._weights)):
             # Of OpenCV's calls, only this one widens, scales and shifts into a given array in one pass.
             cv2.addWeighted(plane, half_gain, plane, half_gain, offset, dst=target, dtype=cv2.CV_32F)
+
+
+def _planes(image: Array, dtype: np.dtype[Any], write_contiguous: Callable[[Array], None]) -> Deferred:
+    def write(out: Array) -> None:
+        target = out if out.flags.carray else np.empty(out.shape, dtype)
+        write_contiguous(target)
+        if target is not out:
+            out[...] = target
+
+    return Deferred((3, *image.shape[:2]), dtype, write)
 
 
 def _multiply_add(image: Array, gains: Any, offsets: Any) -> Deferred:

@@ -3,11 +3,14 @@ import zlib
 
 import cv2
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import loader as ds
 from loader import vision
 from loader._core.errors import DataError, DatasetError
 from loader._core.randomness import seed_direct_calls
@@ -181,3 +184,20 @@ def test_mutated_files_give_an_image_or_a_data_error(name, changes, length):
         assert vision.RandomCropDecodeResize(8)(data[:length]).shape == (8, 8, 3)
     except DatasetError as error:
         assert isinstance(error.__cause__, DataError)
+
+
+def test_the_image_column_of_hugging_face(tmp_path):
+    file = encode(photograph())
+    file.tofile(tmp_path / "b.jpg")
+    images = [{"bytes": file.tobytes(), "path": "a.jpg"}, {"bytes": None, "path": str(tmp_path / "b.jpg")}]
+    pq.write_table(pa.table({"image": images}), tmp_path / "a.parquet")
+    for steps in (
+        [vision.Decode()],
+        [vision.Decode(), vision.Resize(20)],
+        [vision.RandomCropDecodeResize(9, (2, 2))],
+    ):
+        expected = ds.transforms.Compose(steps)(file)
+        found = [row["image"] for row in ds.read_parquet(tmp_path / "a.parquet").map(steps, "image")]
+        assert np.array_equal(found, [expected] * 2)
+    with pytest.raises(RuntimeError, match=r"no bytes, and its path 'gone\.jpg'"):
+        vision.Decode()({"bytes": None, "path": "gone.jpg"})

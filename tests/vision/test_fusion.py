@@ -44,6 +44,10 @@ def run(steps, value, rows=6):
     [
         ["RandomResizedCrop(32)"],
         ["RandomResizedCrop(32, interpolation=Inter.PILCUBIC)"],
+        ["RandomResizedCrop(32, antialias=True)"],
+        ["Resize(23, Inter.ANTIALIAS)", "RandomCrop(9)"],
+        ["Resize((9, 140), antialias=True)", "CenterCrop((5, 70))"],
+        ["Pad(3, 9)"],
         ["RandomCrop(32)"],
         ["RandomCrop(90, 40, padding_mode=Border.REFLECT)"],
         ["CenterCrop(120)"],
@@ -68,7 +72,7 @@ def test_decoding_less_changes_no_pixel_and_no_draw(texts, name):
     st.integers(1, 70),
     st.integers(0, 2),
     st.integers(1, 40),
-    st.sampled_from(["LINEAR", "CUBIC", "AREA", "NEAREST"]),
+    st.sampled_from(["LINEAR", "CUBIC", "AREA", "NEAREST", "PILCUBIC", "ANTIALIAS"]),
 )
 def test_decoding_less_of_any_size(height, width, subsampling, size, interpolation):
     noise = np.random.default_rng(height * width).integers(0, 256, (height, width, 3), np.uint8)
@@ -126,6 +130,13 @@ def test_scaling_in_one_pass_differs_by_rounding_only(texts, image):
 def test_a_flip_that_the_scaling_does_changes_no_value_and_no_draw(flip, last, image):
     flip, scaling = fused(chain([flip, "Normalize([120], [60])", last]))
     assert np.array_equal(run([flip.fuse(scaling)], image), run([flip, scaling], image))
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 151])
+def test_a_flip_that_the_change_of_layout_does(width):
+    image = photograph()[:, :width]
+    (operation,) = fused(chain(["HorizontalFlip()", "HWC2CHW()"]))
+    assert np.array_equal(operation(image), image[:, ::-1].transpose(2, 0, 1))
 
 
 @pytest.mark.usefixtures("partial_decoding")

@@ -51,7 +51,7 @@ ON_PIXELS = [
     "Rotate(30)",
     "Rotate(30, Inter.BICUBIC, True)",
     "RandomRotation(90, Inter.BILINEAR, fill_value=9)",
-    "RandomAffine(30, (0, 0.2), (0.5, 2), 20)",
+    "RandomAffine(30, (0.2, 0.1), (0.5, 2), 20)",
     "RandomPerspective(1, 0.9)",
     "RandomColorAdjust(0.4, 0.4, 0.4, 0.1)",
     "RandomColor()",

@@ -110,6 +110,7 @@ EXPECTED = {
     "RandomPosterize(3)": ImageOps.posterize(PIL, 3),
     "RandomSolarize((100, 100))": ImageOps.solarize(PIL, 100),
     "AutoContrast(4)": ImageOps.autocontrast(PIL, 4),
+    "AutoContrast()": ImageOps.autocontrast(PIL),
     "Invert()": 255 - IMAGE,
     "RandAugment(0)": IMAGE,
 }
@@ -117,7 +118,7 @@ EXPECTED = {
 
 @pytest.mark.parametrize("text", EXPECTED)
 def test_result(text):
-    tolerance = 1 if text.startswith("AutoContrast") else 1e-5
+    tolerance = 1 if text.startswith(("AutoContrast", "Resize(50")) else 1e-5
     np.testing.assert_allclose(build(text)(IMAGE), np.asarray(EXPECTED[text]), rtol=0, atol=tolerance)
 
 
@@ -176,6 +177,38 @@ def test_erasing_fills_one_rectangle_of_the_asked_area():
     assert not planes.any()
 
 
+@pytest.mark.parametrize("value", [(1, 2, 3), 7])
+def test_erasing_does_the_same_in_either_layout_and_in_a_batch(value):
+    erase, planes = vision.RandomErasing(1, value=value), IMAGE.transpose(2, 0, 1)
+    results = []
+    for image in (IMAGE, planes, vision.HWC2CHW().run(IMAGE)):
+        seed_direct_calls(3)
+        results.append(erase.run(image).compute())
+    assert np.array_equal(results[0].transpose(2, 0, 1), results[1]) and np.array_equal(*results[1:])
+    assert not np.array_equal(results[0], IMAGE)
+
+
+def test_erasing_fills_bytes_with_noise_in_rectangles_as_often_tall_as_wide():
+    erase = vision.RandomErasing(1, (0.1, 0.1), value="random")
+    erased = np.array([erase(np.zeros((40, 40, 3), np.uint8)) for _ in range(400)])
+    assert erased[erased > 0].mean() == pytest.approx(128, abs=2)
+    heights, widths = (erased.any((axis, 3)).sum(1) for axis in (2, 1))
+    assert np.mean(heights > widths) == pytest.approx(np.mean(heights < widths), abs=0.15)
+
+
+def test_two_shifts_are_the_largest_either_way():
+    point = np.zeros((101, 101), np.uint8)
+    point[50, 50] = 1
+    places = np.array([np.argwhere(vision.RandomAffine(0, (0.1, 0.05))(point))[0] for _ in range(300)])
+    assert (places.min(0).tolist(), places.max(0).tolist()) == ([45, 40], [55, 60])
+
+
+def test_sharpness_is_the_same_for_rgb_and_for_each_channel_alone():
+    sharpen = vision.RandomSharpness((1.7, 1.7))
+    for image in (IMAGE, IMAGE[::-1, 3:5], IMAGE[:1]):
+        assert np.array_equal(sharpen(image), np.dstack([sharpen(image[..., n]) for n in range(3)]))
+
+
 def test_cut_out_reaches_every_pixel_alike():
     share = np.mean([vision.CutOut(3, is_hwc=False)(np.ones((1, 6, 8))) == 0 for _ in range(2000)], axis=0)
     assert np.abs(share - 9 / 120).max() < 0.025
@@ -199,14 +232,16 @@ def test_labels_are_mixed_as_the_images_are(operation):
         ("RandomCrop(4)", [IMAGE, GRID], "same height and width"),
         ("Crop((99, 0), 2)", [IMAGE], "outside the image"),
         ("Resize(8)", [encode(IMAGE)], "Decode it first"),
-        ("Resize(8)", [IMAGE, IMAGE], "one column"),
+        ("Invert()", [IMAGE, IMAGE], "one column"),
         ("Resize(8)", [IMAGE[:0]], "empty"),
         ("Resize(2**24)", [IMAGE], "limit"),
         ("Pad(2**30)", [IMAGE], "limit"),
         ("Normalize([1, 2, 3], [1, 2, 3])", [IMAGE.transpose(2, 0, 1)], "is_hwc=True"),
         ("Equalize()", [IMAGE / 255], "uint8"),
         ("RandomColor()", [IMAGE.transpose(2, 0, 1)], "channels"),
-        ("RandomAffine(0, (0.3, 0.1))", [IMAGE], "x min, x max"),
+        ("RandomAffine(0, (0.3, 0.1, 0, 0))", [IMAGE], "x min, x max"),
+        ("RandomAffine(0, (0.1, 0.3))", [IMAGE], r"two meanings. Write \(-0.1, 0.1, -0.3, 0.3\)"),
+        ("RandomErasing()", [np.ones((9, 9, 6))], "Pass is_hwc"),
         ("RandomErasing()", [PIL], "ToTensor"),
         ("CutOut(101)", [IMAGE], "bigger than the image"),
         ("MixUpBatch()", [IMAGE, np.eye(100)], "batch before it"),

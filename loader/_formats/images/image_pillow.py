@@ -35,7 +35,7 @@ _OPTIONAL_TIFF_COMPRESSIONS = (34925, 50000, 50001)
 
 
 class Picture(NamedTuple):
-    """RGB pixels, and the metadata that is true of them."""
+    """Pixels, and the metadata that is true of them."""
 
     pixels: Array
     metadata: Metadata
@@ -50,6 +50,20 @@ def decode_picture(data: bytes) -> Picture:
         if not data.startswith(_PNG_START) or (bare := _without_png_notes(data)) == data:
             raise
     return _decode(bare)
+
+
+def decode_mask(data: bytes) -> Picture:
+    """Return the values that the file stores: a palette's indices, grey of any depth, or colours."""
+    with _pillow_errors():
+        image = _open(data)
+        if image is None:
+            raise DataError(f"The mask is not in a format that Pillow decodes. It starts with {data[:12]!r}.")
+        check_pixels(image.height, image.width)
+        # Pillow stretches grey of 2 or 4 bits over 256 levels. The depth is in a PNG's header.
+        step = 255 // (2 ** data[24] - 1) if image.format == "PNG" and image.mode == "L" else 1
+        values = np.array(image.getchannel(0) if image.mode in ("LA", "PA") else image)
+        dtype = np.uint8 if image.mode == "1" else values.dtype.newbyteorder("=")
+        return Picture((values // step if step > 1 else values).astype(dtype, copy=False), _metadata(image))
 
 
 def read_metadata(data: bytes) -> Metadata:

@@ -18,7 +18,7 @@ def parameters(function):
     return [(p.name, p.default) for p in listed if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "self"]
 
 
-@pytest.mark.parametrize("name", vision.__all__)
+@pytest.mark.parametrize("name", sorted(set(vision.__all__) - {"RepeatedAugmentationSampler", "draw_grid"}))
 def test_signature(name):
     ours, expected = getattr(vision, name), getattr(theirs, name)
     if isinstance(ours, enum.EnumType):

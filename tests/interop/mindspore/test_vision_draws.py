@@ -110,8 +110,13 @@ def test_colour_of_pil_images(text):
 
 @pytest.mark.parametrize("value", ["0", "(1, 2, 3)", "'random'"])
 def test_erasing(value):
+    # A range of ratios is drawn from as torchvision does it.
     planes = GRID.transpose(2, 0, 1).astype(np.float32)
-    assert_alike(f"RandomErasing(0.8, value={value})", lambda image: look(image.transpose(1, 2, 0)), planes)
+    assert_alike(
+        f"RandomErasing(0.8, ratio=(2, 2), value={value})",
+        lambda image: look(image.transpose(1, 2, 0)),
+        planes,
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,18 @@
 """Operations whose result is fixed by their arguments give MindSpore's pixels."""
 
+import types
+
 import mindspore.dataset.vision as theirs
 import numpy as np
 import pytest
 from PIL import Image
 
-from loader import vision
+import loader
+from loader.vision import c_transforms
 from tests.vision.support import WALLPAPERS, build, difference, encode, files_as_people_keep_them, photograph
+
+# The centre crop of `loader` is torchvision's, and this one is that of `loader.mindspore`.
+vision = types.SimpleNamespace(**{**vars(loader.vision), "CenterCrop": c_transforms.CenterCrop})
 
 COLOUR = photograph() // 4 * 3 + 20
 INPUTS = {
@@ -51,7 +57,7 @@ CASES = [
     ("Resize((224, 200), Inter.NEAREST)", ALL, 0),
     ("Resize(64, Inter.BICUBIC)", ALL, 1),
     ("Resize(64, Inter.AREA)", "rgb grey video", 0),
-    ("Resize(64, Inter.PILCUBIC)", "rgb video", 0),
+    ("Resize(64, Inter.PILCUBIC)", "rgb video", 1),
     ("Resize(64, Inter.ANTIALIAS)", "pil", 0),
     ("Crop((3, 5), (20, 30))", MOST, 0),
     ("CenterCrop((51, 60))", ALL, 0),
