@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import workers
 from workers.remote_error import RemoteError
 from workers.shm import packing
 
@@ -23,6 +25,13 @@ _MESSAGE_TITLE = "Dataset Pipeline Error Message:"
 _LIBRARY_TITLE = "C++ Call Stack: (For framework developers)"
 LIBRARY_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_INDICES_SHOWN = 64
+
+# Cython's paths are relative.
+_OWN_FOLDERS = LIBRARY_FOLDER, os.path.dirname(workers.__file__) + os.sep, "loader/_native/"
+_OWN_FRAME = re.compile(
+    rf'^  File "(?:{"|".join(map(re.escape, _OWN_FOLDERS))}).*\n(?:    .*\n)*', re.MULTILINE
+)
+_PREAMBLE = re.compile(r"\A.*Traceback \(most recent call last\):\n")
 
 Origin = int | list[int] | None
 """The source row that a value came from, or the source rows of a batch."""
@@ -44,7 +53,7 @@ class DatasetError(RuntimeError):
     indices: list[int] | None = None
     _reason = ""  # the fault in a line or two, for a log
     _stack: str | None = None  # the Python stack in its message
-    _is_short = False  # whether it has the layout of item pipelines
+    _is_short = False  # whether it has the layout of `shortened`, and not MindSpore's
 
     def __reduce__(self) -> tuple[Any, ...]:
         cause = None if self.__cause__ is None else RemoteError.capture(self.__cause__)
@@ -124,6 +133,33 @@ def stuck_error(message: str, stack: str, stage: str | None, origin: Origin) -> 
     """Build the error for code that crashed or hung, and so left a stack but no exception."""
     headline = USER_HEADLINE if stack else PIPELINE_HEADLINE
     return _build(headline, stack.rstrip() or None, message, traceback.extract_stack()[:-1], stage, origin)
+
+
+def shortened(error: DatasetError, origin: Origin = None, place: str = "") -> DatasetError:
+    """The same error in plain words: the stage and the row, the user's frames, and the cause.
+
+    `origin` replaces its rows, and `place` the words for them.
+    """
+    if error._is_short:
+        return error
+    if origin is None:
+        origin = error.index if error.indices is None else error.indices
+    where = place or locate(None, origin)
+    lines = [f"{error.stage or 'The pipeline'} failed{where and f' at {where}'}."]
+    if error._stack:
+        lines.append(_OWN_FRAME.sub("", _PREAMBLE.sub("", error._stack) + "\n").rstrip())
+    if not lines[-1].endswith(error._reason):
+        lines.append(error._reason)
+    short = DatasetError("\n".join(filter(None, lines)))
+    short.stage, short._reason, short._is_short = error.stage, error._reason, True
+    short.index, short.indices = (None, origin) if isinstance(origin, list) else (origin, None)
+    cause = short.__cause__ = error.__cause__
+    if cause is not None and not isinstance(cause, DatasetError):
+        frames = cause.__traceback__
+        while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_OWN_FOLDERS):
+            frames = frames.tb_next
+        cause.__traceback__ = frames
+    return short
 
 
 def locate(stage: str | None, origin: Origin) -> str:

@@ -6,12 +6,16 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import accelerate
+import torch
 from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard
 
 from loader._execution.failures import logger
+from loader._trainers import require
 from loader._trainers.resumable import Mark, RankFiles, Resumable, State, length_of
 
 
@@ -28,6 +32,8 @@ class Adopted:
     """What a prepared loader gains when its base is one of ours. Accelerate reads one batch ahead of it.
 
     Attributes:
+        is_checkpointed: Whether `save_state` and `load_state` include its position. A program that has not
+            asked for that may skip batches by hand.
         ignores_skips: Whether the trainer's count of batches to skip gives way to the loaded state.
         ignores_epochs: Whether the trainer's epoch numbers give way to the loader's own.
         before_new_epoch: Called before a loop that begins with a state from between two epochs.
@@ -38,7 +44,8 @@ class Adopted:
     iteration: int
     end_of_dataloader: bool
 
-    ignores_skips = ignores_epochs = False
+    _is_accelerate_prepared = True  # so that `prepare` takes it as it is
+    is_checkpointed = ignores_skips = ignores_epochs = False
     before_new_epoch: Callable[[], None] | None = None
     columns: Collection[str] | None = None
     _consumed: tuple[Mark, int] | None = None
@@ -72,8 +79,12 @@ class Adopted:
 
     def state_dict(self) -> State:
         """Return how far the loop has got. The batch that Accelerate has read ahead does not count."""
-        mark, iteration = self._consumed or (self.base_dataloader.state_dict, self.iteration)
-        return {**mark(), "iteration": iteration}
+        return self.mark()()
+
+    def mark(self) -> Mark:
+        """The same position, whose state is worked out only if it is wanted."""
+        mark, iteration = self._consumed or (self.base_dataloader._mark(), self.iteration)
+        return lambda: {**mark(), "iteration": iteration}
 
     def load_state_dict(self, state: Any) -> None:
         """Have the next loop go on from `state`, and later ones from the epoch after it."""
@@ -110,7 +121,8 @@ class _AdoptedDispatcher(Adopted, DataLoaderDispatcher):
     """Rank 0 reads the batches of all ranks. The others only count them, so that their states agree."""
 
     def _batches_per_step(self) -> int:
-        return 1 if self.split_batches or self.submesh_tp else int(self.state.num_processes)
+        is_tensor_parallel = "torch_device_mesh" in vars(self) and self.submesh_tp  # 1.0 has neither
+        return 1 if self.split_batches or is_tensor_parallel else int(self.state.num_processes)
 
     def _fetch_batches(self, iterator: Iterator[Any]) -> Any:
         super()._update_state_dict()
@@ -134,9 +146,11 @@ def is_prepared(loader: object) -> bool:
 
 def rebase(prepared: Any, base: Resumable) -> Adopted:
     """Put `base` under a prepared loader, in place, since its accelerator holds it."""
-    install()
+    _install_rest()
+    require("Accelerate", prepared, ["base_dataloader", "end_of_dataloader", "iteration"])
     is_dispatcher = issubclass(type(prepared), DataLoaderDispatcher)
     _set_class(prepared, _AdoptedDispatcher if is_dispatcher else _AdoptedShard)
+    prepared.is_checkpointed |= prepared.use_stateful_dataloader
     # With this set, all ranks would write their states to one file at once.
     prepared.use_stateful_dataloader = False
     prepared.base_dataloader = base
@@ -154,13 +168,23 @@ def around_pipeline(loader: Any, accelerator: Any, device_placement: bool | None
     prepared = DataLoaderShard(
         loader.dataset, device, _non_blocking=accelerator.non_blocking, batch_size=None
     )
-    return rebase(prepared, loader)
+    adopted = rebase(prepared, loader)
+    adopted.is_checkpointed = True
+    return adopted
 
 
 @functools.cache
-def install() -> None:
-    """Wrap the functions through which Accelerate would lose one of our loaders or its position."""
-    _wrap(accelerate.Accelerator, "prepare_data_loader", _prepare_data_loader)
+def install(accelerator: ModuleType) -> None:
+    """Wrap the public method by which Accelerate would put a loader of PyTorch's in the place of ours."""
+    _wrap(accelerator.Accelerator, "prepare_data_loader", _prepare_data_loader)
+
+
+@functools.cache
+def _install_rest() -> None:
+    """Wrap the functions through which Accelerate would lose a prepared loader or its position."""
+    require("Accelerate", DataLoaderShard, ["_update_state_dict"])
+    require("Accelerate", DataLoaderDispatcher, ["_update_state_dict", "_fetch_batches"])
+    require("Accelerate", accelerate.accelerator, ["save_accelerator_state", "load_accelerator_state"])
     _wrap(accelerate.accelerator, "save_accelerator_state", _save_state)
     _wrap(accelerate.accelerator, "load_accelerator_state", _load_state)
     _wrap(DataLoaderShard, "__init__", _make_loader)
@@ -183,10 +207,13 @@ def _wrap(owner: object, name: str, wrapper: Callable[[Callable[[], Any], dict[s
 
 def _prepare_data_loader(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     accelerator, loader = arguments["self"], arguments["data_loader"]
-    if not _is_pipeline(loader):
-        return call()
-    prepared = around_pipeline(loader, accelerator, arguments.get("device_placement"))
-    accelerator._dataloaders.append(prepared)
+    if _is_pipeline(loader):
+        adopted = around_pipeline(loader, accelerator, arguments.get("device_placement"))
+        accelerator._dataloaders.append(adopted)
+        return adopted
+    prepared = call()
+    if issubclass(type(loader), Resumable) and is_prepared(prepared):
+        loader._hand_over(rebase(prepared, loader._stand_in(prepared.base_dataloader)))
     return prepared
 
 
@@ -207,26 +234,37 @@ def _make_loader(call: Callable[[], None], arguments: dict[str, Any]) -> None:
 
 def _save_state(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     result = call()
-    for loader, files in _adopted_among(arguments["dataloaders"], arguments["output_dir"]):
+    for _, loader, files in _adopted_among(arguments["dataloaders"], arguments["output_dir"]):
         files.save(loader.state_dict())
     return result
 
 
 def _load_state(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     result = call()
-    for loader, files in _adopted_among(arguments["dataloaders"], arguments["input_dir"]):
-        if not files.load(loader):
-            logger.warning(
-                "%s has no position for the loader, which stays where it is.", arguments["input_dir"]
-            )
+    folder = arguments["input_dir"]
+    for number, loader, files in _adopted_among(arguments["dataloaders"], folder):
+        if files.load(loader):
+            continue
+        # What `use_stateful_dataloader` stored of torchdata's loader.
+        if (path := Path(folder, f"dl_state_dict_{number}.bin" if number else "dl_state_dict.bin")).exists():
+            try:
+                loader.load_state_dict(torch.load(path, weights_only=True))
+            except ValueError as error:
+                raise ValueError(f"{error} That state is the file {path}.") from error
+        else:
+            logger.warning("%s has no position for the loader, which stays where it is.", folder)
     return result
 
 
-def _adopted_among(loaders: list[object], folder: str) -> Iterator[tuple[Adopted, RankFiles]]:
+def _adopted_among(loaders: list[object], folder: str) -> Iterator[tuple[int, Adopted, RankFiles]]:
     ranks = accelerate.PartialState()
     for number, loader in enumerate(loaders):
-        if isinstance(loader, Adopted):
-            yield loader, RankFiles(folder, f"loader_{number}", ranks.process_index, ranks.num_processes)
+        if isinstance(loader, Adopted) and loader.is_checkpointed:
+            yield (
+                number,
+                loader,
+                RankFiles(folder, f"loader_{number}", ranks.process_index, ranks.num_processes),
+            )
 
 
 def _is_pipeline(loader: object) -> bool:

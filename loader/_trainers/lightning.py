@@ -7,6 +7,7 @@ no state at the end of an epoch, and never tells a loader that `limit_train_batc
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 import traceback
 from collections.abc import Iterator
@@ -15,27 +16,33 @@ from typing import Any
 
 import torch
 
-from loader._execution.failures import logger
+from loader._trainers import gone, require
 from loader._trainers.resumable import Resumable, State
 
 # An extra key of a loader's state. For each rank: the state within the epoch, and that after leaving it.
 _RANKS = "ranks"
+_STATES = "combined_loader"
+_SLURM_HANDLER = "_slurm_sigusr_handler_fn"
 
 
 @functools.cache
 def install(fit_loop: ModuleType) -> None:
     """Wrap the two methods of Lightning's fit loop that save and load the loaders' states."""
-    try:
-        loop = fit_loop._FitLoop
-        save, load = loop.on_save_checkpoint, loop._load_combined_loader_states
-    except AttributeError as error:
-        logger.warning("With this release of Lightning, a resumed epoch may not be exact: %s", error)
-        return
+    package = fit_loop.__name__.removesuffix(".loops.fit_loop")
+    fetchers = importlib.import_module(f"{package}.loops.fetchers")
+    require("Lightning", fit_loop, ["_FitLoop"])
+    require("Lightning", loop := fit_loop._FitLoop, ["on_save_checkpoint", "_load_combined_loader_states"])
+    require("Lightning", fetchers, ["_PrefetchDataFetcher"])
+    require("Lightning", fetchers._PrefetchDataFetcher(), ["batches"])
+    save, load = loop.on_save_checkpoint, loop._load_combined_loader_states
 
     @functools.wraps(save)
     def on_save_checkpoint(self: Any) -> Any:
         checkpoint = save(self)
-        _correct(self, checkpoint.get("combined_loader", []))
+        if _STATES in checkpoint:
+            _correct(self, checkpoint[_STATES])
+        elif any(issubclass(type(each), Resumable) for each in _loaders(self)):
+            raise gone("Lightning", f"the key {_STATES!r} of a checkpoint")
         return checkpoint
 
     @functools.wraps(load)
@@ -46,31 +53,36 @@ def install(fit_loop: ModuleType) -> None:
     loop.on_save_checkpoint, loop._load_combined_loader_states = on_save_checkpoint, load_states
 
 
+def _loaders(loop: Any) -> list[Any]:
+    return [] if loop._combined_loader is None else loop._combined_loader.flattened
+
+
 def _ours(loop: Any, states: list[State]) -> Iterator[tuple[int, Resumable]]:
     """Our loaders, each with the place of its state."""
-    loaders = loop._combined_loader.flattened if states and loop._combined_loader is not None else []
+    loaders = _loaders(loop)
     stateful = [each for each in loaders if hasattr(each, "state_dict") and hasattr(each, "load_state_dict")]
     if len(stateful) == len(states):
         yield from ((place, each) for place, each in enumerate(stateful) if issubclass(type(each), Resumable))
 
 
 def _correct(loop: Any, states: list[State]) -> None:
-    has_read_ahead = bool(getattr(loop._data_fetcher, "batches", None))
+    has_read_ahead = bool(getattr(loop._data_fetcher, "batches", None))  # not every kind of fetcher does
     for place, loader in _ours(loop, states):
         within = loader._mark(one_back=True)() if has_read_ahead else states[place]
         ranks = [[within, loader._state_after_break()]]
         # Rank 0's state serves all ranks of a map-style dataset. Those of a stream would have to replay it.
         is_streamed = isinstance(getattr(loader, "dataset", None), torch.utils.data.IterableDataset)
-        if is_streamed and loop.trainer.world_size > 1 and _all_ranks_are_here():
+        if is_streamed and loop.trainer.world_size > 1 and _all_ranks_are_here(loop.trainer):
             own, ranks = ranks[0], ranks * torch.distributed.get_world_size()
             torch.distributed.all_gather_object(ranks, own)
         states[place] = {**within, _RANKS: ranks}
 
 
-def _all_ranks_are_here() -> bool:
+def _all_ranks_are_here(trainer: Any) -> bool:
     """A checkpoint for an exception or for SLURM's signal must be written without waiting for other ranks."""
+    require("Lightning", trainer._signal_connector, [_SLURM_HANDLER])
     callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
-    is_emergency = sys.exception() is not None or any(name.startswith("_slurm_sig") for name in callers)
+    is_emergency = sys.exception() is not None or _SLURM_HANDLER in callers
     return bool(torch.distributed.is_initialized() and not is_emergency)
 
 

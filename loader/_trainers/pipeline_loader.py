@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -118,8 +117,7 @@ class PipelineLoader(torch.utils.data.DataLoader[Any], Resumable):
         # Lightning tells a loader the epoch through its sampler.
         self.__dict__.update(num_workers=num_workers, sampler=dataset)
         self._has_checked_shards = False
-        self._knows_accelerate = _trainers.connect_accelerate()
-        _trainers.connect_lightning()
+        _trainers.connect()
 
     def __iter__(self) -> Iterator[Any]:
         if not self._has_checked_shards:
@@ -158,15 +156,6 @@ class PipelineLoader(torch.utils.data.DataLoader[Any], Resumable):
     def close(self) -> None:
         """End the workers and yield nothing more. They also end when the loader is dropped."""
         self.dataset.iterator.close()
-
-    @property
-    def _is_accelerate_prepared(self) -> bool:
-        """Accelerate asks this before it would rebuild a loader, and divide its batches again."""
-        if not self._knows_accelerate and "accelerate" in sys.modules:
-            raise RuntimeError(
-                "Import accelerate before calling to_torch(), so that it can prepare the loader."
-            )
-        return True
 
     def _mark(self, one_back: bool = False) -> Mark:
         cursor = self.dataset.before_latest if one_back else self.dataset.progress.mark()

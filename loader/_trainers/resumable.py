@@ -49,6 +49,14 @@ class Resumable:
         """Count batches that another rank read in this loader's place. None is the end of the epoch."""
         raise NotImplementedError
 
+    def _stand_in(self, theirs: Any) -> Resumable:
+        """A loader of this kind, with the attributes of one that Accelerate has made in this one's place."""
+        raise NotImplementedError
+
+    def _hand_over(self, prepared: Any) -> None:
+        """Hear that the position is now that of the loader which Accelerate has prepared."""
+        raise NotImplementedError
+
     def _state_among(self, states: Sequence[State]) -> Any:
         """What to load, given the states of all ranks of a run that had another number of them."""
         return states[0]

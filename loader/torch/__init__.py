@@ -7,5 +7,6 @@ extras.require("torch", "torch")
 from loader._trainers.pipeline_loader import PipelineLoader  # noqa: E402
 from loader.torch.data_loader import DataLoader  # noqa: E402
 from loader.torch.hugging_face import TrainerMixin, adopt  # noqa: E402
+from loader.torch.stateful import StatefulDataLoader  # noqa: E402
 
-__all__ = ["DataLoader", "PipelineLoader", "TrainerMixin", "adopt"]
+__all__ = ["DataLoader", "PipelineLoader", "StatefulDataLoader", "TrainerMixin", "adopt"]

@@ -13,11 +13,12 @@ from torch.utils.data import ConcatDataset, Subset
 from loader._core.errors import stuck_error
 from loader._core.items import Item
 from loader._core.operation import is_async
-from loader._core.randomness import globals_preserved, seed_globals
+from loader._core.randomness import globals_preserved
 from loader._execution.concurrency.calls import Call, CallGroup, CallOptions, CallPool, CallTimedOut
 from loader._execution.results import TaskResult
 from loader._plan.nodes import ASYNC_CONCURRENCY
 from loader._plan.user_source import has_own_getitems
+from loader.torch import seeding
 from loader.torch.fetchers import (
     COLLATING,
     READING_BATCH,
@@ -69,13 +70,12 @@ class ConcurrentFetcher(IndexedFetcher):
         if self._set_up_failure is not None:
             return self._set_up_failure
         yield Pause(lambda: True, self.pool.has_room)
-        name = task.passes, task.number, task.fingerprint
         with contextlib.closing(CallGroup(self.pool, wake)) as group:
             read = self._await if self.pool.options.awaits else self._read
             for place, index in enumerate(task.indices if self.reads_rows else [task.indices]):
-                group.add(Call(functools.partial(read, index), (self.work.seed, name, place), index))
+                group.add(Call(functools.partial(read, index), (*task.seeds[:2], task.name, place), index))
             yield Pause(group.is_ready)
-            seed_globals(self.work.seed, name)
+            seeding.seed_batch(task.seeds, task.name)
             fetched = self._collated(task, group.calls, status)
             assert fetched.notes is not None
             retries = sum(call.retries for call in group.calls)

@@ -16,10 +16,11 @@ from loader._core import checks, settings
 from loader._plan import arguments
 from loader._trainers.resumable import Mark, Resumable, State, length_of
 from loader.torch import cursor as cursors
-from loader.torch import generators, internals, own_state, sampling
+from loader.torch import generators, inspection, internals, own_state, sampling, torchdata_states
 from loader.torch.concurrent_fetcher import concurrency_of
 from loader.torch.cursor import Cursor
 from loader.torch.iterator import DataLoaderIterator
+from loader.torch.stream_fetcher import present_state
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -28,35 +29,30 @@ class _Default(int):
     """An int that marks a default, even after Lightning or Accelerate has copied it to a new loader."""
 
 
-class _Options(NamedTuple):
+class Options(NamedTuple):
     """The arguments that PyTorch's loader lacks."""
 
     executor: str | executors.RayOptions | None = None
-    replay: bool = False
+    replay: bool | None = None
     concurrency: int | None = None
     retries: int = 0
-
-
-class _WorkerCount(int):
-    """A `num_workers` that takes those arguments along when Accelerate copies it to PyTorch's loader."""
-
-    options: _Options
 
 
 class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
     """PyTorch's `DataLoader`, with its arguments, attributes and batches, on this library's workers.
 
-    Workers that crash are replaced, errors name their row, random draws do not depend on `num_workers`, and
+    Workers that crash are replaced, errors name their row, random draws survive a crash, and
     `state_dict` resumes in mid-epoch. `executor` says where the workers run, as it does for a dataset's
     iterators. With `replay=True`, a dataset's or a sampler's own `state_dict` is ignored, and the epoch is
-    replayed up to the saved position. docs/migrating-from-pytorch.md lists what differs from PyTorch.
+    replayed up to the saved position. By default that is so only for a Hugging Face stream whose own
+    state would lose rows, as after `shuffle`. docs/migrating-from-pytorch.md lists what differs from PyTorch.
 
     `concurrency` keeps up to so many reads of a map-style dataset going in all, on threads or, for an
     `async def __getitem__`, on an event loop. `retries` is how often such a read is tried again after an
     `OSError` or a timeout.
     """
 
-    replay = False
+    replay: bool | None = None
     concurrency: int | None = None
     retries = 0
     _first_batch = 0
@@ -65,6 +61,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
     _restored: Cursor | None = None
     _latest: weakref.ref[DataLoaderIterator] | None = None
     _iterator: DataLoaderIterator | None = None
+    _prepared: Any = None  # what Accelerate made of it, which has the position until this is iterated
 
     def __init__(
         self,
@@ -87,7 +84,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         pin_memory_device: str = "",
         in_order: bool = True,
         executor: str | executors.RayOptions | None = None,
-        replay: bool = False,
+        replay: bool | None = None,
         concurrency: int | None = None,
         retries: int = 0,
     ) -> None:
@@ -110,8 +107,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self._use(_Options(executor, replay, concurrency, retries))
-        _trainers.connect_lightning()
+        self._use(Options(executor, replay, concurrency, retries))
+        _trainers.connect()
 
     def __iter__(self) -> DataLoaderIterator:
         # PyTorch's own checks, of its type and at its time.
@@ -119,28 +116,30 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
             raise AssertionError("timeout needs num_workers > 0.")
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be greater than 0.")
+        self._prepared = None
         self._restore_again_if_unused()
         iterator, restored = self._iterator, self._restored
-        first_batch, self._first_batch = self._first_batch, 0
-        cursor = restored or Cursor(self._next_epoch(), first_states=self._first_states())
+        cursor = restored or self._new_cursor()
+        cursor.first_batch, self._first_batch = max(cursor.first_batch, self._first_batch), 0
         self._loaded = restored and restored.snapshot()
         if restored is None and iterator is not None and iterator._is_usable():
             cursor.passes = iterator._cursor.passes + 1
-            iterator._next_epoch(self, cursor, first_batch)
+            iterator._next_epoch(self, cursor)
         else:
             self._iterator = None
-            iterator = DataLoaderIterator(self, cursor, restored is not None, first_batch)
+            iterator = DataLoaderIterator(self, cursor, restored is not None)
             if self.persistent_workers and self.num_workers:
                 self._iterator = iterator
         self._cursor, self._restored, self._latest = cursor, None, weakref.ref(iterator)
         return iterator
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_iterator": None, "_latest": None, "_cursor": copy.deepcopy(self._cursor)}
+        left_behind = dict.fromkeys(("_iterator", "_latest", "_prepared"))
+        return {**vars(self), **left_behind, "_cursor": copy.deepcopy(self._cursor)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        _trainers.connect_lightning()
+        _trainers.connect()
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far the latest loop has got, as a dict that survives JSON and `torch.load`.
@@ -148,20 +147,27 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         Its `"epoch"` is the epoch in which it resumes, from 0, and `"batches"` is how many of that are done.
         After an epoch's last batch, that is the start of the next.
         """
-        if self._restored is None and self._is_at_end():
+        if self._prepared is None and self._restored is None and self._is_at_end():
             return self._dump(self._between_epochs(), self._dataset_state())
         return self._mark()()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next loop go on from `state`.
+        """Have the next loop go on from `state`, which may also be one of torchdata's.
 
         Raises ValueError for a state that is damaged, newer, or from the middle of another loader's epoch.
         """
-        cursor = cursors.parse(state, self)
+        if self._prepared is not None:
+            self._prepared.load_state_dict(state)
+            return
+        parse = torchdata_states.parse if torchdata_states.is_torchdatas(state) else cursors.parse
+        cursor = parse(state, self)
         own_state.load(self._dataset_owners(), cursor.dataset_state)
         self._restore(cursor, self._holders())
 
     def _mark(self, one_back: bool = False) -> Mark:
+        if self._prepared is not None:
+            mark: Mark = self._prepared.mark()
+            return mark
         if self._restored is not None:
             cursor = self._restored.snapshot()
         elif self._cursor is None or (self._cursor.finished and not one_back):
@@ -197,15 +203,25 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
             first, *others = self._cursor.counts
             self._cursor.counts = [first + batches, *others]
 
+    def _stand_in(self, theirs: Any) -> DataLoader[T_co]:
+        return DataLoader._like(theirs, self._options)
+
+    def _hand_over(self, prepared: Any) -> None:
+        if self._restored is not None:
+            prepared.load_state_dict(self._mark()())
+        self._prepared, self._restored = prepared, None
+
     @classmethod
-    def _like(cls, theirs: Any, executor: str | executors.RayOptions | None, replay: bool | None) -> Self:
-        """A loader with the attributes of another. An option that is None is that of the first original."""
-        options = getattr(theirs.num_workers, "options", _Options())
+    def _like(cls, theirs: Any, options: Options) -> Self:
+        """A loader with the attributes of another."""
         ours = object.__new__(cls)
         ours.__dict__.update(vars(theirs), _iterator=None)
-        given: dict[str, Any] = {"executor": executor, "replay": replay}
-        ours._use(options._replace(**{name: value for name, value in given.items() if value is not None}))
+        ours._use(options)
         return ours
+
+    @property
+    def _options(self) -> Options:
+        return Options(self.executor, self.replay, self.concurrency, self.retries)
 
     @property
     def _is_streamed(self) -> bool:
@@ -216,15 +232,38 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         return int(getattr(self.executor, "num_workers", None) or self.num_workers)
 
     @property
-    def _prefetch(self) -> int:
-        chosen = self.prefetch_factor is not None and not isinstance(self.prefetch_factor, _Default)
-        return int(self.prefetch_factor) if chosen else settings.current.prefetch_size
+    def _deals_in_turn(self) -> bool:
+        """Whether each worker has its own share of a map-style dataset's batches."""
+        return bool(self._worker_count and self.in_order and not concurrency_of(self))
 
-    def _use(self, options: _Options) -> None:
+    @property
+    def _keeps_salts(self) -> bool:
+        """Whether the trainer's generators count at the first loop only, and the base seed after it."""
+        return not self._worker_count and (self.generator is not None or bool(concurrency_of(self)))
+
+    def _prefetch(self) -> int:
+        """Batches for each worker. What reacts to training is no further ahead than under PyTorch."""
+        if self.prefetch_factor is None:
+            return settings.current.prefetch_size
+        if not isinstance(self.prefetch_factor, _Default):
+            return int(self.prefetch_factor)
+        sampler_reacts = not self._is_streamed and inspection.may_react(internals.index_sampler(self))
+        if sampler_reacts or inspection.shares_settings(self.dataset, self.collate_fn):
+            return min(int(self.prefetch_factor), settings.current.prefetch_size)
+        return settings.current.prefetch_size
+
+    def _saves_workers_states(self) -> bool:
+        """Whether each copy of the dataset that makes batches is asked for its own state."""
+        if self.replay is None:
+            return self._is_streamed and not inspection.state_loses_rows(self.dataset)
+        return self._is_streamed and not self.replay
+
+    def _use(self, options: Options) -> None:
         executors.launcher(options.executor)
         if options.executor not in (None, "local") and not self.num_workers:
             raise ValueError("executor needs num_workers > 0.")
-        self.executor, self.replay = options.executor, checks.boolean("replay", options.replay)
+        self.executor = options.executor
+        self.replay = None if options.replay is None else checks.boolean("replay", options.replay)
         request = arguments.request(None, concurrency=options.concurrency, retries=options.retries)
         self.concurrency, self.retries = request.concurrency, request.retries
         if self._is_streamed and (self.concurrency or self.retries):
@@ -236,9 +275,6 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
                 "retries needs concurrency here. For one read at a time in each worker, pass "
                 "concurrency=num_workers."
             )
-        if options != _Options():
-            self.num_workers: int = _WorkerCount(self.num_workers)
-            self.num_workers.options = options
 
     def _holders(self) -> dict[str, Any]:
         return generators.holders_of(self.generator, internals.index_sampler(self))
@@ -255,7 +291,9 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         if not self._is_streamed:
             return [own_state.save(sampling.nested_owners(self))]
         cursor = self._cursor
-        if cursor is None or (self.num_workers and not self.persistent_workers):
+        if not self.num_workers:
+            return [present_state(self.dataset)] if self._saves_workers_states() else []
+        if cursor is None or not self.persistent_workers:
             return []  # new workers get new copies of the dataset
         return [cursor.last_states.get(stream, "") for stream in range(len(cursor.counts))]
 
@@ -266,9 +304,18 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
         iterator = None if self._latest is None else self._latest()
         return iterator is not None and iterator._is_at_end(self)
 
+    def _new_cursor(self) -> Cursor:
+        """That of the next epoch, with what the latest leaves to it."""
+        new = Cursor(self._next_epoch(), first_states=self._first_states())
+        if self._cursor is not None and self._keeps_salts:
+            new.salts = self._cursor.salts
+        if self._cursor is not None and self.persistent_workers:
+            new.worker_states = self._cursor.worker_states
+        return new
+
     def _between_epochs(self) -> Cursor:
-        cursor = self._cursor
-        between = Cursor(first_states=self._first_states(), opening=generators.capture(self._holders()))
+        cursor, between = self._cursor, self._new_cursor()
+        between.opening = generators.capture(self._holders())
         if cursor is not None:
             between.epoch = cursor.epoch + 1
             if self.persistent_workers:
@@ -286,14 +333,16 @@ class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
             if cursor.first_states and not self._is_streamed:
                 own_state.load(sampling.nested_owners(self), cursor.first_states[0])
             if not self.persistent_workers:
-                cursor.seed, cursor.passes = None, 0
+                cursor.seed, cursor.passes, cursor.worker_states = None, 0, []
+            if not self._keeps_salts:
+                cursor.salts = []
 
     def _restore_again_if_unused(self) -> None:
         """A loop that took no batch does not use up a loaded state. Lightning may start such a loop."""
         loaded, cursor = self._loaded, self._cursor
         if self._restored is not None or loaded is None or cursor is None:
             return
-        if cursor.consumed == loaded.consumed and not cursor.finished:
+        if cursor.consumed == loaded.passed and not cursor.finished:
             # The sampler's epoch stays, since the trainer may have set it in the meantime.
             holders = self._holders().items()
             self._restore(

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from loader._core.errors import DatasetError, user_error
+from loader._core.errors import DatasetError, shortened, user_error
 
 
 class Failure(NamedTuple):
@@ -26,7 +26,7 @@ class Failure(NamedTuple):
 
         It is a new object. One that the iterator held would, by its traceback, keep the workers alive.
         """
-        error, kind = self
+        error, kind = shortened(self.error), self.kind
         cause = error.__cause__
         # A StopIteration from a map-style dataset would pass for the end of the epoch.
         if kind is None or isinstance(error, kind) or issubclass(kind, StopIteration):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,11 +16,12 @@ import torch
 from loader._core.compiled import row_loops
 from loader._core.errors import user_error
 from loader._core.operation import name_of
-from loader._core.randomness import globals_preserved, seed_globals
+from loader._core.randomness import globals_preserved
 from loader._core.settings import Settings
 from loader._execution.results import Location, TaskResult, start_worker
-from loader.torch import internals, tensors
-from workers.executor import TaskStatus
+from loader.torch import internals, own_state, seeding, tensors
+from loader.torch.seeding import Seeds
+from workers.executor import Executor, TaskStatus, WorkerFailure
 
 READING_ROW, READING_BATCH, COLLATING = range(3)
 """The stages of a task's status."""
@@ -29,7 +29,12 @@ READING_ROW, READING_BATCH, COLLATING = range(3)
 
 @dataclass(frozen=True)
 class Work:
-    """The parts of a loader that its workers need. `batch_size` is for iterable datasets."""
+    """The parts of a loader that its workers need.
+
+    Attributes:
+        batch_size: For an iterable dataset.
+        saves_state: Whether a worker sends the own state of its copy of the dataset with each batch.
+    """
 
     dataset: Any
     collate_fn: Callable[[Any], Any]
@@ -37,7 +42,7 @@ class Work:
     batched: bool
     batch_size: int | None
     drop_last: bool
-    replay: bool
+    saves_state: bool
     seed: int
     settings: Settings
 
@@ -51,7 +56,7 @@ class BatchNotes(NamedTuple):
         ends_stream: Whether a stream has no batch here, nor any later.
         checksum: The checksum of a stream's batch, or 0 for an error.
         checksum_before: The checksum of all the stream's earlier batches.
-        state: What it takes to go on after a stream's batch without replay, or "".
+        state: What a new worker needs to go on after this batch without replay, or "".
         lacks_state: Whether a new worker left the task undone, and waits to be sent the stream's state.
         retries: How many of its reads were tried again.
     """
@@ -72,12 +77,24 @@ Fetched = TaskResult[Any, BatchNotes]
 T = TypeVar("T")
 
 
+class Question:
+    """The task that asks a worker what its set-up has left: see `Fetcher.answer`."""
+
+
+def ask(pool: Executor[Any], worker_ids: Iterable[int]) -> list[Any]:
+    """The answers of some workers. None stands for that of a worker that failed."""
+    tickets = [pool.submit([Question()], worker_id) for worker_id in worker_ids]
+    results = [pool.collect([ticket]).results[0] for ticket in tickets]
+    return [None if isinstance(each, WorkerFailure) or each.error else each.values[0] for each in results]
+
+
 class Fetcher(ABC, Generic[T]):
     """The handler that reads and collates batches in a worker. The trainer's copy locates failures."""
 
     def __init__(self, work: Work) -> None:
         self.work = work
         self._set_up_failure: Fetched | None = None
+        self._trainers = seeding.TrainersGenerators()
 
     def start(self, worker_id: int, worker_count: int) -> None:
         """Prepare a new worker."""
@@ -85,7 +102,7 @@ class Fetcher(ABC, Generic[T]):
         try:
             tensors.install()
             start_worker(work.settings, worker_id, worker_count)
-            seed_as_pytorch(work.seed, worker_id)
+            seeding.seed_as_pytorch(Seeds(work.seed, work.seed, work.seed), worker_id)
             internals.set_worker_info(
                 id=worker_id, num_workers=worker_count, seed=work.seed + worker_id, dataset=work.dataset
             )
@@ -95,18 +112,23 @@ class Fetcher(ABC, Generic[T]):
             notes = BatchNotes(error_type=type(error), ends_stream=True)
             self._set_up_failure = TaskResult([], user_error(error, "worker_init_fn"), notes)
 
-    def run(self, task: T, status: TaskStatus) -> Fetched:
+    def run(self, task: T | Question, status: TaskStatus) -> Fetched:
         """Make one batch."""
-        return self._set_up_failure or self._fetch(task, status)
+        if self._set_up_failure is not None:
+            return self._set_up_failure
+        return TaskResult([self.answer()]) if isinstance(task, Question) else self._fetch(task, status)
 
+    @abstractmethod
     def run_here(self, task: T) -> Fetched:
-        """Make one batch in the trainer process, with the draws that a worker would have made."""
-        with globals_preserved():
-            return self._fetch(task, TaskStatus())
+        """Make one batch in the trainer process, whose generators are set aside meanwhile."""
 
-    def locate(self, task: T | None, status: TaskStatus | None) -> Location:
+    @abstractmethod
+    def answer(self) -> object:
+        """What the trainer must know of a new worker before the first batch."""
+
+    def locate(self, task: T | Question | None, status: TaskStatus | None) -> Location:
         """The stage and the rows that a task had got to."""
-        if task is None:
+        if task is None or isinstance(task, Question):
             return Location()
         status = status or TaskStatus()
         if status.stage == COLLATING:
@@ -135,23 +157,50 @@ class IndexedTask(NamedTuple):
         passes: The earlier epochs that the same persistent workers served.
         fingerprint: A hash of the first index. It is part of the seed, so that ranks draw differently.
         checksum: The checksum of the fingerprints up to this one.
+        worker_state: The own state of its worker's copy of the dataset, for a worker that is new.
     """
 
+    seeds: Seeds
     passes: int
     number: int
     fingerprint: int
     checksum: int
     indices: Any
+    worker_state: str = ""
+
+    @property
+    def name(self) -> tuple[int, ...]:
+        """What sets its draws apart from those of other batches."""
+        return self.passes, self.number, self.fingerprint
 
 
 class IndexedFetcher(Fetcher[IndexedTask]):
     """The fetcher of a map-style dataset."""
 
+    _is_new = True
+
+    def run_here(self, task: IndexedTask) -> Fetched:
+        with globals_preserved():
+            result = self._fetch(task, TaskStatus())
+            after = self._trainers.sample()
+            seeding.seed_batch(task.seeds, task.name)
+            before = self._trainers.sample()
+        self._trainers.move_on(task.seeds, before, after)
+        return result
+
+    def answer(self) -> Seeds:
+        """How `worker_init_fn` has seeded the generators."""
+        return seeding.next_draws()
+
     def _fetch(self, task: IndexedTask, status: TaskStatus) -> Fetched:
         work, dataset, indices = self.work, self.work.dataset, task.indices
-        seed_globals(work.seed, (task.passes, task.number, task.fingerprint))
+        owners = own_state.owners_among(dataset=dataset) if work.saves_state else {}
         try:
             status.stage = READING_BATCH
+            if self._is_new:
+                own_state.load(owners, task.worker_state)
+                self._is_new = False
+            seeding.seed_batch(task.seeds, task.name)
             if not work.batched:
                 rows = dataset[indices]
             elif getattr(dataset, "__getitems__", None):
@@ -160,7 +209,9 @@ class IndexedFetcher(Fetcher[IndexedTask]):
                 status.stage = READING_ROW
                 rows = (row_loops.read_items if row_loops else _read_items)(dataset, indices, status)
             status.stage = COLLATING
-            return TaskResult([work.collate_fn(rows)], None, BatchNotes(len(indices) if work.batched else 1))
+            batch = work.collate_fn(rows)
+            notes = BatchNotes(len(indices) if work.batched else 1, state=own_state.save(owners))
+            return TaskResult([batch], None, notes)
         except Exception as error:
             return self._failed(error, task, status)
 
@@ -177,13 +228,6 @@ def _read_items(dataset: Any, indices: Iterable[object], status: TaskStatus) -> 
         status.row = number
         rows.append(dataset[index])
     return rows
-
-
-def seed_as_pytorch(seed: int, worker_id: int) -> None:
-    """Seed the global generators as those of PyTorch's worker would be."""
-    random.seed(seed + worker_id)
-    torch.default_generator.manual_seed(seed + worker_id)
-    np.random.seed(internals.numpy_seed(seed, worker_id))
 
 
 def _as_origin(index: Any) -> Any:

@@ -17,7 +17,7 @@ Snapshot = dict[str, Any]
 EPOCH = ".epoch"
 GLOBALS: Mapping[str, Any] = {"random": random, "numpy": np.random, "torch": torch.default_generator}
 
-_GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 _DEEPEST_SAMPLER = 8
 
 
@@ -27,7 +27,7 @@ def holders_of(generator: torch.Generator | None, sampler: object) -> dict[str, 
     for depth, each in enumerate(nested(sampler)):
         members = getattr(each, "__dict__", {})
         for name, member in members.items():
-            if isinstance(member, _GENERATOR_TYPES) and not isinstance(member, random.SystemRandom):
+            if isinstance(member, GENERATOR_TYPES) and not isinstance(member, random.SystemRandom):
                 holders[f"{depth}.{name}.{type(member).__name__}"] = member
         if type(members.get("epoch")) is int:
             holders[f"{depth}{EPOCH}"] = each
@@ -48,7 +48,7 @@ def capture(holders: Mapping[str, Any]) -> Snapshot:
     return {name: held.epoch if name.endswith(EPOCH) else _state_of(held) for name, held in holders.items()}
 
 
-def restore(holders: Mapping[str, Any], snapshot: Snapshot) -> None:
+def restore(holders: Mapping[str, Any], snapshot: Mapping[str, Any]) -> None:
     """Put back the state of those holders that `snapshot` has."""
     # Epochs first, since `set_epoch` may reseed a generator.
     for name in sorted(snapshot.keys() & holders.keys(), key=lambda name: (not name.endswith(EPOCH), name)):

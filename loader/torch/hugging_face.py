@@ -8,24 +8,24 @@ from typing import Any
 
 import torch
 
-from loader import executors
+from loader import _trainers, executors
 from loader._core import checks
 from loader._execution.failures import logger
 from loader._trainers.pipeline_loader import PipelineLoader
-from loader._trainers.resumable import RankFiles, length_of
+from loader._trainers.resumable import Mark, RankFiles, length_of
 from loader.dataset import Dataset
-from loader.torch.data_loader import DataLoader
+from loader.torch.data_loader import DataLoader, Options
+
+_OVERRIDDEN = ("get_batch_samples", "_save_rng_state", "_load_rng_state")
 
 
 def adopt(
     prepared: Any, *, executor: str | executors.RayOptions | None = None, replay: bool | None = None
 ) -> Any:
-    """Put a loader from Accelerate's `prepare` on this library's workers, and return it.
+    """Have `save_state` and `load_state` include the position of a loader from Accelerate's `prepare`.
 
-    Accelerate builds a new PyTorch loader from the arguments of the one that it is given, whatever its class.
-    Once that is adopted, `save_state` and `load_state` include its position, and `skip_first_batches` stays
-    on these workers. `executor` and `replay` are those of `DataLoader`. By default they are what the loader
-    had before it was prepared.
+    It returns that loader, which is put on this library's workers if it was PyTorch's. `executor` and
+    `replay` are those of `DataLoader`. By default they are what the loader had before it was prepared.
     """
     theirs = getattr(prepared, "base_dataloader", None)
     if isinstance(theirs, PipelineLoader) and executor is None and replay is None:
@@ -36,7 +36,13 @@ def adopt(
 
     if not accelerate.is_prepared(prepared):
         raise checks.wrong_type("prepared", prepared, "what Accelerate's prepare() made of a DataLoader")
-    return accelerate.rebase(prepared, DataLoader._like(theirs, executor, replay))
+    if not isinstance(theirs, DataLoader):
+        accelerate.rebase(prepared, DataLoader._like(theirs, Options()))
+    ours = prepared.base_dataloader
+    given: dict[str, Any] = {"executor": executor, "replay": replay}
+    ours._use(ours._options._replace(**{name: value for name, value in given.items() if value is not None}))
+    prepared.is_checkpointed = True
+    return prepared
 
 
 class TrainerMixin:
@@ -51,14 +57,16 @@ class TrainerMixin:
     """
 
     loader_executor: str | executors.RayOptions | None = None
-    loader_replay = False
+    loader_replay: bool | None = None
 
     args: Any
     accelerator: Any
     callback_handler: Any
     eval_dataset: Any
+    state: Any
     _resumes_from: str | None = None
     _has_loaded_generators = False
+    _step_start: tuple[int, Mark | None] | None = None  # the steps done, and the position after them
 
     @property
     def train_dataset(self) -> Any:
@@ -73,6 +81,7 @@ class TrainerMixin:
         """The `Trainer`'s, which resumes from the position in the checkpoint and skips no batches."""
         from transformers.trainer_utils import get_last_checkpoint
 
+        _trainers.require("Transformers", self._trainer(), _OVERRIDDEN)
         self.train_dataset = self._given_train_data  # each run starts a pipeline from its beginning
         folder = resume_from_checkpoint
         if folder is True:
@@ -82,7 +91,7 @@ class TrainerMixin:
         try:
             return self._trainer().train(resume_from_checkpoint, *args, **kwargs)
         finally:
-            self._resumes_from = None
+            self._resumes_from = self._step_start = None
 
     def get_train_dataloader(self) -> Any:
         """The `Trainer`'s loader for training, on this library's workers."""
@@ -111,12 +120,31 @@ class TrainerMixin:
         """The `Trainer`'s loader for prediction, on this library's workers."""
         return self._loader_for(test_dataset, lambda: self._trainer().get_test_dataloader(test_dataset))
 
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        """The `Trainer`'s. A checkpoint on SIGTERM may come before it has trained on these batches."""
+        if (loader := self._train_loader()) is not None:
+            # Until the Trainer has skipped to its step, only it knows the position.
+            is_known = self._step_start or loader.ignores_skips or not self.state.global_step
+            self._step_start = self.state.global_step, loader.mark() if is_known else None
+        return self._trainer().get_batch_samples(*args, **kwargs)
+
     def _save_rng_state(self, output_dir: str) -> None:
         """The one step of a checkpoint that every rank takes, unless only the model is saved."""
         self._trainer()._save_rng_state(output_dir)
+        if (loader := self._train_loader()) is not None:
+            steps, mark = self._step_start or (None, None)
+            if steps != self.state.global_step:
+                mark = loader.mark()
+            if mark is not None:
+                self._files_in(output_dir).save(mark())
+
+    def _train_loader(self) -> Any:
         loader = self.callback_handler.train_dataloader
-        if isinstance(getattr(loader, "base_dataloader", None), DataLoader | PipelineLoader):
-            self._files_in(output_dir).save(loader.state_dict())
+        return (
+            loader
+            if isinstance(getattr(loader, "base_dataloader", None), DataLoader | PipelineLoader)
+            else None
+        )
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
         if not self._has_loaded_generators:
@@ -144,10 +172,7 @@ class TrainerMixin:
         from loader._trainers import accelerate
 
         if not isinstance(dataset := self._as_loader(dataset), PipelineLoader):
-            prepared = trainers_own()
-            if isinstance(prepared, accelerate.Adopted):
-                return prepared  # it was kept for its persistent workers
-            return adopt(prepared, executor=self.loader_executor, replay=self.loader_replay)
+            return adopt(trainers_own(), executor=self.loader_executor, replay=self.loader_replay)
         loader = accelerate.around_pipeline(dataset, self.accelerator)
         if self.args.remove_unused_columns:
             self._trainer()._set_signature_columns_if_needed()

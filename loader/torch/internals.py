@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+import numpy as np
 import torch
 
 _LOADER, _UTILS = "torch.utils.data.dataloader", "torch.utils.data._utils"
@@ -50,6 +51,16 @@ if not hasattr(BaseIterator, "_next_data"):  # the hook that ours overrides
 def set_worker_info(**fields: object) -> None:
     """Decide what `torch.utils.data.get_worker_info()` returns in this process."""
     vars(importlib.import_module(f"{_UTILS}.worker"))["_worker_info"] = _WorkerInfo(**fields)
+
+
+def reseed(generator: torch.Generator, seed: int) -> None:
+    """Like `manual_seed`, but leave `initial_seed()` as it is. A CPU generator's state begins with that."""
+    initial = generator.initial_seed()
+    state = generator.manual_seed(seed).get_state()
+    state.numpy()[:8].view(np.uint64)[0] = initial
+    generator.set_state(state)
+    if generator.initial_seed() != initial:
+        raise _gone("the layout of a generator's state")
 
 
 def index_sampler(loader: Any) -> Any:

@@ -17,15 +17,15 @@ from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe
 
 from loader import executors
 from loader._core import settings
-from loader._core.errors import DatasetError, pipeline_error
+from loader._core.errors import DatasetError, pipeline_error, shortened
 from loader._execution.failures import as_dataset_error
 from loader._execution.runner import Runner
 from loader._execution.stats import IteratorStats, Meter
 from loader._execution.turnstile import Ending, Turnstile
-from loader.torch import generators, indexed, internals, pinning, sampling
+from loader.torch import generators, indexed, inspection, internals, own_state, pinning, sampling, seeding
 from loader.torch.concurrent_fetcher import ConcurrentFetcher, concurrency_of
 from loader.torch.cursor import Counted, Cursor
-from loader.torch.fetchers import IndexedFetcher, Work
+from loader.torch.fetchers import IndexedFetcher, Work, ask
 from loader.torch.steps import Step
 from loader.torch.stream_fetcher import StreamFetcher
 from loader.torch.streamed import StreamedEpoch
@@ -38,12 +38,10 @@ class DataLoaderIterator(internals.BaseIterator):
     """The batches of one epoch or, with `persistent_workers`, of many. After an error it can go on."""
 
     _shared_seed: int | None
+    _seeded: seeding.Seeds | None = None  # how `worker_init_fn` left the generators of worker 0
 
-    def __init__(self, loader: Any, cursor: Cursor, restored: bool, first_batch: int = 0) -> None:
-        """Start at `cursor`, and keep it up to date. It is `restored` if it comes from a state.
-
-        Batches before `first_batch` are skipped.
-        """
+    def __init__(self, loader: Any, cursor: Cursor, restored: bool) -> None:
+        """Start at `cursor`, and keep it up to date. It is `restored` if it comes from a state."""
         holders = loader._holders()
         with generators.recording(holders) as opening:
             super().__init__(loader)
@@ -62,7 +60,7 @@ class DataLoaderIterator(internals.BaseIterator):
                 # PyTorch starts over once it has workers, which have their seed for a DataPipe by then.
                 shared_seed, opening = self._shared_seed, self._reopen(loader)
                 self._shared_seed = shared_seed
-            self._begin(cursor, opening, first_batch)
+            self._begin(cursor, opening)
             # On resuming, Lightning calls `iter` first and `set_epoch` afterwards.
             if not restored:
                 self._epoch.start()
@@ -101,7 +99,7 @@ class DataLoaderIterator(internals.BaseIterator):
             batched=self._auto_collation,
             batch_size=loader.batch_size,
             drop_last=self._drop_last,
-            replay=loader.replay,
+            saves_state=loader._saves_workers_states(),
             seed=self._base_seed,
             settings=self._settings,
         )
@@ -126,16 +124,20 @@ class DataLoaderIterator(internals.BaseIterator):
             super()._reset(loader)
         return opening
 
-    def _next_epoch(self, loader: Any, cursor: Cursor, first_batch: int) -> None:
+    def _next_epoch(self, loader: Any, cursor: Cursor) -> None:
         """Start over with the same workers."""
         with self._turnstile.lock, self._closing_on_failure():
             self._loader, self._restored = _detached(loader), False
             self._steps.close()
+            if isinstance(self._epoch, indexed.IndexedEpoch) and (
+                loader.worker_init_fn or inspection.has_generators(loader.dataset, loader.collate_fn)
+            ):
+                self._epoch.finish_drawn()
             self._epoch.close()
-            self._begin(cursor, self._reopen(loader), first_batch)
+            self._begin(cursor, self._reopen(loader))
             self._epoch.start()
 
-    def _begin(self, cursor: Cursor, opening: generators.Snapshot, first_batch: int = 0) -> None:
+    def _begin(self, cursor: Cursor, opening: generators.Snapshot) -> None:
         loader, fetcher = self._loader, self._fetcher
         holders = generators.holders_of(loader.generator, self._index_sampler)
         resumes = bool(cursor.counts)
@@ -143,27 +145,50 @@ class DataLoaderIterator(internals.BaseIterator):
             cursor.begin(max(1, loader._worker_count) if isinstance(fetcher, StreamFetcher) else 1)
             cursor.opening, cursor.shared_seed = opening, self._shared_seed
         cursor.seed = self._base_seed
+        cursor.salts = self._salts(cursor)
         self._epoch: StreamedEpoch | indexed.IndexedEpoch
         if isinstance(fetcher, StreamFetcher):
             generators.restore(holders, cursor.drawing)
             cursor.drawing = generators.capture(holders)
             if not (self._num_workers or self._restored or resumes):
                 fetcher.trust_dataset()
-            self._epoch = StreamedEpoch(self._runner, fetcher, cursor, loader._prefetch, loader.in_order)
+            if not resumes and not cursor.passes:
+                self._note_first_states(cursor)
+            self._epoch = StreamedEpoch(self._runner, fetcher, cursor, loader._prefetch(), loader.in_order)
         else:
             sampler = sampling.Sampling(loader, cursor)
             if resumes:
                 tasks = sampler.from_cursor(self._settings)
             else:
                 tasks = sampler.from_start(self._sampler_iter, self._restored)
-            for task, state in itertools.islice(tasks, max(0, first_batch - cursor.consumed)):
+            unread = 0 if fetcher.work.saves_state else cursor.passed - cursor.consumed
+            for task, state in itertools.islice(tasks, unread):
                 cursor.consume(Step(0, task.number, task.checksum, 0, None, None, state))
-            self._epoch = indexed.IndexedEpoch(self._runner, fetcher, loader, tasks, cursor.consumed)
+            self._epoch = indexed.IndexedEpoch(self._runner, fetcher, loader, tasks, cursor)
         self._steps = self._pinned(self._epoch) if self._pinned else self._epoch.steps()
-        while cursor.consumed < first_batch and (step := next(self._steps, None)):
-            cursor.consume(step)  # an iterable dataset's batches must be made to be skipped
+        while cursor.consumed < cursor.first_batch and (step := next(self._steps, None)):
+            cursor.consume(step)  # batches that move a dataset on must be made to be skipped
         self._cursor, self._num_yielded = cursor, cursor.consumed
         self._peeked: Step | None = None
+
+    def _salts(self, cursor: Cursor) -> list[int]:
+        """Have the draws follow what the program has seeded: `worker_init_fn`'s generators, or its own."""
+        loader, pool = self._loader, self._runner.pool
+        if cursor.salts:
+            return cursor.salts
+        if pool is None:
+            draws = seeding.next_draws()
+            return list(draws if loader._keeps_salts else seeding.salted(draws, self._base_seed))
+        if loader.worker_init_fn is not None and not loader._is_streamed:
+            self._seeded = self._seeded or ask(pool, [0])[0]
+        return list(seeding.salted(self._seeded, self._base_seed)) if self._seeded else [0, 0, 0]
+
+    def _note_first_states(self, cursor: Cursor) -> None:
+        """Ask new workers where their copies of an iterable dataset begin."""
+        pool, work = self._runner.pool, self._fetcher.work
+        has_state = work.saves_state and own_state.owners_among(dataset=work.dataset)
+        if pool is not None and has_state and not any(cursor.first_states):
+            cursor.first_states = [state or "" for state in ask(pool, range(len(cursor.counts)))]
 
     def _position(self) -> tuple[Counted, bool]:
         return self._cursor.counted, self._has_failed
@@ -234,13 +259,14 @@ class DataLoaderIterator(internals.BaseIterator):
     def _closing_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except ExecutorError as error:
-            raise self._fatal(error) from error
+        except (ExecutorError, DatasetError) as error:
+            failure = self._fatal(error)
+            raise failure from failure.__cause__
 
     def _fatal(self, error: ExecutorError | DatasetError) -> DatasetError:
         self._has_failed = True
         self._runner.close()
-        return as_dataset_error(error)
+        return shortened(as_dataset_error(error))
 
 
 def _fetcher_for(loader: Any, work: Work) -> StreamFetcher | IndexedFetcher:
@@ -263,7 +289,9 @@ def _settings_for(loader: Any) -> settings.Settings:
     if loader.multiprocessing_context is not None:
         forks = loader.multiprocessing_context.get_start_method() == "fork"
     else:
-        asked_to_spawn = multiprocessing.get_start_method(allow_none=True) in ("spawn", "forkserver")
+        # Making a lock, as tqdm does, sets the method to the platform's default. So that one is no choice.
+        default = multiprocessing.get_all_start_methods()[0]
+        asked_to_spawn = multiprocessing.get_start_method(allow_none=True) not in (None, default, "fork")
         forks = current.multiprocessing_start_method == "fork" and not asked_to_spawn
     return dataclasses.replace(
         current,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from loader.torch import state_text
+from loader.torch import inspection, state_text
 
 T = TypeVar("T")
 
@@ -14,6 +15,7 @@ Owners = Mapping[str, Any]
 """Objects that have `state_dict` and `load_state_dict`, by name."""
 
 _NOTHING: Any = object()
+_loaded_streams: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def owners_among(**candidates: object) -> dict[str, Any]:
@@ -27,13 +29,15 @@ def owners_among(**candidates: object) -> dict[str, Any]:
     return owners
 
 
-def save(owners: Owners) -> str:
+def save(owners: Owners, *, quietly: bool = False) -> str:
     """Return their states as text. It is empty if there are none, or if one cannot be stored."""
     if not owners:
         return ""
     try:
         return state_text.encode({name: owner.state_dict() for name, owner in owners.items()})
     except Exception as error:
+        if quietly:
+            return ""
         names = " and ".join(type(owner).__name__ for owner in owners.values())
         warnings.warn(
             f"The state_dict() of {names} cannot be stored ({type(error).__name__}: {error}), so resuming "
@@ -51,6 +55,22 @@ def load(owners: Owners, text: str) -> bool:
     for name in found:
         owners[name].load_state_dict(states[name])
     return bool(found)
+
+
+def load_stream(dataset: object, text: str) -> bool:
+    """The same for an iterable dataset. `forget_loaded` must come before its next epoch."""
+    is_loaded = load(owners_among(dataset=dataset), text)
+    if is_loaded:
+        _loaded_streams.update(inspection.hugging_face_streams(dataset))
+    return is_loaded
+
+
+def forget_loaded(dataset: object) -> None:
+    """Take back what `load_stream` gave Hugging Face's streams, which would start each later epoch there."""
+    for stream in inspection.hugging_face_streams(dataset) if _loaded_streams else ():
+        if stream in _loaded_streams:
+            stream.load_state_dict({})
+            _loaded_streams.remove(stream)
 
 
 def or_next_epoch(first: Iterator[T], start_again: Callable[[], Iterator[T]]) -> Iterator[T]:

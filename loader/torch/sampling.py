@@ -129,6 +129,8 @@ class Sampling:
 
     def _tasks(self, sampler: Iterator[Any], start: int = 0, checksum: int = 0) -> Iterator[Drawn]:
         owners, watched = None, self._watched
+        seeds, passes = self._cursor.seeds, self._cursor.passes
+        is_checked = bool(checksum) or not start
         for number, indices in enumerate(sampler, start):
             if type(indices) is list or isinstance(indices, Iterator):
                 indices = list(indices)  # a batch sampler may refill its list
@@ -139,8 +141,8 @@ class Sampling:
             if owners and not self._loader.replay and not self._is_short(indices):
                 state = own_state.save(owners)
             fingerprint = _fingerprint(indices)
-            checksum = chained(checksum, fingerprint)
-            yield Drawn(IndexedTask(self._cursor.passes, number, fingerprint, checksum, indices), state)
+            checksum = chained(checksum, fingerprint) if is_checked else 0
+            yield Drawn(IndexedTask(seeds, passes, number, fingerprint, checksum, indices), state)
 
     def _is_short(self, indices: Any) -> bool:
         return self._batch_size is not None and len(indices) < self._batch_size

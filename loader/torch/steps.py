@@ -18,7 +18,8 @@ class Step(NamedTuple):
     """What one step of the loop gets: a batch or a failure, at place `number` of stream `stream`.
 
     A map-style dataset is stream 0. `checksum` covers the stream up to here, or is 0 if unknown. `state`
-    is the sampler's or the dataset's own state after this step, or is empty.
+    is the sampler's or the dataset's own state after this step, or is empty. `worker_state` is the same
+    for the copy of a map-style dataset that made the batch.
     """
 
     stream: int
@@ -28,6 +29,7 @@ class Step(NamedTuple):
     batch: Any
     failure: Failure | None
     state: str = ""
+    worker_state: str = ""
 
 
 Steps = Generator[Step, None, None]

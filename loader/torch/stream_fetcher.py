@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ from loader._core.checksums import chained, checksum_of
 from loader._core.errors import Origin
 from loader._core.randomness import globals_preserved
 from loader._execution.results import Location, TaskResult
-from loader.torch import generators, own_state
-from loader.torch.fetchers import COLLATING, READING_ROW, BatchNotes, Fetched, Fetcher, Work, seed_as_pytorch
+from loader.torch import generators, inspection, own_state, seeding
+from loader.torch.fetchers import COLLATING, READING_ROW, BatchNotes, Fetched, Fetcher, Work
+from loader.torch.seeding import Seeds
 from workers.executor import TaskStatus
 
 
@@ -24,12 +25,14 @@ class StreamTask(NamedTuple):
     """The task for batch `number` of an iterable dataset. `stream` is the worker's number, if any.
 
     Attributes:
-        first_state: The state with which the stream's last epoch ended, for a worker that did not run it.
+        seeds: Those of the global generators, if there are no workers.
+        first_state: The state with which the stream's epoch began, for a worker that was not there.
         state: The state after the batch before, for a worker that did not make it. With "" it replays the
             stream. With None it asks for the state.
     """
 
     stream: int | None
+    seeds: Seeds
     passes: int
     shared_seed: int | None
     number: int
@@ -37,14 +40,23 @@ class StreamTask(NamedTuple):
     state: str | None
 
 
-class _StreamState(NamedTuple):
+class StreamState(NamedTuple):
     """A stream's place after a batch. `own` is the dataset's and its iterator's own state."""
 
     own: str
-    rows_read: int
-    checksum: int
-    has_ended: bool
-    draws: generators.Snapshot
+    rows_read: int = 0
+    checksum: int = 0
+    has_ended: bool = False
+    draws: Mapping[str, Any] = {}
+
+
+def present_state(dataset: object) -> str:
+    """The `first_state` of an epoch that would begin now, or ""."""
+    if inspection.is_hugging_face_stream(dataset):
+        return ""  # it starts over, wherever it was left
+    # A dataset may have no state to give before its `__iter__` has run.
+    own = own_state.save(own_state.owners_among(dataset=dataset), quietly=True)
+    return own and json.dumps(StreamState(own))
 
 
 class StreamFetcher(Fetcher[StreamTask]):
@@ -57,7 +69,7 @@ class StreamFetcher(Fetcher[StreamTask]):
     def __init__(self, work: Work) -> None:
         super().__init__(work)
         self._passes: int | None = None
-        self._has_last_epochs_state = False
+        self._needs_first_state = True
         self._rows: Iterator[Any] | None = None
         self._iterator: Iterator[Any] | None = None
         self._owners: own_state.Owners = {}
@@ -67,18 +79,24 @@ class StreamFetcher(Fetcher[StreamTask]):
         self._start_up_draws: generators.Snapshot = {}
 
     def trust_dataset(self) -> None:
-        """Hear that this copy of the dataset ran the last epoch itself, so it needs no `first_state`."""
-        self._has_last_epochs_state = True
+        """Hear that this copy of the dataset stands where the epoch begins, so it needs no `first_state`."""
+        self._needs_first_state = False
 
     def run_here(self, task: StreamTask) -> Fetched:
         with globals_preserved():
             if self._draws_here:
                 generators.restore(generators.GLOBALS, self._draws_here)
             else:
-                seed_as_pytorch(self.work.seed, 0)
+                seeding.seed_as_pytorch(task.seeds, 0)
             result = self._fetch(task, TaskStatus())
             self._draws_here = generators.capture(generators.GLOBALS)
+        self._trainers.move_on(task.seeds, self._first_draws, self._draws_here)
         return result
+
+    def answer(self) -> str:
+        """The state with which its copy of the dataset begins."""
+        self.trust_dataset()
+        return present_state(self.work.dataset)
 
     def _fetch(self, task: StreamTask, status: TaskStatus) -> Fetched:
         if task.passes != self._passes or task.number != self._batches_made:
@@ -134,24 +152,28 @@ class StreamFetcher(Fetcher[StreamTask]):
         return Location(stage if task.stream is None else f"{stage} of worker {task.stream}", origin)
 
     def _open(self, task: StreamTask) -> None:
-        is_new, self._has_last_epochs_state = not self._has_last_epochs_state, True
+        dataset, is_new = self.work.dataset, self._needs_first_state
+        self._needs_first_state = False
         self._passes, self._rows, self._rows_read, self._start_up_draws = task.passes, None, 0, {}
+        own_state.forget_loaded(dataset)
         self._seed_epoch(task)
+        first = _parsed(task.first_state).own if is_new and task.first_state else ""
         if task.state:
             self._resume(task.number, _parsed(task.state))
-        elif is_new and task.first_state and self._load_dataset(_parsed(task.first_state)):
+        elif first and task.first_state != present_state(dataset) and own_state.load_stream(dataset, first):
             self._rows = own_state.or_next_epoch(self._new_rows(), lambda: self._start_again(task))
         else:
             self._rows = self._new_rows()
 
     def _new_rows(self) -> Iterator[Any]:
         self._iterator = iter(self.work.dataset)
-        if not self.work.replay:
+        if self.work.saves_state:
             self._owners = own_state.owners_among(iterator=self._iterator, dataset=self.work.dataset)
         # This hides `__iter__`, which `islice` calls, and which starts over in a dataset that is an iterator.
         return map(next, itertools.repeat(self._iterator))
 
     def _start_again(self, task: StreamTask) -> Iterator[Any]:
+        own_state.forget_loaded(self.work.dataset)
         self._seed_epoch(task)  # the empty epoch may have drawn its order
         return self._new_rows()
 
@@ -168,16 +190,13 @@ class StreamFetcher(Fetcher[StreamTask]):
             shared = torch.Generator().manual_seed(task.shared_seed)
             torch.utils.data.graph_settings.apply_random_seed(self.work.dataset, shared)
 
-    def _resume(self, number: int, state: _StreamState) -> None:
+    def _resume(self, number: int, state: StreamState) -> None:
         self._batches_made, self._rows_read, self._checksum = number, state.rows_read, state.checksum
-        self._load_dataset(state)
+        own_state.load_stream(self.work.dataset, state.own)
         rows = self._new_rows()
         own_state.load(own_state.owners_among(iterator=self._iterator), state.own)
         generators.restore(generators.GLOBALS, state.draws)
         self._rows = None if state.has_ended else rows
-
-    def _load_dataset(self, state: _StreamState) -> bool:
-        return own_state.load(own_state.owners_among(dataset=self.work.dataset), state.own)
 
     def _note_start_up_draws(self, task: StreamTask) -> None:
         """Remember the generators after the first row.
@@ -191,15 +210,15 @@ class StreamFetcher(Fetcher[StreamTask]):
             self._start_up_draws = generators.capture(unused)
 
     def _state(self) -> str:
-        if self._rows_read == 1 and self._rows is not None:
+        draws = generators.capture(generators.GLOBALS)
+        if self._rows_read == 1 and self._rows is not None and draws != self._first_draws:
             return ""  # too early to tell what the generators are used for, and quick to replay
         if not (own := own_state.save(self._owners)):
             self._owners = {}
             return ""
-        draws = generators.capture(generators.GLOBALS)
         in_use = {name: state for name, state in draws.items() if state != self._start_up_draws.get(name)}
-        return json.dumps(_StreamState(own, self._rows_read, self._checksum, self._rows is None, in_use))
+        return json.dumps(StreamState(own, self._rows_read, self._checksum, self._rows is None, in_use))
 
 
-def _parsed(state: str) -> _StreamState:
-    return _StreamState(*json.loads(state))
+def _parsed(state: str) -> StreamState:
+    return StreamState(*json.loads(state))

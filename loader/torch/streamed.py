@@ -26,7 +26,7 @@ class _Stream:
         self.first_checksums: list[int] = []
         self._runner, self._fetcher, self._cursor, self._prefetch = runner, fetcher, cursor, prefetch
         self._checksum = cursor.checksums[number]
-        self._state = "" if fetcher.work.replay else cursor.states[number]
+        self._state = cursor.states[number] if fetcher.work.saves_state else ""
         self._worker_id = None if runner.pool is None else number
         self.batches = self._batches_from_here()
 
@@ -59,12 +59,12 @@ class _Stream:
         return Batches(self._runner, self._fetcher, feed, self._prefetch, worker_id=self._worker_id)
 
     def _tasks(self, start: int) -> Iterator[StreamTask]:
-        cursor = self._cursor
-        first_state = "" if self._fetcher.work.replay else cursor.first_states[self.number]
+        cursor, seeds = self._cursor, self._cursor.seeds
+        first_state = cursor.first_states[self.number] if self._fetcher.work.saves_state else ""
         for number in itertools.count(start):
             state = None if self._state and number > start else self._state
             first = first_state if state == "" else ""
-            yield StreamTask(self._worker_id, cursor.passes, cursor.shared_seed, number, first, state)
+            yield StreamTask(self._worker_id, seeds, cursor.passes, cursor.shared_seed, number, first, state)
 
 
 class StreamedEpoch:

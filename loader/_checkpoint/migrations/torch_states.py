@@ -1,4 +1,4 @@
-"""Converts the states of `loader.torch.DataLoader`, versions 1 and 2, to the present form."""
+"""Converts the states of `loader.torch.DataLoader`, versions 1 to 3, to the present form."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FIELDS_OF_1 = {
     "ahead": [],
     "randomness": "",
 }
-_FIELDS = {1: _FIELDS_OF_1, 2: _FIELDS_OF_1}
+_FIELDS = {1: _FIELDS_OF_1, 2: _FIELDS_OF_1, 3: {**_FIELDS_OF_1, "own_states": ""}}
 
 
 def upgraded(state: object) -> object:
@@ -45,4 +45,10 @@ def _from_2(fields: dict[str, Any]) -> None:
     fields["own_states"] = json.dumps([none, none, ""])
 
 
-_UPGRADES = (_from_1, _from_2)
+def _from_3(fields: dict[str, Any]) -> None:
+    """An epoch under way was seeded by its base seed alone, and no worker's map-style dataset was saved."""
+    fields["salts"] = json.dumps([0, 0, 0] if fields["counts"] else [])
+    fields["own_states"] = json.dumps([*json.loads(fields["own_states"]), []])
+
+
+_UPGRADES = (_from_1, _from_2, _from_3)

@@ -67,8 +67,8 @@ def test_no_draw_depends_on_the_concurrency_or_the_workers():
         options = {"num_workers": workers, "concurrency": concurrency, "generator": seeded()}
         return flat(DataLoader(rows, 4, collate_fn=collate, **options))
 
-    first = run(1, 0)
-    assert first == run(30, 0) == run(7, 2) and len(set(first)) == len(first)
+    first = run(1, 1)
+    assert first == run(7, 2) and run(1, 0) == run(30, 0) and len(set(first)) == len(first)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

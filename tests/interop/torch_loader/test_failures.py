@@ -77,7 +77,7 @@ def test_an_error_keeps_its_type_and_names_its_row(error, workers):
         assert isinstance(copy, type(error)) and isinstance(copy, ds.DatasetError)
         assert (copy.stage, copy.index) == ("dataset(Rows)", 6)
         assert "source row 6.\n" in "".join(traceback.format_exception_only(copy))
-        assert "in fail" in str(copy)
+        assert "in fail" in str(copy) and "C++" not in str(copy) and "loader/torch" not in str(copy)
     if isinstance(error, OSError):
         assert (caught.errno, caught.filename, type(caught.__cause__)) == (2, "a.jpg", FileNotFoundError)
 
@@ -180,6 +180,7 @@ def test_a_row_that_always_crashes_is_named_after_every_batch_before_it(streamed
     assert [batch.tolist() for batch in seen[: bad // 2]] == [[i, i + 1] for i in range(0, bad - 1, 2)]
     assert isinstance(error, RuntimeError) and error.index == bad
     assert "SIGSEGV" in str(error) and "3 tries" in str(error) and "string_at" in str(error)
+    assert "C++" not in str(error)
     assert len(seen) == (bad // 2 + 1 if streamed else 40)
 
 
@@ -214,8 +215,9 @@ def test_timeout_covers_worker_init_fn():
 
 def test_workers_that_die_at_once_end_the_loop():
     before = descendants()
-    with pytest.raises(ds.DatasetError, match="keep dying"):
+    with pytest.raises(ds.DatasetError, match="keep dying") as caught:
         list(DataLoader([1], num_workers=1, worker_init_fn=lambda _: die()))
+    assert "C++" not in "".join(traceback.format_exception(caught.value))
     assert set(descendants()) <= set(before)
 
 
@@ -307,12 +309,24 @@ def test_a_stream_that_every_worker_repeats_is_warned_of_once(caplog, make, warn
     assert ["get_worker_info" in message for message in caplog.messages] == [True] * warnings
 
 
-def test_forkserver_is_never_a_plain_fork(tmp_path):
+def test_only_a_start_method_that_the_program_chose_is_obeyed(tmp_path):
     script = """
         import multiprocessing
+        import tqdm
         from loader.torch import DataLoader
-        multiprocessing.set_start_method("forkserver")
+
+        def is_forked():
+            return next(iter(DataLoader(Rows(1, lambda i: hasattr(sys, "inherited")), None, num_workers=1)))
+
         sys.inherited = True
-        print(list(DataLoader(Rows(1, lambda i: hasattr(sys, "inherited")), None, num_workers=1)))
+        multiprocessing.set_start_method("forkserver" if sys.version_info < (3, 14) else "spawn")
+        print(is_forked())
+
+        # As on Python 3.14.
+        multiprocessing.set_start_method(None, force=True)
+        multiprocessing.context._default_context._default_context = multiprocessing.get_context("forkserver")
+        multiprocessing.get_all_start_methods = lambda: ["forkserver", "fork", "spawn"]
+        tqdm.tqdm(disable=True)
+        print(multiprocessing.get_start_method(allow_none=True), is_forked())
     """
-    assert run_script(tmp_path, script) == "[False]"
+    assert run_script(tmp_path, script).split() == ["False", "forkserver", "True"]

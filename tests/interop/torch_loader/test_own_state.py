@@ -219,6 +219,46 @@ def test_a_persistent_worker_that_is_replaced_knows_its_epoch(tmp_path):
     assert (tmp_path / "died").exists()
 
 
+class Onward(IterableDataset):
+    """Its loops go on from each other, in an order that it draws when it is made."""
+
+    def __init__(self, draws=False):
+        self.position, self.seed, self.draws = 0, random.SystemRandom().getrandbits(32), draws
+
+    def __iter__(self):
+        worker = info.id if (info := get_worker_info()) else 0
+        while self.position < 8:
+            self.position += 1
+            yield self.seed, worker, self.position, self.draws and random.random()
+
+    def state_dict(self):
+        return self.position, self.seed
+
+    def load_state_dict(self, state):
+        self.position, self.seed = state
+
+
+@pytest.mark.parametrize("taken", [0, 1, 2])
+@pytest.mark.parametrize("draws", [False, True])
+@pytest.mark.parametrize("workers", [0, 3])
+def test_a_state_from_the_first_batches_has_the_datasets_own(workers, draws, taken):
+    loader = DataLoader(Onward(draws), None, num_workers=workers)
+    if not workers:
+        next(iter(loader))  # the next loop goes on from here
+    batches = iter(loader)
+    assert len(list(itertools.islice(batches, taken))) == taken
+    state, rest = loader.state_dict(), list(batches)
+    for again in (DataLoader(Onward(draws), None, num_workers=workers), loader):
+        again.load_state_dict(state)
+        assert list(again) == rest
+
+
+def test_a_state_that_changes_between_iter_and_the_first_batch_is_left_alone():
+    batches = iter(DataLoader(rows := Onward(), None))
+    rows.seed = 5  # as Lightning calls `set_epoch`
+    assert next(batches)[0] == 5
+
+
 def test_a_map_style_datasets_state_is_that_of_the_trainers_copy():
     class Curriculum(Counting):
         def __len__(self):

@@ -100,11 +100,12 @@ def test_what_is_public_beyond_pytorch():
     assert importlib.import_module("loader.torch").__all__ == [
         "DataLoader",
         "PipelineLoader",
+        "StatefulDataLoader",
         "TrainerMixin",
         "adopt",
     ]
     assert signature(DataLoader.__init__).endswith(
-        ", in_order=True, executor=None, replay=False, concurrency=None, retries=0)"
+        ", in_order=True, executor=None, replay=None, concurrency=None, retries=0)"
     )
     assert signature(adopt) == "(prepared, *, executor=None, replay=None)"
     added = {

@@ -6,7 +6,7 @@ from tests.interop.torch_loader import stored_states
 from tests.interop.torch_loader.stored_states import CASES, comparable
 
 ROWS = stored_states.load_rows()
-STATES = {version: stored_states.load_states(version) for version in (1, 2, 3)}
+STATES = {version: stored_states.load_states(version) for version in (1, 2, 3, 4)}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,8 +1,10 @@
 """Whole training programs, as their frameworks' users write them."""
 
+import itertools
 import json
 import os
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,12 +91,28 @@ class MyTrainer(TrainerMixin, Trainer):
     pass
 
 
-def with_trainer(run, kind, mixin=True, replay=False, crash_at=None, evaluate=False, **arguments):
+def preempt(trainer):
+    (manager,) = [
+        each.jit_manager for each in trainer.callback_handler.callbacks if hasattr(each, "jit_manager")
+    ]
+    manager.kill_wait = 0
+    os.kill(os.getpid(), signal.SIGTERM)
+    while not manager.is_checkpoint_requested:
+        time.sleep(0.01)
+
+
+def with_trainer(
+    run, kind, mixin=True, replay=None, crash_at=None, preempt_at=None, evaluate=False, **arguments
+):
     class Model(GPT2LMHeadModel):
         def forward(self, input_ids, labels, id):
             if self.training:
                 run.step(id.tolist(), input_ids.tolist())
+                if next(forwards) == preempt_at:
+                    preempt(trainer)
             return super().forward(input_ids, labels=labels)
+
+    forwards = itertools.count(1)
 
     class Saving(TrainerCallback):
         def on_step_end(self, args, state, control, **_):

@@ -2,13 +2,14 @@ import pickle
 
 import pytest
 import torch
-from accelerate import Accelerator, skip_first_batches
+from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
+from accelerate.utils import set_seed
 
 import loader as ds
-from loader.torch import DataLoader, adopt
+from loader.torch import DataLoader, StatefulDataLoader, adopt
 from tests.interop.torch_loader.support import Shards, assert_same, with_draws
 from tests.interop.trainers.checks import assert_epochs_are_whole_and_differ, assert_no_row_is_read_again
-from tests.processes import Rows, run_script
+from tests.processes import Rows
 
 PROGRAM = "with_accelerate"
 
@@ -96,7 +97,7 @@ def test_skipping_without_a_state_stays_on_our_workers(streamed):
         return with_draws(index)
 
     def new():
-        torch.manual_seed(0)
+        set_seed(0)
         return prepared(DataLoader(Shards([12], make) if streamed else Rows(12, make), 2))
 
     whole, loader = list(new()), new()
@@ -138,14 +139,53 @@ def test_a_pipelines_batches_go_to_the_accelerators_device():
     assert accelerator.prepare(placed) is placed is adopt(placed)
 
 
-def test_a_pipeline_is_not_rebuilt_by_an_accelerate_that_was_imported_later(tmp_path):
-    program = """
-        loader = ds.NumpySlicesDataset([1, 2]).to_torch()
-        assert "accelerate" not in sys.modules
-        from accelerate import Accelerator
-        try:
-            Accelerator(cpu=True).prepare(loader)
-        except RuntimeError as error:
-            print(error)
-    """
-    assert run_script(tmp_path, program).startswith("Import accelerate before calling to_torch()")
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+def test_prepare_keeps_a_loader_on_our_workers_and_its_state_in_step(kind):
+    def new():
+        return kind(range(20), 2, True, num_workers=1)
+
+    first = new()
+    batches = iter(ready := Accelerator(cpu=True).prepare(first))
+    next(batches), next(batches)
+    state, rest = first.state_dict(), list(batches)
+    assert isinstance(ready, kind) and state["batches"] == 2
+    with pytest.raises(ValueError, match=r"after prepare\(\)"):
+        new().load_state_dict(state)
+    ready = Accelerator(cpu=True).prepare(after := new())
+    after.load_state_dict(state)
+    assert_same(list(ready), rest)
+
+
+def test_a_state_that_was_loaded_before_prepare_is_not_lost():
+    first, second = (DataLoader(Shards([6]), 2) for _ in range(2))
+    next(batches := iter(first))
+    second.load_state_dict(first.state_dict())
+    assert_same(list(Accelerator(cpu=True).prepare(second)), list(batches))
+
+
+def test_without_adopt_load_state_leaves_the_skipping_to_the_program(tmp_path):
+    def new():
+        accelerator = Accelerator(cpu=True)
+        return accelerator, accelerator.prepare(DataLoader(range(6), 2))
+
+    accelerator, loader = new()
+    next(iter(loader))
+    accelerator.save_state(tmp_path)
+    accelerator, loader = new()
+    accelerator.load_state(tmp_path)
+    assert len(list(loader)) == 3
+    assert [len(list(skip_first_batches(loader, 1))), len(list(loader))] == [2, 3]
+
+
+def test_a_checkpoint_of_torchdatas_loader_resumes(tmp_path):
+    def new(kind):
+        configuration = DataLoaderConfiguration(use_stateful_dataloader=True)
+        accelerator = Accelerator(cpu=True, dataloader_config=configuration)
+        return accelerator, accelerator.prepare(kind(range(10), 2))
+
+    accelerator, loader = new(torch.utils.data.DataLoader)
+    next(batches := iter(loader))
+    accelerator.save_state(tmp_path)
+    accelerator, loader = new(DataLoader)
+    accelerator.load_state(tmp_path)
+    assert_same(list(loader), list(batches))

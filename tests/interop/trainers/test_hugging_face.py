@@ -52,9 +52,17 @@ def test_an_endless_stream_of_packed_items(assert_resumes, ranks):
     assert_resumes(PROGRAM, [5], ranks=ranks, kind="packed", max_steps=9)
 
 
-def test_replay_keeps_a_shuffle_buffer(assert_resumes):
-    unbroken, _ = assert_resumes(PROGRAM, [8], kind="shuffle buffer", replay=True, **STEPS)
+def test_a_shuffle_buffer_is_kept(assert_resumes):
+    unbroken, _ = assert_resumes(PROGRAM, [8], kind="shuffle buffer", **STEPS)
     assert_epochs_are_whole_and_differ(unbroken, 0)
+
+
+@pytest.mark.parametrize(("kind", "batch"), [("rows", 1), ("rows", 6), ("stream", 7), ("pipeline", 10)])
+def test_a_checkpoint_on_preemption_keeps_the_batches_of_its_unfinished_step(train, kind, batch):
+    options = {"kind": kind, "gradient_accumulation_steps": 2, "max_steps": 7, "enable_jit_checkpoint": True}
+    resumed = train(PROGRAM, resume=train(PROGRAM, preempt_at=batch, **options), **options)
+    rest = train(PROGRAM, **options).steps[0][(batch - 1) // 2 * 2 :]
+    assert [ids for ids, _ in resumed.steps[0]] == [ids for ids, _ in rest]
 
 
 def test_the_order_is_the_plain_trainers_and_a_crash_is_survived(train):
