@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -140,6 +141,45 @@ def test_sampled_rows_have_the_pixels_of_the_whole_image(height, width, sampling
     region = np.ix_(sampled, columns)
     assert np.array_equal(image[region], decode_image(file)[region])
     assert not np.delete(image, [*sampled, *(sampled + 1) % height, rows[-1]], axis=0).any()
+
+
+@needs_decoder
+@settings(derandomize=True, max_examples=600, deadline=None)
+@given(
+    st.tuples(st.integers(64, 100), st.integers(64, 150)),
+    st.sampled_from(["444", "422", "420", "440", "411", "grey"]),
+    st.sampled_from([1, 2, 4, 8]),
+    st.sampled_from([5, 75, 100]),
+    st.data(),
+)
+def test_any_region_at_any_scale_has_the_pixels_of_libjpeg(shape, sampling, reduction, quality, data):
+    pixels = noise(*shape, 3) if data.draw(st.booleans()) else photograph()[: shape[0], : shape[1]]
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, data.draw(st.integers(0, 1))]
+    options += [cv2.IMWRITE_JPEG_RST_INTERVAL, data.draw(st.sampled_from([0, 0, 1, 7]))]
+    if sampling != "grey":
+        options += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}")]
+    file = as_bytes(cv2.imencode(".jpg", pixels[..., 0] if sampling == "grey" else pixels, options)[1])
+    height, width = (-(-side // reduction) for side in shape)
+    starts = [data.draw(st.integers(0, side - 1)) for side in (height, width)]
+    rows, columns = (range(at, data.draw(st.integers(at + 1, side))) for at, side in zip(starts, (height, width), strict=True))
+    image = np.zeros((height, width, 3), np.uint8)
+    assert image_jpeg.compiled.decode_region(file, rows, columns, None, image, reduction)
+    region = np.ix_(rows, columns)
+    assert np.array_equal(image[region], simplejpeg.decode_jpeg(file, min_height=height, min_width=width)[region])
+
+
+@needs_decoder
+@pytest.mark.parametrize("options", [{}, {"optimize": True, "restart_marker_blocks": 5}])
+def test_a_changed_byte_is_declined_or_decoded_as_libjpeg_does(options):
+    file, rng = encode(photograph()[:40, :56], **options), np.random.default_rng(0)
+    accepted = 0
+    for place, value in rng.integers((len(file), 256), size=(3000, 2)):
+        changed, image = file.copy(), np.zeros((40, 56, 3), np.uint8)
+        changed[place] = value
+        if image_jpeg.compiled.decode_region(changed.data, range(20, 40), range(30, 56), None, image):
+            assert np.array_equal(image[20:, 30:], simplejpeg.decode_jpeg(changed)[20:, 30:])
+            accepted += 1
+    assert 100 < accepted < 2900
 
 
 @needs_decoder

@@ -68,10 +68,11 @@ class Jpeg(NamedTuple):
         """
         height, width = -(-self.height // reduction), -(-self.width // reduction)
         image = _scratch.array(height, width)
-        may_crop = compiled is not None and self.can_stop_early and reduction == 1
-        if may_crop and rows and columns and compiled.decode_region(self.data, rows, columns, sampled, image):
+        rows, columns = rows or range(height), columns or range(width)
+        may_crop = compiled is not None and self.can_stop_early
+        if may_crop and compiled.decode_region(self.data, rows, columns, sampled, image, reduction):
             return image
-        return self._decode_down_to(rows.stop if rows else height, reduction, image)
+        return self._decode_down_to(rows.stop, reduction, image)
 
     def _decode_down_to(self, rows: int, reduction: int, image: Array) -> Array:
         height, width, _ = image.shape
