@@ -27,6 +27,7 @@ def parse_arguments(workloads: list[str]) -> argparse.Namespace:
     )
     add("-c", "--contenders", nargs="+", metavar="TEXT", help="only those with TEXT in their name or role")
     add("--mindspore-python", type=os.path.abspath, help="the interpreter that has MindSpore")
+    add("--torchvision-python", type=os.path.abspath, help="the interpreter that has torchvision")
     add("--workers", type=int, default=2, help="workers for each contender (default: 2)")
     add("--runs", type=int, help="timed runs of each contender (default: 3)")
     add("--seconds", type=float, help="the length of a run, rounded to whole epochs (default: 0.7)")
@@ -54,7 +55,11 @@ def main() -> int:
     workloads = all_workloads()
     arguments = parse_arguments(list(workloads))
     rules = Rules(
-        interpreters={"peers": sys.executable, "mindspore": arguments.mindspore_python},
+        interpreters={
+            "peers": sys.executable,
+            "mindspore": arguments.mindspore_python,
+            "torchvision": arguments.torchvision_python,
+        },
         workers=arguments.workers,
         runs=arguments.runs,
         seconds=arguments.seconds,

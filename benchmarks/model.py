@@ -46,7 +46,7 @@ class Contender:
     role: Literal["ours", "peer", "bare", "reference"] = "peer"
     settings: Sequence[Settings] = ({},)
     imports: tuple[str, ...] = ()
-    environment: Literal["peers", "mindspore"] = "peers"
+    environment: Literal["peers", "mindspore", "torchvision"] = "peers"
     launcher: tuple[str, ...] = ()
 
 

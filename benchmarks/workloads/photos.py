@@ -1,10 +1,9 @@
-"""Folders of JPEG photographs, through the usual ImageNet recipes for training and for evaluation.
+"""Folders of JPEG photographs, through MindSpore's ImageNet recipes, whose resizing is not antialiased.
 
 All contenders do equal work: their crops have one distribution, and all decode with libjpeg's accurate
 DCT and smooth upsampling. TensorFlow's defaults differ in both crops and DCT, so they are not used.
 """
 
-import functools
 import os
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def write_folder(folder, images, rows):
         os.link(paths[row % len(images)], paths[row])
 
 
-def small(folder):
+def small(folder, rows=SMALL_ROWS):
     import skimage.data
     import sklearn.datasets
     from PIL import Image, ImageOps
@@ -49,7 +48,7 @@ def small(folder):
         for bleed in np.linspace(0, 0.07, 8)
         for array in arrays
     ]
-    write_folder(folder, images, SMALL_ROWS)
+    write_folder(folder, images, rows)
 
 
 def large(folder):
@@ -61,11 +60,11 @@ def large(folder):
     write_folder(folder, [Image.open(path) for path in paths], LARGE_ROWS)
 
 
-def pipeline(ds, job, planes_first=False, **options):
+def pipeline(ds, job, planes_first=False):
     """The same program for this library and for MindSpore."""
     vision = ds.vision
     if job.recipe.transform is plain.for_training:
-        operations = [vision.RandomCropDecodeResize(SIDE, **options), vision.RandomHorizontalFlip()]
+        operations = [vision.RandomCropDecodeResize(SIDE), vision.RandomHorizontalFlip()]
     else:
         operations = [vision.Decode(), vision.Resize(SHORTER_SIDE), vision.CenterCrop(SIDE)]
     if planes_first:
@@ -76,10 +75,10 @@ def pipeline(ds, job, planes_first=False, **options):
     return data.map(operations, "image", num_parallel_workers=job.workers).batch(job.recipe.batch_size)
 
 
-def with_loader(job, **options):
+def with_loader(job):
     import loader
 
-    yield from epochs_of(pipeline(loader, job, **options))
+    yield from epochs_of(pipeline(loader, job))
 
 
 def with_mindspore(job, planes_first, prefetch):
@@ -165,11 +164,12 @@ def with_dali(job, crop_first, prefetch):
         )
         return planes, labels
 
-    def batches(pipe):
-        while True:
-            yield [np.from_dlpack(column.as_tensor()) for column in pipe.run()]
+    yield from in_epochs(dali_batches(graph()), job.rows // job.recipe.batch_size)
 
-    yield from in_epochs(batches(graph()), job.rows // job.recipe.batch_size)
+
+def dali_batches(pipe):
+    while True:
+        yield [np.from_dlpack(column.as_tensor()) for column in pipe.run()]
 
 
 CONTENDERS = [
@@ -194,12 +194,6 @@ CONTENDERS = [
         imports=("nvidia.dali",),
     ),
 ]
-REDUCED_SCALE = Contender(
-    "batchloader, reduced scale (other pixels)",
-    functools.partial(with_loader, reduced_scale=True),
-    role="reference",
-    imports=("loader",),
-)
 SHORTLIST = {
     "MindSpore": grid(planes_first=[False, True], prefetch=[64]),
     "tf.data": [{"scale_by": "batch", "autotune": False}, {"scale_by": "row", "autotune": True}],
@@ -238,15 +232,5 @@ WORKLOADS = [
         contenders=CONTENDERS,
         shortlist=SHORTLIST,
         position=21,
-    ),
-    Workload(
-        "large-photos",
-        f"JPEGs of 6 to 16 megapixels, through the ImageNet training recipe, batches of 4; {EQUAL_WORK}",
-        rows=LARGE_ROWS,
-        recipe=recipe(plain.for_training, 4),
-        prepare=large,
-        contenders=[*CONTENDERS, REDUCED_SCALE],
-        shortlist=SHORTLIST,
-        position=22,
     ),
 ]
