@@ -66,6 +66,21 @@ def draws(operation, batch):
     return np.hstack([operation(batch[0]) for _ in range(DRAWS)])
 
 
+def masks():
+    """The cat's eye, as a mask and as a box."""
+    cat = skimage.data.chelsea()
+    rows, columns = np.indices(cat.shape[:2])
+    eye = np.hypot(rows - 115, columns - 172) < 40
+    kinds = ("image", "mask", "boxes")
+    augment = [
+        vision.RandomRotation(20, Inter.BILINEAR, fill_value=124, kinds=kinds, mask_fill=255),
+        vision.RandomResizedCrop(128, scale=(0.5, 1), antialias=True, kinds=kinds),
+        vision.RandomHorizontalFlip(kinds=kinds),
+    ]
+    scenes = [ds.transforms.Compose(augment)(cat, eye * 7, [[132, 75, 80, 80, 7]]) for _ in range(4)]
+    return vision.draw_grid(scenes, side=128, boxes=2, class_names={7: "eye"})
+
+
 def sheet(strips, columns):
     """Lay out pictures of one size under their names."""
     width, height = next(iter(strips.values())).shape[1] + GAP, SIDE + CAPTION + GAP
@@ -83,6 +98,7 @@ def main(folder):
     pages = {"fixed": sheet({operation.name: operation(batch[0]) for operation in FIXED}, len(FIXED))}
     for family, operations in GALLERY.items():
         pages[family] = sheet({operation.name: draws(operation, batch) for operation in operations}, COLUMNS)
+    pages["masks"] = masks()
     folder.mkdir(parents=True, exist_ok=True)
     for name, page in pages.items():
         page.save(folder / f"{name}.jpg", quality=75, optimize=True)

@@ -99,12 +99,11 @@ class RandomErasing(ImageOperation):
     def accept(self, value: Any) -> Any:
         if is_pil(value):
             raise DataError("It needs an array, got a PIL image. Put ToNumpy or ToTensor before it.")
-        # What is still to be written into a batch is erased there.
-        return value if type(value) is Deferred and len(value.shape) >= 2 else super().accept(value)
+        return super().accept(value)
 
-    def transform(self, image: Array | Deferred) -> Array | Deferred:
-        shape = image.shape if len(image.shape) > 2 else (1, *image.shape)
-        is_hwc = len(image.shape) > 2 and self._has_channels_last(shape)
+    def transform(self, image: Array) -> Array | Deferred:
+        shape = image.shape if image.ndim > 2 else (1, *image.shape)
+        is_hwc = image.ndim > 2 and self._has_channels_last(shape)
         count, height, width = (shape[-1], *shape[-3:-1]) if is_hwc else shape[-3:]
         if self._levels and len(self._levels) not in (1, count):
             raise DataError(f"A value of 3 levels needs an image of 3 channels, got the shape {image.shape}.")
@@ -120,10 +119,7 @@ class RandomErasing(ImageOperation):
             values = np.tile(levels, (box.width, 1)) if is_hwc else levels[:, None, None]
 
         def write(out: Array) -> None:
-            if isinstance(image, Deferred):
-                image.write(out)
-            else:
-                out[...] = image
+            out[...] = image
             out[(*place, slice(None)) if is_hwc else place] = values
 
         return Deferred(image.shape, image.dtype, write)

@@ -106,9 +106,9 @@ class GeometricOperation(VisionOperation, Generic[Choice]):
     def apply(self, *columns: Any) -> Any:
         if self.kinds is None and len(columns) == 1:
             image = self._image(columns[0])
-            if not holds_labels(image):
-                image = self._as_taken(image)
-                return self.transform(image, self.choose_for(image), self.sampling)
+            sampling = self._alone_as_mask(image) if holds_labels(image) else self.sampling
+            image = self._as_taken(image)
+            return self.transform(image, self.choose_for(image), sampling)
         kinds = self.kinds or guess_kinds(list(map(self._image, columns)), self.treats_masks_as_images)
         check_count(kinds, columns)
         results = self._apply_to_kinds(columns, kinds)
@@ -127,6 +127,13 @@ class GeometricOperation(VisionOperation, Generic[Choice]):
         if len(specs) != len(self.kinds):
             return (ColumnSpec(),) * len(self.kinds)
         return tuple(map(self._infer_kind, specs, self.kinds))
+
+    def _alone_as_mask(self, mask: Image) -> Sampling:
+        """With no image beside it, `fill_value` can only be meant for the mask."""
+        check_mask_fill(mask, self.mask_fill)
+        return (
+            self._mask_sampling if self.mask_fill else self._mask_sampling._replace(fill=self.sampling.fill)
+        )
 
     def _infer_kind(self, spec: ColumnSpec, kind: str) -> ColumnSpec:
         if kind == BOXES:

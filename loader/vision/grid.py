@@ -228,11 +228,9 @@ def _caption(labels: Array, names: Mapping[int, str]) -> str:
 
 
 def _name(label: Any, names: Mapping[int, str]) -> str:
-    return (
-        label.decode(errors="replace")
-        if isinstance(label, bytes)
-        else str(names.get(label, label)).replace("\n", " ")
-    )
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
+    return str(names.get(label, label) if isinstance(label, int) else label).replace("\n", " ")
 
 
 def _colour(label: int) -> tuple[int, ...]:

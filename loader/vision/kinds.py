@@ -53,7 +53,7 @@ def holds_labels(image: Image) -> bool:
 
 def guess_kinds(images: Sequence[Image], is_harmless: bool) -> list[str]:
     """Tell images from masks where `kinds` is not given. `is_harmless` says that both are treated alike."""
-    could_be_masks = [_is_one_integer_channel(image) for image in images]
+    could_be_masks = list(map(_is_one_integer_channel, images))
     first_image = next((n for n, could in enumerate(could_be_masks) if not could), None)
     if first_image is None:
         first_image = next((n for n, image in enumerate(images) if not holds_labels(image)), None)

@@ -41,8 +41,6 @@ def warp(image: Image, move: Move, sampling: Sampling) -> Image:
     """Move the pixels."""
     matrix, size = move
     (a, b, right), (c, d, down), last_row = matrix.tolist()
-    if (a, b, c, d, *last_row) == (1, 0, 0, 1, 0, 0, 1) and right.is_integer() and down.is_integer():
-        return cut(image, Box(-int(down), -int(right), *size), sampling.fill)
     is_affine = not any(last_row[:2])
     if is_pil(image):
         inverse = np.linalg.pinv(matrix).round(12)  # Pillow maps from target to source.
@@ -50,6 +48,8 @@ def warp(image: Image, move: Move, sampling: Sampling) -> Image:
         coefficients = (inverse / inverse[2, 2]).ravel()[:8].tolist()
         resample, fill = PILLOW_FILTERS[sampling.interpolation], _pil_fill(image, sampling.fill)
         return image.transform(size[::-1], kind, coefficients, resample, fillcolor=fill)
+    if (a, b, c, d, *last_row) == (1, 0, 0, 1, 0, 0, 1) and right.is_integer() and down.is_integer():
+        return cut(image, Box(-int(down), -int(right), *size), sampling.fill)
     matrix = _TO_CENTRES @ matrix @ _TO_EDGES
     function, matrix = (
         (cv2.warpAffine, matrix[:2] / matrix[2, 2]) if is_affine else (cv2.warpPerspective, matrix)

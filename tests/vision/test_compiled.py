@@ -157,15 +157,23 @@ def test_any_region_at_any_scale_has_the_pixels_of_libjpeg(shape, sampling, redu
     options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, data.draw(st.integers(0, 1))]
     options += [cv2.IMWRITE_JPEG_RST_INTERVAL, data.draw(st.sampled_from([0, 0, 1, 7]))]
     if sampling != "grey":
-        options += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}")]
+        options += [
+            cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+            getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}"),
+        ]
     file = as_bytes(cv2.imencode(".jpg", pixels[..., 0] if sampling == "grey" else pixels, options)[1])
     height, width = (-(-side // reduction) for side in shape)
     starts = [data.draw(st.integers(0, side - 1)) for side in (height, width)]
-    rows, columns = (range(at, data.draw(st.integers(at + 1, side))) for at, side in zip(starts, (height, width), strict=True))
+    rows, columns = (
+        range(at, data.draw(st.integers(at + 1, side)))
+        for at, side in zip(starts, (height, width), strict=True)
+    )
     image = np.zeros((height, width, 3), np.uint8)
     assert image_jpeg.compiled.decode_region(file, rows, columns, None, image, reduction)
     region = np.ix_(rows, columns)
-    assert np.array_equal(image[region], simplejpeg.decode_jpeg(file, min_height=height, min_width=width)[region])
+    assert np.array_equal(
+        image[region], simplejpeg.decode_jpeg(file, min_height=height, min_width=width)[region]
+    )
 
 
 @needs_decoder

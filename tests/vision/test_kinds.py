@@ -114,10 +114,15 @@ def test_without_kinds_a_mask_is_known_by_its_type(text, mask):
     assert all(map(np.array_equal, *results))
 
 
-@pytest.mark.parametrize("text", ["Resize(50)", "Rotate(20, Inter.BILINEAR)", "Pad(2, 124)"])
+@pytest.mark.parametrize("text", ["Resize(50)", "Rotate(20, Inter.BILINEAR)", "Pad(2, 15)"])
 def test_a_mask_alone_or_before_its_image_is_not_blended(text):
     for mask in (build(text)(MASK.astype(np.int64)), build(text)(MASK, IMAGE)[0]):
         assert np.unique(mask).tolist() == [0, 3, 15]
+
+
+def test_fill_value_pads_a_mask_only_if_it_is_alone():
+    pad, mask = vision.Pad(1, 124), MASK.astype(np.int32)
+    assert (pad(mask)[0, 0], pad(IMAGE, mask)[1][0, 0]) == (124, 0)
 
 
 @pytest.mark.parametrize("other", [IMAGE, MASK.astype(np.float32)], ids=["colours", "floats"])

@@ -178,13 +178,13 @@ def test_erasing_fills_one_rectangle_of_the_asked_area():
 
 
 @pytest.mark.parametrize("value", [(1, 2, 3), 7])
-def test_erasing_does_the_same_in_either_layout_and_in_a_batch(value):
+def test_erasing_does_the_same_in_either_layout(value):
     erase, planes = vision.RandomErasing(1, value=value), IMAGE.transpose(2, 0, 1)
     results = []
-    for image in (IMAGE, planes, vision.HWC2CHW().run(IMAGE)):
+    for image in (IMAGE, planes):
         seed_direct_calls(3)
-        results.append(erase.run(image).compute())
-    assert np.array_equal(results[0].transpose(2, 0, 1), results[1]) and np.array_equal(*results[1:])
+        results.append(erase(image))
+    assert np.array_equal(results[0].transpose(2, 0, 1), results[1])
     assert not np.array_equal(results[0], IMAGE)
 
 
