@@ -34,7 +34,15 @@ from loader.samplers import (
 )
 from loader.schema import Schema
 from loader.sources.annotated_images import CocoDataset, VOCDataset
-from loader.sources.corpora import read_jsonl, read_parquet, read_tar
+from loader.sources.corpora import (
+    read_arrow,
+    read_csv,
+    read_json,
+    read_jsonl,
+    read_parquet,
+    read_tar,
+    read_text,
+)
 from loader.sources.generator import GeneratorDataset
 from loader.sources.image_arrays import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
 from loader.sources.image_files import ImageFolderDataset, ManifestDataset
@@ -102,9 +110,13 @@ __all__ = [
     "get_worker_info",
     "mindrecord",
     "mix",
+    "read_arrow",
+    "read_csv",
+    "read_json",
     "read_jsonl",
     "read_parquet",
     "read_tar",
+    "read_text",
     "testing",
     "text",
     "transforms",

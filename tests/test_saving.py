@@ -185,3 +185,15 @@ def test_bad_arguments(tmp_path, monkeypatch, arguments, kind, words):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(kind, match=words):
         dataset_of([1]).save(*arguments)
+
+
+def test_a_key_that_the_first_item_lacks_is_not_dropped(tmp_path):
+    with pytest.raises(ds.DatasetError, match="has the keys \\['label'\\]"):
+        ds.from_items([{"text": "a"}, {"text": "b", "label": 1}]).save(tmp_path / "rows")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("name", "cure"), [("x.parquet", "write_parquet"), ("x.tfrecord", "file_type")])
+def test_no_format_is_written_under_anothers_name(tmp_path, name, cure):
+    with pytest.raises(ValueError, match=cure):
+        ds.from_items([{"n": 1}]).save(tmp_path / name)

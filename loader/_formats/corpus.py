@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loader._core.columnar import Column
 from loader._core.dtypes import Array
+from loader._core.errors import DataError
+from loader._core.items import Item
+from loader._core.table import Table
 
 PART_BYTES = 2 << 20
 """About how large a part's rows are, unless another size is asked for."""
@@ -46,12 +49,23 @@ class Part(NamedTuple):
     is_last: bool
 
 
+def faulty_block(fault: Exception, start: Position) -> list[Part]:
+    """The parts of a file that cannot be read at all, which counts as one bad row."""
+    return [] if start.row else [Part(0, Position(1), [], [(0, DataError(*fault.args))], 0, True)]
+
+
+def column_of(rows: list[dict[str, Any]]) -> Column:
+    """The most compact column of some dicts."""
+    return Table.of(rows) or list(map(Item, rows))
+
+
 class Corpus(ABC):
     """Rows in numbered blocks. It holds nothing open, so it can be forked and pickled.
 
     Attributes:
         files: The name of each file, fit to be shown.
         checksums: For each file, 32 bits that change with its contents and not when it is copied.
+        block_files: The number of each block's file, in the corpora that read files.
         row_counts: The rows of each block. None if only reading can tell.
         sizes: An estimate of each block's decoded bytes. It depends on the files alone.
         part_counts: The parts of each block, or `UNKNOWN`.
@@ -62,6 +76,7 @@ class Corpus(ABC):
 
     files: Sequence[str]
     checksums: Sequence[int]
+    block_files: Array
     row_counts: Array | None = None
     sizes: Array
     part_counts: Array

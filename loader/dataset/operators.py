@@ -23,7 +23,7 @@ from loader._plan.nodes import Node
 from loader._plan.packing import Pack, pack_builder
 from loader._plan.planner import shards_of
 from loader.cache import DatasetCache, cached
-from loader.dataset import saving
+from loader.dataset import parquet_writing, peeking, saving
 from loader.dataset.calls import Call, operator
 from loader.dataset.mindspore_names import MindSporeNames
 from loader.dataset.parallel_text import warn_if_shifted
@@ -427,7 +427,10 @@ class Dataset(MindSporeNames):
         self, file_name: str | os.PathLike[str], num_files: int = 1, file_type: str = "mindrecord"
     ) -> None:
         """Write one epoch to new "mindrecord" or "tfrecord" files. Existing files are never overwritten."""
-        saving.save(self._as_columns(), file_name, num_files, file_type)
+        saving.save(self, file_name, num_files, file_type)
+
+    write_parquet = parquet_writing.write_parquet
+    peek = peeking.peek
 
     def to_mindspore(self) -> Any:
         """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`."""

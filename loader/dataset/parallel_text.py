@@ -1,28 +1,23 @@
-"""Warns when a `zip` pairs text files that have dropped different blank lines."""
+"""Refuses a `zip` of text files that have dropped different blank lines."""
 
 from __future__ import annotations
-
-import logging
 
 import numpy as np
 
 from loader._core.dtypes import Array
 from loader._formats.text.lines import TextRows
 
-logger = logging.getLogger("loader")
-
 
 def warn_if_shifted(sides: list[list[TextRows]]) -> None:
-    """Warn of the first pair that is out of step. Each side lists the text files of one input, if any."""
+    """Raise at the first pair that is out of step. Each side lists the text files of one input."""
     sides = [files for files in sides if files]
     for other in sides[1:]:
         if (row := _first_shifted_row(sides[0], other)) is not None:
-            logger.warning(
-                f"zip pairs {_locate(sides[0], row)} with {_locate(other, row)}, because different blank "
-                "lines were left out. Pass keep_blank_lines=True to each TextFileDataset, and filter the "
-                "pairs after the zip."
+            raise ValueError(
+                f"zip would pair {_locate(sides[0], row)} with {_locate(other, row)}, "
+                "because different blank lines were left out. Pass keep_blank_lines=True to each "
+                "TextFileDataset, and filter the pairs after the zip."
             )
-            return
 
 
 def _first_shifted_row(left: list[TextRows], right: list[TextRows]) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import warnings
@@ -18,6 +19,7 @@ from loader._core.dtypes import Array, ColumnSpec, is_extension, text_type, wide
 from loader._core.errors import DataError, library_error, pipeline_error
 from loader._core.extras import require
 from loader._core.files import output_path
+from loader._core.items import fields_by_name
 from loader._formats.records import example, tfrecord
 from loader._formats.records.mindrecord_reader import MOST_SHARDS, PAGE_SIZES, Layout
 from loader._formats.records.mindrecord_rows import NOT_IN_NAMES, RowCodec
@@ -29,20 +31,44 @@ from loader.dataset.pipeline import Pipeline
 _STAGE = "save"
 _MOST_SAMPLE_ROWS = 1000
 _BUFFER_BYTES = 16 * 2**20
+_OTHER_SUFFIXES = dict.fromkeys(
+    [
+        ".parquet",
+        ".pq",
+        ".arrow",
+        ".feather",
+        ".json",
+        ".jsonl",
+        ".csv",
+        ".tsv",
+        ".txt",
+        ".tar",
+        ".npy",
+        ".gz",
+    ],
+    "For a format that other tools read, use write_parquet(folder).",
+)
 
 
-def save(
-    dataset: Pipeline, file_name: object, num_files: object = 1, file_type: object = "mindrecord"
-) -> None:
+def save(dataset: Any, file_name: object, num_files: object = 1, file_type: object = "mindrecord") -> None:
     """Write the files, or leave nothing behind."""
     path = output_path("file_name", file_name)
     names = numbered(path, checks.integer("num_files", num_files, 1, MOST_SHARDS))
     if checks.instance("file_type", file_type, str) not in _SINKS:
         raise ValueError(f"file_type must be 'mindrecord' or 'tfrecord', got {file_type!r}.")
+    suffix = os.path.splitext(path)[1].lower()
+    if cure := _OTHER_SUFFIXES.get(suffix):
+        raise ValueError(f"save writes MindRecord or TFRecord files, and not {suffix} files. {cure}")
+    if suffix.removesuffix("s") in (".mindrecord", ".tfrecord") and str(file_type) not in suffix:
+        raise ValueError(f"The name ends in {suffix}, but file_type is {file_type!r}. Change one.")
     kind = _SINKS[str(file_type)]
     files = with_indexes(names) if kind is _MindRecordSink else names
+    if dataset._has_items:
+        dataset = dataset.map(
+            functools.partial(_with_no_other_keys, set(dataset.get_col_names()))
+        )._as_columns()
     progress_bar = require("tqdm", "records").tqdm
-    total = _known_length(dataset)
+    total = known_length(dataset, _STAGE)
     with (
         contextlib.closing(Staging(os.path.dirname(path), files)) as staging,
         dataset.create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator,
@@ -72,13 +98,23 @@ def save(
         staging.publish()
 
 
-def _known_length(dataset: Pipeline) -> int | None:
+def known_length(dataset: Pipeline, stage: str) -> int | None:
+    """Return the number of rows, if it is known, and refuse an endless dataset."""
     length = dataset._node().length
     if length == ENDLESS:
         raise pipeline_error(
-            "An endless dataset cannot be saved. Give repeat() a count, or add take().", _STAGE
+            "An endless dataset cannot be saved. Give repeat() a count, or add take().", stage
         )
     return length
+
+
+def _with_no_other_keys(keys: set[str], item: Any) -> Any:
+    if others := [key for key in fields_by_name(item) or () if key not in keys]:
+        raise ValueError(
+            f"The row has the keys {others}, which are not among the first row's names, {sorted(keys)}, and "
+            "would not be saved. Give all rows the same keys, or use write_parquet."
+        )
+    return item
 
 
 def _first_rows(rows: Iterator[list[Any]]) -> list[list[Any]]:

@@ -107,6 +107,7 @@ class CocoDataset(_AnnotatedDataset):
         cache: A `DatasetCache` to keep the rows in.
         extra_metadata: Add the column "_meta-filename": the image's name, without its ending.
         decrypt: A function that takes a file's path and returns the image's bytes.
+        image_id: Add the column "image_id", of shape (1, 1), which COCO's evaluation needs.
     """
 
     def __init__(
@@ -124,13 +125,16 @@ class CocoDataset(_AnnotatedDataset):
         cache: DatasetCache | None = None,
         extra_metadata: bool = False,
         decrypt: Callable[[str], bytes] | None = None,
+        *,
+        image_id: bool = False,
     ) -> None:
+        with_ids = checks.boolean("image_id", image_id)
         self.dataset_dir = existing_folder("dataset_dir", dataset_dir)
         self.annotation_file = existing_file("annotation_file", annotation_file)
         self.task = _check_task(task, coco.TASKS)
         sampler = choose_sampler(sampler, shuffle, num_samples, num_shards, shard_id)
         with faults_reported(self):
-            images, self._categories = coco.read_coco(self.annotation_file, self.dataset_dir, task)
+            images, self._categories = coco.read_coco(self.annotation_file, self.dataset_dir, task, with_ids)
         super().__init__(
             images,
             decode,

@@ -14,12 +14,13 @@ from loader._core.columnar import Column
 from loader._core.columns import Row, to_column
 from loader._core.dtypes import Array, ColumnSpec, to_dtype
 from loader._core.errors import DataError
-from loader._core.files import FileNames, file_name, find_files
+from loader._core.files import FileNames, file_name, file_names
 from loader._core.operation import Specs
 from loader._core.ranks import check_shards
 from loader._core.strings import pack_objects
 from loader._formats.records.mindrecord_reader import INDEX_SUFFIX, Shard, open_set, select_fields
 from loader._formats.records.mindrecord_rows import Field
+from loader._formats.storage.locations import find_files
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.sources.base import SourceDataset, choose_sampler
@@ -75,12 +76,13 @@ class MindFiles:
     """The files that a `dataset_files` argument names. Only their existence is checked until `open`."""
 
     def __init__(self, dataset_files: object) -> None:
-        paths = find_files(dataset_files, sort=False)
+        names = [file_name("dataset_files", name) for name in file_names("dataset_files", dataset_files)]
+        paths = [location.name for location in find_files("dataset_files", names)]
         # A pattern such as "train*" matches the indexes too.
         indexes = {path + INDEX_SUFFIX for path in paths}
         self._paths = [path for path in paths if path not in indexes]
         is_list = isinstance(dataset_files, list | tuple)
-        self._whole_set = not is_list and os.path.exists(file_name("dataset_files", dataset_files))
+        self._whole_set = not is_list and os.path.isfile(names[0])
 
     def open(self) -> list[Shard]:
         """Read the files' headers."""

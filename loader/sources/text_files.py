@@ -20,7 +20,7 @@ from loader._core.operation import Specs
 from loader._core.paths import faults_reported
 from loader._core.ranks import check_shards
 from loader._formats.storage.data_file import DataFile
-from loader._formats.storage.locations import find_dataset_files, for_random_access
+from loader._formats.storage.locations import find_dataset_files, texts_for_random_access
 from loader._formats.storage.options import Storage
 from loader._formats.text.csv_numbers import NumberColumn
 from loader._formats.text.csv_syntax import Dialect
@@ -146,10 +146,10 @@ class TextFileDataset(SourceDataset):
     ) -> None:
         mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
         checks.boolean("keep_blank_lines", keep_blank_lines)
-        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit))
+        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit), [".txt"])
         self.dataset_files = [location.name for location in found]
         with faults_reported(self):
-            source = TextSource(for_random_access(found), _check_encoding(encoding), keep_blank_lines)
+            source = TextSource(texts_for_random_access(found), check_encoding(encoding), keep_blank_lines)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
 
@@ -177,6 +177,7 @@ class CSVDataset(SourceDataset):
         encoding: The files' encoding, as Python names it.
         skip_rows: The number of lines to pass over at the top of each file, such as a title.
         quote: The character around fields that hold a separator or a line break. None turns quoting off.
+        multiline: Whether a quoted field may hold lines that each look like a tab-separated row.
         storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
         cache_dir: A local folder that keeps what is fetched from URLs.
         cache_limit: The most bytes in `cache_dir`. By default there is no limit.
@@ -198,27 +199,36 @@ class CSVDataset(SourceDataset):
         encoding: str = "utf-8",
         skip_rows: int | None = None,
         quote: str | None = '"',
+        multiline: bool = False,
         storage_options: Mapping[str, object] | None = None,
         cache_dir: FileName | None = None,
         cache_limit: int | None = None,
     ) -> None:
         mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
-        dialect = _check_dialect(field_delim, quote)
+        dialect = check_dialect(field_delim, quote)
         defaults = (
             [] if column_defaults is None else checks.instance("column_defaults", column_defaults, list)
         )
         numbers = list(map(_number_column, defaults))
         names = checks.optional_column_names("column_names", None if column_names == [] else column_names)
-        scanner = CsvScanner(dialect, names, checks.optional_integer("skip_rows", skip_rows))
-        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit))
+        scanner = CsvScanner(
+            dialect,
+            names,
+            checks.optional_integer("skip_rows", skip_rows),
+            checks.boolean("multiline", multiline),
+        )
+        found = find_dataset_files(
+            dataset_files, Storage(storage_options, cache_dir, cache_limit), [".csv", ".tsv"]
+        )
         self.dataset_files = [location.name for location in found]
         with faults_reported(self):
-            source = CsvSource(for_random_access(found), _check_encoding(encoding), scanner, numbers)
+            source = CsvSource(texts_for_random_access(found), check_encoding(encoding), scanner, numbers)
         sampler = FileSampler(source, mode, num_samples, shards, "runs")
         super().__init__(source, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
 
 
-def _check_encoding(encoding: str) -> str:
+def check_encoding(encoding: str) -> str:
+    """Return the name of a text encoding."""
     try:
         io.TextIOWrapper(io.BytesIO(), checks.instance("encoding", encoding, str))
     except LookupError:
@@ -226,7 +236,8 @@ def _check_encoding(encoding: str) -> str:
     return encoding
 
 
-def _check_dialect(field_delim: str | None, quote: str | None) -> Dialect:
+def check_dialect(field_delim: str | None, quote: str | None) -> Dialect:
+    """Return the dialect of these arguments."""
     delimiter = "," if field_delim is None else checks.instance("field_delim", field_delim, str)
     if quote is not None and (len(checks.instance("quote", quote, str)) != 1 or quote in " \r\n\0"):
         raise ValueError(f"quote must be None or one character, not a space or a line break, got {quote!r}.")

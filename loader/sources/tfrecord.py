@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +32,7 @@ from loader.transforms.parse_example import ParseExample
 
 __all__ = ["TFRecordDataset"]
 
+_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec")
 _CACHED_SHUFFLE_ROWS = 10_000
 # Larger records gain nothing from being read together, and would leave the cache before their turn.
 _LARGEST_MEAN_BYTES = 32 * 1024
@@ -89,11 +89,9 @@ class TFRecordDataset(SourceDataset):
         limit = checks.optional_integer("num_samples", num_samples) or (
             schema and Schema.get_num_rows(schema)
         )
-        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit))
+        found = find_dataset_files(dataset_files, Storage(storage_options, cache_dir, cache_limit), _SUFFIXES)
         self.dataset_files = [location.name for location in found]
-        self._files = _Files(
-            _not_empty(found), None if by_row else shards, compression_type or "", verify, parser
-        )
+        self._files = _Files(found, None if by_row else shards, compression_type or "", verify, parser)
         self._mode, self._limit = mode, limit or None
         self._shards_compared = False
         self._workers = arguments.request(num_parallel_workers, None, None).workers
@@ -133,14 +131,6 @@ class TFRecordDataset(SourceDataset):
             output_columns=tuple(feature.name for feature in features),
             request=nodes.Request(self._workers or settings.current.num_parallel_workers),
         )
-
-
-def _not_empty(paths: list[Location]) -> list[Location]:
-    filled = [path for path in paths if path.size]
-    if filled and len(filled) < len(paths):
-        empty = sorted(path.name for path in {*paths} - {*filled})
-        warnings.warn(f"These files are empty, and are left out: {empty}", stacklevel=3)
-    return filled or paths
 
 
 @dataclass

@@ -14,6 +14,7 @@ import pyarrow as pa
 from loader._core.columnar import values_of
 from loader._core.errors import DataError
 from loader._formats.corpus import PART_BYTES, Position
+from loader._formats.storage.locations import find_files, versions_of
 from loader._formats.text import line_runs
 
 COMPRESSORS = {
@@ -39,6 +40,10 @@ def parts_of(size):
 
 def parts_in(corpus, block, start=None):
     return corpus.read(block, start or Position(), _part_bytes[-1])
+
+
+def find_corpus_files(files, storage=None):
+    return versions_of(find_files("files", files, storage))
 
 
 def written(path, data):

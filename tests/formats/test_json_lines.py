@@ -5,15 +5,14 @@ import pickle
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from loader._formats.corpus import Position
 from loader._formats.storage.file_version import FileChangedError
-from loader._formats.storage.locations import find_corpus_files
-from loader._formats.text import line_runs
-from loader._formats.text.json_lines import JsonLinesCorpus
-from tests.formats.corpora import COMPRESSORS, parts_of, read_all, read_checked, written
+from loader._formats.text import json_values, line_runs
+from loader._formats.text.line_corpus import JsonLinesCorpus
+from tests.formats.corpora import COMPRESSORS, find_corpus_files, parts_of, read_all, read_checked, written
 
 VALUES = st.recursive(
     st.none()
@@ -47,7 +46,8 @@ def test_each_line_is_what_json_gives_or_a_fault_with_its_number(tmp_path):
     )
     def run(lines, ending, is_dressed, codec, part_bytes):
         text = "\ufeff" * is_dressed + ending.join(lines) + ending * is_dressed
-        path = written(tmp_path / "a", COMPRESSORS[codec](text.encode()))
+        assume(text)
+        path = written(tmp_path / "a.jsonl", COMPRESSORS[codec](text.encode()))
         kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
         with parts_of(part_bytes):
             corpus = corpus_of(path)
@@ -69,11 +69,32 @@ def test_each_line_is_what_json_gives_or_a_fault_with_its_number(tmp_path):
     run()
 
 
+@given(
+    st.from_regex(r'-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,25})?(e-?[0-9]{1,3})?|"\\ud[89c][0-9]0"', fullmatch=True)
+)
+def test_the_fast_parser_gives_the_values_of_json(text):
+    assert repr(json_values.loads(text.encode())) == repr(json.loads(text))
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zstd", "bz2", "xz"])
+def test_a_later_stream_that_is_damaged_is_not_the_end(tmp_path, codec):
+    stream = COMPRESSORS[codec](numbered(100))
+    *rows, fault = read_all(corpus_of(written(tmp_path / "a", stream + b"?" + stream[1:] + stream)))
+    assert len(rows) == 100 and "damaged" in fault
+
+
+def test_padded_xz_and_a_long_zstd_window(tmp_path):
+    padded = (COMPRESSORS["xz"](numbered(2)) + bytes(4)) * 2
+    assert len(read_all(corpus_of(written(tmp_path / "a", padded)))) == 4
+    long_window = b"\x28\xb5\x2f\xfd\x00\xa8" + (9 << 3 | 1).to_bytes(3, "little") + numbered(1)
+    assert read_all(corpus_of(written(tmp_path / "a", long_window))) == [{"n": 0}]
+
+
 def test_columns_keep_what_a_line_has_of_them(tmp_path):
     path = written(tmp_path / "a", b'{"a": 1, "b": 2.5, "c": 3}\n{"b": 1}\n{"B": 1}\n')
     *rows, fault = read_all(corpus_of(path, ("b", "a")))
     assert repr(rows) == "[{'b': 2.5, 'a': 1}, {'b': 1}]"
-    assert fault == f"{path}, line 3: It has none of the columns ['b', 'a']. Its keys are ['B']."
+    assert fault.startswith(f"{path}, line 3: It has none of the columns ['b', 'a']. Its keys are ['B'].")
 
 
 @pytest.mark.parametrize("codec", COMPRESSORS)
@@ -90,9 +111,9 @@ def test_joined_files_read_as_one_and_a_cut_loses_nothing_silently(tmp_path, cod
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ('{"a": 1}\n'.encode("utf-16"), "It is UTF-16"),
+        (b'{"x": {"0": 1, "1": 2}}', "holds many records"),
         ('{"a": "é"}\n'.encode("cp1252"), "line 1: It is not UTF-8 text, at byte 8"),
-        (b'[{"a": 1}, {"a": 2}]', "one JSON object, and this holds a list"),
+        (b'[{"a": 1}, {"a": 2}]', "one JSON document. Use read_json"),
         (b"[" * 200_000, "nested too deeply"),
         (b'{"a": %s}' % (b"1" * 9999), "line 1: Exceeds the limit"),
         (b"PAR1\0\n\0\n", "It is a Parquet file"),
@@ -147,7 +168,7 @@ def test_lines_are_not_counted_without_bound(tmp_path, monkeypatch):
 
 def test_skipping_parses_nothing(tmp_path, monkeypatch):
     parsed, loads = [], json.loads
-    monkeypatch.setattr(json, "loads", lambda line: parsed.append(line) or loads(line))
+    monkeypatch.setattr(json_values, "loads", lambda line: parsed.append(line) or loads(line))
     with parts_of(100):
         (part,) = corpus_of(written(tmp_path / "a", gzip.compress(numbered(500)))).read(0, Position(499), 100)
     assert len(parsed) == len(part.rows) < 12

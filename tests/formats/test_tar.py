@@ -7,12 +7,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loader._core.errors import DataError
 from loader._formats.corpus import Position
 from loader._formats.storage.file_version import FileChangedError
-from loader._formats.storage.locations import find_corpus_files
 from loader._formats.tar import corpus as tar
 from loader._formats.tar.corpus import TarCorpus
-from tests.formats.corpora import COMPRESSORS, entries, parts_of, read_all, read_checked, tar_bytes, written
+from tests.formats.corpora import (
+    COMPRESSORS,
+    entries,
+    find_corpus_files,
+    parts_of,
+    read_all,
+    read_checked,
+    tar_bytes,
+    written,
+)
 
 SAMPLES = [{"__key__": str(n), "jpg": bytes([n]) * 700, "cls": b"%d" % n} for n in range(6)]
 
@@ -41,7 +50,7 @@ def test_samples_come_back_however_they_are_stored_and_cut(tmp_path):
 
     @settings(max_examples=100)
     @given(
-        st.lists(st.tuples(folders, fields), max_size=8),
+        st.lists(st.tuples(folders, fields), min_size=1, max_size=8),
         st.sampled_from([tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT]),
         st.sampled_from(list(COMPRESSORS)),
         st.sampled_from([1, 3000, 100_000]),
@@ -70,11 +79,10 @@ def test_what_the_tar_program_writes(tmp_path, format):
     assert sorted(os.listdir(tmp_path)) == ["a.tar", "in"]
 
 
-def test_joined_archives_read_as_one_and_empty_files_are_left_out(tmp_path):
+def test_joined_archives_read_as_one(tmp_path):
     written(tmp_path / "a", tar_bytes(members_of(SAMPLES[:2])) + tar_bytes(members_of(SAMPLES[2:])))
-    written(tmp_path / "b", b"")
     corpus = corpus_of(tmp_path / "*")
-    assert (read_checked(corpus), len(corpus.sizes), len(corpus.checksums)) == (SAMPLES, 1, 2)
+    assert (read_checked(corpus), len(corpus.sizes), len(corpus.checksums)) == (SAMPLES, 1, 1)
 
 
 def test_every_cut_is_noticed_and_gives_no_partial_sample(tmp_path):
@@ -132,6 +140,21 @@ def test_a_plain_archive_resumes_without_reading_what_came_before(tmp_path):
         first, second, _ = corpus_of(written(tmp_path / "a", data)).read(0, Position(), 5000)
         spoilt = corpus_of(written(tmp_path / "b", b"x" * first.end.offset + data[first.end.offset :]))
         assert entries(next(spoilt.read(0, first.end, 5000))) == entries(second) == SAMPLES[2:4]
+
+
+def test_zeros_that_a_downloader_reserved_are_not_the_end(tmp_path):
+    data = tar_bytes([(f"{n}.jpg", b"x" * 3000) for n in range(30)])
+    *rows, fault = read_all(corpus_of(written(tmp_path / "a", data[:50_000].ljust(len(data), b"\0"))))
+    assert "only zeros" in fault and all(row["jpg"] == b"x" * 3000 for row in rows)
+    large_record = data.ljust(1 << 20, b"\0")
+    assert len(read_all(corpus_of(written(tmp_path / "a", large_record)))) == 30
+
+
+@pytest.mark.parametrize("codec", ["plain", "gzip"])
+def test_an_unsorted_archive_is_refused(tmp_path, codec):
+    data = tar_bytes(sorted(members_of(SAMPLES), key=lambda member: member[0][2:]))
+    with pytest.raises(DataError, match="--sort=name"):
+        read_all(corpus_of(written(tmp_path / "a", COMPRESSORS[codec](data))))
 
 
 def test_a_change_between_parts_is_raised(tmp_path):

@@ -264,7 +264,7 @@ def manifest(folder):
 
 def test_manifest(manifest):
     assert listed(ManifestDataset, manifest) == LISTED
-    assert listed(ManifestDataset, manifest, usage="eval") == [("ant/10.JPG", 0)]
+    assert listed(ManifestDataset, manifest, usage="eval") == [("ant/10.JPG", 3)]  # no class of "train"
     assert listed(ManifestDataset, manifest, sampler=PKSampler(1)) == [LISTED[2], *LISTED[:2]]
     assert listed(ManifestDataset, manifest, class_indexing={"dog": 5}) == [
         ("Bee/1.jpg", 5),

@@ -77,6 +77,18 @@ def test_passing_faults_are_retried(store):
     assert list(data.iterator(1, num_workers=0)) == [{"__key__": "1", "txt": b"one"}] and not store.faults
 
 
+def test_a_folder_and_one_request_for_each_range(store):
+    data, before = ds.read_parquet("s3://corpus/rows", storage_options=store.options), store.requests
+    assert [row["n"] for row in data.iterator(1, num_workers=0)] == list(range(100))
+    assert store.requests - before <= 4 + 4  # the row groups, and each footer once or twice
+
+
+def test_a_listing_that_fails_is_an_error(store):
+    store.faults.append("403 Forbidden")
+    with pytest.raises(OSError, match="403 Forbidden"):
+        ds.read_parquet("s3://corpus/*/*.parquet", storage_options=store.options)
+
+
 def test_a_signed_url(store):
     url = store.client.generate_presigned_url("get_object", {"Bucket": "corpus", "Key": "a.tar"})
     assert list(ds.read_tar(url).iterator(1, num_workers=0)) == [{"__key__": "1", "txt": b"one"}]
@@ -87,7 +99,6 @@ def test_a_signed_url(store):
     [
         ("b.tar", [], "404 Not Found"),
         ("a.tar", ["403 Forbidden"], "403 Forbidden"),
-        ("rows", [], ".*is a folder"),
     ],
 )
 def test_a_refusal_fails_at_once(store, name, faults, message):

@@ -20,7 +20,7 @@ def lines(folder, content, **options):
 @pytest.fixture
 def pattern(tmp_path):
     for name, count in (("b", 20), ("a", 30), ("empty", 0), ("c", 11)):
-        save(tmp_path / f"{name}.txt", "".join(f"{name}{n:02}\n" for n in range(count)))
+        save(tmp_path / f"{name}.txt", "".join(f"{name}{n:02}\n" for n in range(count)) or "\n")
     return tmp_path / "*.txt"
 
 
@@ -57,14 +57,13 @@ def side(folder, name, contents, **options):
         (["a\n\n", "", "c\n"], ["A\nB\n", "C\n"], ("en2.txt, line 1", "de0.txt, line 2")),
     ],
 )
-def test_a_zip_of_files_that_dropped_different_lines_warns_once(tmp_path, caplog, left, right, pair):
+def test_a_zip_of_files_that_dropped_different_lines_is_refused(tmp_path, caplog, left, right, pair):
     kept = [side(tmp_path, *each, keep_blank_lines=True) for each in (("en", left), ("de", right))]
     assert all(en.upper() == de for en, de in values(ds.zip(tuple(kept))) if en.strip() and de.strip())
     assert not caplog.records
-    pairs = side(tmp_path, "en", left).map(lambda line: line).zip(side(tmp_path, "de", right))
-    values(pairs.zip(ds.GeneratorDataset(range(9), ["n"], **IN_ORDER)).repeat(2))
-    (warning,) = caplog.messages
-    assert all(part in warning for part in (*pair, "keep_blank_lines=True"))
+    with pytest.raises(ValueError, match="keep_blank_lines=True") as caught:
+        side(tmp_path, "en", left).map(lambda line: line).zip(side(tmp_path, "de", right))
+    assert all(part in str(caught.value) for part in pair)
 
 
 @pytest.mark.parametrize(
@@ -83,10 +82,10 @@ def test_a_zip_of_files_in_step_is_silent(tmp_path, caplog, left, right):
     assert not caplog.records
 
 
-def test_a_zip_looks_into_every_part_of_a_concat(tmp_path, caplog):
+def test_a_zip_looks_into_every_part_of_a_concat(tmp_path):
     joined = side(tmp_path, "en", ["a\n"]) + side(tmp_path, "more", ["\nc\n"]).rename("more", "en")
-    joined.zip(side(tmp_path, "de", ["A\nB\nC\n"]))
-    assert "more0.txt, line 2" in caplog.text
+    with pytest.raises(ValueError, match=r"more0\.txt, line 2"):
+        joined.zip(side(tmp_path, "de", ["A\nB\nC\n"]))
 
 
 @pytest.mark.parametrize("kind", [TextFileDataset, partial(CSVDataset, column_names=["text"])])

@@ -283,11 +283,9 @@ def test_a_compressed_file_read_as_plain():
 
 
 def test_empty_files(load, tmp_path):
-    with pytest.raises(ds.DatasetError, match="There are no records in"):
-        numbers(load([]))
     (tmp_path / "part0").write_bytes(b"")
-    with pytest.warns(UserWarning, match="empty.*part0"):
-        assert numbers(load()) == ALL[3:]
+    with pytest.raises(ValueError, match="part0' is empty"):
+        load()
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import email.utils
 import gzip
 import itertools
 import json
@@ -18,11 +19,10 @@ from loader._formats.parquet.corpus import ParquetCorpus
 from loader._formats.records import tfrecord
 from loader._formats.storage import clients, locations, read_ahead, remote_file, retries
 from loader._formats.storage.file_version import FileChangedError
-from loader._formats.storage.locations import find_corpus_files
 from loader._formats.storage.options import Storage
 from loader._formats.tar.corpus import TarCorpus
-from loader._formats.text.json_lines import JsonLinesCorpus
-from tests.formats.corpora import parts_of, read_all, tar_bytes, written
+from loader._formats.text.line_corpus import JsonLinesCorpus
+from tests.formats.corpora import find_corpus_files, parts_of, read_all, tar_bytes, written
 from tests.formats.examples import example, strings
 
 CHUNK = 1 << 18
@@ -162,18 +162,23 @@ def test_a_body_that_stops_goes_on_from_there(server, folder, monkeypatch, fault
     assert [request.start for request in server.requests] == [1000, 51_000]
 
 
-def test_the_limit_counts_only_attempts_that_bring_nothing(server, folder):
+def test_attempts_go_on_until_the_deadline(server, folder):
     (file,) = find_corpus_files(f"{server.url}/0.tar")
     server.fault, server.delay = failing(*[503] * 6, "short", *[503] * 6), 0.02
     assert file.read([9000], [1000]) == [(folder / "0.tar").read_bytes()[1000:10_000]]
-    server.fault, server.requests = lambda target: 503, []
-    with pytest.raises(OSError, match=f"{server.url}/0.tar, after 10 attempts: 503 Service Unavailable"):
+    server.fault, server.delay = failing(*[503] * 12), 0
+    assert len(file.read([9000], [1000])[0]) == 9000
+    (file,) = find_corpus_files(f"{server.url}/0.tar", Storage({"retry_minutes": 0.005}))
+    server.fault = lambda target: 503
+    with pytest.raises(OSError, match=rf"{server.url}/0.tar, after \d+ attempts: 503 Service Unavailable"):
         file.read([9000], [1000])
-    assert len(server.requests) == 10
 
 
-def test_retry_after_is_obeyed(server):
-    server.fault, server.error_headers, began = failing(429), {"Retry-After": 1}, time.monotonic()
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_obeyed(server, as_date):
+    began = time.monotonic()
+    pause = email.utils.formatdate(time.time() + 2, usegmt=True) if as_date else 1
+    server.fault, server.error_headers = failing(429), {"Retry-After": pause}
     find_corpus_files(f"{server.url}/0.tar")
     assert time.monotonic() - began >= 1
 
@@ -193,7 +198,7 @@ def test_no_error_mode_skips_a_failure_and_no_secret_is_told(server, monkeypatch
     monkeypatch.setattr(locations, "MOST_BYTES_IN_MEMORY", 0)
     ds.config.set_error_samples_mode(ds.config.ErrorSamplesMode.SKIP)
     url = f"{server.url.replace('//', '//me:SECRET1@')}/0.{kind}?signature=SECRET2%2F%3D"
-    data = READERS[kind](url, storage_options={"headers": {"X-Token": "SECRET3"}})
+    data = READERS[kind](url, storage_options={"headers": {"X-Token": "SECRET3"}, "retry_minutes": 0.003})
     if kind == "tfrecord":
         assert len(data) == 150 and data.get_col_names() == ["text"]
     request = server.requests[0]
@@ -278,10 +283,66 @@ def test_spawned_workers_and_empty_objects(tmp_path):
     written(tmp_path / "empty.jsonl", b"")
     ds.config.set_multiprocessing_start_method("spawn")
     with StorageServer(tmp_path) as server:
-        data = ds.read_jsonl(
-            [f"{server.url}/a b.jsonl", f"{server.url}/empty.jsonl"], cache_dir=tmp_path / "c"
-        )
+        with pytest.raises(ValueError, match=r"empty\.jsonl' is empty"):
+            ds.read_jsonl(f"{server.url}/empty.jsonl")
+        data = ds.read_jsonl(f"{server.url}/a b.jsonl", cache_dir=tmp_path / "c")
         assert list(data.iterator(1, num_workers=1)) == [{"n": 1}]
+
+
+def answering_once(server, monkeypatch, status, headers, body=b""):
+    """The next request gets this answer."""
+    handler, due = server.RequestHandlerClass, [True]
+    usual = handler.do_GET
+
+    def answer(self):
+        if not (due and due.pop()):
+            return usual(self)
+        self._answer(status, {"Connection": "close", **headers})
+        self.wfile.write(body)
+
+    monkeypatch.setattr(handler, "do_GET", answer)
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": 12}])
+@pytest.mark.parametrize("sends_proof", [True, False])
+def test_a_proxys_page_is_not_data_and_is_not_kept(
+    server, folder, tmp_path, monkeypatch, headers, sends_proof
+):
+    server.sends_etag = server.sends_ranges = server.sends_length = sends_proof
+    data = ds.read_tar(f"{server.url}/0.tar", cache_dir=tmp_path)
+    answering_once(server, monkeypatch, 200, headers, b"<html>Later\n")
+    assert rows_of(data) == rows_of(data) == rows_of(ds.read_tar(folder / "0.tar"))
+
+
+def test_a_signed_redirect_is_followed_unchanged(server, monkeypatch):
+    signed = "/0.tar?name=a%3B%20b%2A%27&Signature=x"
+    answering_once(server, monkeypatch, 302, {"Location": signed, "Content-Length": 0})
+    find_corpus_files(f"{server.url}/elsewhere")
+    assert [request.target for request in server.requests] == [signed]
+
+
+def test_blocks_do_not_depend_on_whether_ranges_are_sent(server, folder):
+    with parts_of(CHUNK):
+        local = JsonLinesCorpus(find_corpus_files(folder / "0.jsonl"), None)
+        server.sends_ranges = False
+        served = JsonLinesCorpus(find_corpus_files(f"{server.url}/0.jsonl"), None)
+        assert (served.sizes.tolist(), served.checksums) == (local.sizes.tolist(), local.checksums)
+        assert len(local.sizes) > 1 and read_all(served) == read_all(local)
+
+
+def test_a_url_that_is_signed_anew_is_found_in_the_cache(server, tmp_path):
+    expected = rows_of(ds.read_tar(f"{server.url}/0.tar?v=1&X-Amz-Signature=a", cache_dir=tmp_path))
+    data = ds.read_tar(f"{server.url}/0.tar?v=1&X-Amz-Signature=b", cache_dir=tmp_path)
+    server.requests.clear()
+    assert rows_of(data) == expected and not server.requests
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_many_open_reads_ask_for_little_at_once(server, folder, tmp_path, monkeypatch, is_cached):
+    monkeypatch.setattr(read_ahead, "_SHARED_BYTES", 0)
+    (file,) = find_corpus_files(f"{server.url}/0.tar", Storage(cache_dir=tmp_path if is_cached else None))
+    assert contents(file) == (folder / "0.tar").read_bytes()
+    assert max(request.sent for request in server.requests) == (CHUNK if is_cached else CHUNK // 2)
 
 
 @pytest.mark.parametrize(

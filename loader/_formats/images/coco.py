@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,6 +70,11 @@ def _segmentation(entry: Entry) -> Rows:
     return [_numbers('"counts"', run_lengths(counts) if isinstance(counts, str) else counts)]
 
 
+def _needs_float64(tables: Iterable[Rows]) -> bool:
+    """Whether float32 would round a run length, as it does in photographs of over 16 megapixels."""
+    return any(max(row, default=0) > 2**24 for rows in tables for row in rows)
+
+
 def run_lengths(text: str) -> list[int]:
     """Decode the compressed form of a mask's run lengths.
 
@@ -123,11 +128,11 @@ class Coco(NamedTuple):
     categories: dict[str, list[int]]
 
 
-def read_coco(path: str, folder: str, task: str) -> Coco:
+def read_coco(path: str, folder: str, task: str, with_ids: bool = False) -> Coco:
     """Read every image that the file lists, in its order, with the annotations of `task`."""
     if os.path.getsize(path) > LARGEST_FILE_BYTES:
         raise DataError(f"{path} is larger than the limit of {LARGEST_FILE_BYTES >> 30} GiB.")
-    reader = _Reader(task)
+    reader = _Reader(task, with_ids)
     try:
         return reader.read(checks.instance("The content", json.loads(Path(path).read_bytes()), dict), folder)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
@@ -137,7 +142,8 @@ def read_coco(path: str, folder: str, task: str) -> Coco:
 class _Reader:
     """Walks the file's lists, and remembers which entry it is at for an error."""
 
-    def __init__(self, task: str) -> None:
+    def __init__(self, task: str, with_ids: bool) -> None:
+        self._with_ids = with_ids
         self._task, self._columns = task, TASKS[task]
         self._at: tuple[str, int] | None = None
 
@@ -157,6 +163,8 @@ class _Reader:
             raise ValueError('It lists no "images".')
         categories = self._categories(content) if "category_id" in self._columns else []
         rows = self._rows(content, image_ids, {numbers[0] for _, numbers in categories})
+        if "segmentation" in rows and _needs_float64(rows["segmentation"].values()):
+            self._columns = self._columns | {"segmentation": _Column(_segmentation, np.float64, None)}
         tables: dict[str, PackedTables | PackedTexts] = {}
         for name, column in self._columns.items():
             tables[name] = (
@@ -164,6 +172,11 @@ class _Reader:
             )
             for number in range(len(paths)):
                 tables[name].append(rows[name].pop(number, []))
+        if self._with_ids:
+            are_numbers = all(type(each) is int for each in image_ids)
+            ids = tables["image_id"] = PackedTables(np.int64, 1) if are_numbers else PackedTexts()
+            for image_id in image_ids:
+                ids.append([[image_id if are_numbers else str(image_id)]])  # type: ignore[list-item]
         return Coco(AnnotatedImages({"image": paths}, tables), dict(categories))
 
     def _entries(self, content: Entry, key: str) -> Iterator[Entry]:

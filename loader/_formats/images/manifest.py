@@ -25,7 +25,9 @@ def read_manifest(path: str, usage: str, class_indexing: Mapping[str, int]) -> L
     """List the files of one usage that have a label, in `class_indexing` if that is not empty."""
     paths, labels, bounds = PackedPaths(), array("i"), array("q", [0])
     seen: dict[str, int] = {}
-    usages = set()
+    usages: set[str] = set()
+    trained: set[str] = set()
+    others: set[str] = set()
     for number, _, _, line in TextFile(path, "utf-8", "Save the file as UTF-8.").lines():
         if line.isspace():
             continue
@@ -35,6 +37,7 @@ def read_manifest(path: str, usage: str, class_indexing: Mapping[str, int]) -> L
             if entry_usage not in _KNOWN_USAGES:
                 raise ValueError(f'"usage" must be one of {_KNOWN_USAGES}, got {entry_usage!r:.80}.')
             usages.add(entry_usage)
+            (trained if entry_usage == "train" else others).update(_names_in(entry))
             if entry_usage != usage:
                 continue
             annotations = checks.instance('"annotation"', entry.get("annotation"), list)
@@ -53,8 +56,9 @@ def read_manifest(path: str, usage: str, class_indexing: Mapping[str, int]) -> L
     if not paths:
         where = " that is in class_indexing" if class_indexing else ""
         raise DataError(f"In {path}, no line with the usage {usage!r} has a label{where}.")
-    positions = {name: position for position, name in enumerate(sorted(seen))}
-    classes = {name: class_indexing.get(name, position) for name, position in positions.items()}
+    # A label means the same in every usage: the classes of "train" come first, and then all others.
+    numbers = class_indexing or {name: n for n, name in enumerate(sorted(trained) + sorted(others - trained))}
+    classes = {name: numbers[name] for name in sorted(trained | seen.keys()) if name in numbers}
     return LabelledFiles(
         _root(path, paths[0]),
         paths,
@@ -62,6 +66,13 @@ def read_manifest(path: str, usage: str, class_indexing: Mapping[str, int]) -> L
         None if len(labels) == len(paths) else np.asarray(bounds),
         classes,
     )
+
+
+def _names_in(entry: dict[str, object]) -> list[str]:
+    """The class names of a line, which need not be well formed unless its usage is read."""
+    annotations = entry.get("annotation")
+    items = annotations if isinstance(annotations, list) else []
+    return [item["name"] for item in items if isinstance(item, dict) and isinstance(item.get("name"), str)]
 
 
 def _text(entry: dict[str, object], key: str) -> str:

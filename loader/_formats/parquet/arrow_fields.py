@@ -2,33 +2,63 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from loader._core.dtypes import Array
 from loader._core.extras import LazyModule
-from loader._core.ragged import Lists
-from loader._core.table import Field
+from loader._core.ragged import Lists, Ragged
+from loader._core.table import Field, Table, field_values
 
 pa = LazyModule("pyarrow", "arrow")
 
-ValueKind = str | tuple[tuple[str, "ValueKind"], ...]
-"""A type without what makes no difference to its Python values. A nested one lists its members."""
-
 
 def field_of_array(array: Any) -> Field:
-    """The field that stands for `array.to_pylist()`, except that fixed-size lists of numbers are arrays."""
+    """The field that stands for `array.to_pylist()`, but with NumPy's types where Python's would lose one."""
     kind = array.type
-    if pa.types.is_fixed_size_list(kind) and _is_number(kind.value_type):
-        return _vectors(array)
-    if not array.null_count:
-        if (numbers := _python_numbers(array)) is not None:
-            return numbers
-        if (lists := _lists(array)) is not None:
-            return lists
+    if isinstance(kind, pa.FixedShapeTensorType) or _is_tensor(kind):
+        return _tensors(array)
+    if isinstance(kind, pa.BaseExtensionType) and not kind.extension_name.startswith("arrow."):
+        return field_of_array(array.storage)  # so that it makes no difference who has registered it
+    if _is_narrow(kind):
+        return _with_nulls(_numbers(array).copy(), array)
+    if not array.null_count and (numbers := _python_numbers(array)) is not None:
+        return numbers
+    if _is_list(kind) and (lists := _lists(array)) is not None:
+        return _with_nulls(lists, array)
+    if pa.types.is_struct(kind) and _needs_numpy(kind):
+        members = {field.name: field_of_array(array.field(number)) for number, field in enumerate(kind)}
+        return _with_nulls(Table(members).rows(), array)
     values: list[Any] = array.to_pylist()
     return values
+
+
+def _is_narrow(kind: Any) -> bool:
+    return bool(pa.types.is_float32(kind) or pa.types.is_float16(kind) or pa.types.is_uint64(kind))
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def _is_tensor(kind: Any) -> bool:
+    return pa.types.is_fixed_size_list(kind) and (_is_number(kind.value_type) or _is_tensor(kind.value_type))
+
+
+def _needs_numpy(kind: Any) -> bool:
+    members = (kind.field(number).type for number in range(kind.num_fields))
+    return _is_narrow(kind) or _is_tensor(kind) or any(map(_needs_numpy, members))
+
+
+def _with_nulls(field: Field, array: Any) -> Field:
+    if not array.null_count:
+        return field
+    return [
+        value if is_valid else None
+        for value, is_valid in zip(field_values(field), _bits(array, 0), strict=True)
+    ]
 
 
 def _is_number(kind: Any) -> bool:
@@ -52,29 +82,51 @@ def _python_numbers(array: Any) -> Array | None:
     if not _is_number(array.type):
         return None
     numbers = _numbers(array)
-    if numbers.dtype == np.uint64 and numbers.max(initial=0) >= 2**63:
-        return None
     with np.errstate(invalid="ignore"):  # a signalling NaN
         return numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
 
 
-def _lists(array: Any) -> Lists | None:
-    if not (pa.types.is_list(array.type) or pa.types.is_large_list(array.type)):
+def _lists(array: Any) -> Field | None:
+    if not len(array):
+        return []
+    offsets = _numbers(array.offsets).astype(np.int64)
+    values, offsets = array.values[offsets[0] : offsets[-1]], offsets - offsets[0]
+    if _is_number(values.type) and not values.null_count:
+        if _is_narrow(values.type):
+            return Ragged(_numbers(values).copy(), offsets)
+        return Lists(_numbers(values), offsets)
+    if not _needs_numpy(values.type):
         return None
-    values = array.values
-    if not _is_number(values.type) or pa.types.is_uint64(values.type) or values.null_count:
-        return None
-    return Lists(_numbers(values), _numbers(array.offsets).astype(np.int64))
+    members = field_values(field_of_array(values))
+    rows = [members[start:end] for start, end in itertools.pairwise(offsets.tolist())]
+    if not _is_narrow(values.type):
+        return rows
+    dtype = _numbers(values).dtype
+    return [row if None in row else np.array(row, dtype) for row in rows]
 
 
-def _vectors(array: Any) -> Field:
-    width = array.type.list_size
-    values = array.values.slice(array.offset * width, len(array) * width)
-    matrix = _numbers(values).reshape(len(array), width).copy()
-    if not (array.null_count or values.null_count):
-        return matrix
-    rows = zip(array.to_pylist(), matrix, strict=True)
-    return [row if row is None or None in row else vector for row, vector in rows]
+def _tensors(array: Any) -> Field:
+    """One array for each row, or its lists if it holds a null."""
+    kind = array.type
+    is_extension = isinstance(kind, pa.FixedShapeTensorType)
+    values = stored = array.storage if is_extension else array
+    shape, has_nulls = [], False
+    while pa.types.is_fixed_size_list(values.type):
+        shape.append(width := values.type.list_size)
+        has_nulls |= bool(values.null_count)
+        values = values.values.slice(values.offset * width, len(values) * width)
+    numbers = _bits(values, 1) if pa.types.is_boolean(values.type) else _numbers(values)
+    tensors = numbers.reshape(len(array), *(kind.shape if is_extension else shape))
+    if is_extension and kind.permutation:
+        tensors = tensors.transpose(0, *(axis + 1 for axis in kind.permutation))
+    tensors = tensors.copy()
+    if not (has_nulls or values.null_count):
+        return tensors
+    gaps = np.flatnonzero(_bits(values.is_null(), 1)) // (len(values) // len(array))
+    listed, with_gaps = stored.to_pylist(), set(gaps.tolist())
+    return [
+        row if row is None or number in with_gaps else tensors[number] for number, row in enumerate(listed)
+    ]
 
 
 def row_sizes(array: Any) -> Array:
@@ -118,34 +170,3 @@ def _is_valid(array: Any) -> Array | bool:
 def _bits(array: Any, buffer: int) -> Array:
     bits = np.unpackbits(np.frombuffer(array.buffers()[buffer], np.uint8), bitorder="little")
     return bits[array.offset : array.offset + len(array)].view(np.bool_)
-
-
-def value_kind(kind: Any) -> ValueKind:
-    """What the Python values of an Arrow type are like."""
-    types = pa.types
-    if types.is_dictionary(kind):
-        return value_kind(kind.value_type)
-    if types.is_struct(kind):
-        return tuple(
-            sorted(((field.name, value_kind(field.type)) for field in kind), key=lambda pair: pair[0])
-        )
-    if types.is_list(kind) or types.is_large_list(kind):
-        return (("[]", value_kind(kind.value_type)),)
-    if types.is_fixed_size_list(kind):
-        return ((f"[{kind.list_size}]", str(kind.value_type)),)
-    if types.is_map(kind):
-        return (("[key]", value_kind(kind.key_type)), ("[value]", value_kind(kind.item_type)))
-    if types.is_timestamp(kind):
-        return f"timestamp in {kind.tz}"
-    if _is_number(kind):
-        return "int" if types.is_integer(kind) else "float"
-    return str(kind).removeprefix("large_").removesuffix("_view")
-
-
-def kinds_agree(first: ValueKind, second: ValueKind) -> bool:
-    """Whether two kinds are alike. A writer that saw only nulls gives the type "null", which is like any."""
-    if isinstance(first, str) or isinstance(second, str):
-        return first == second or "null" in (first, second)
-    return [name for name, _ in first] == [name for name, _ in second] and all(
-        kinds_agree(one, other) for (_, one), (_, other) in zip(first, second, strict=True)
-    )

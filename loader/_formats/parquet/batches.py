@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from loader._core.columnar import Column
 from loader._core.dtypes import Array
-from loader._formats.parquet.arrow_fields import pa, row_sizes
+from loader._core.errors import DataError
+from loader._core.table import Table
+from loader._formats.corpus import Part, Position
+from loader._formats.parquet.arrow_fields import field_of_array, pa, row_sizes
 from loader._formats.storage.data_file import is_damage
 
 
@@ -81,6 +85,33 @@ class BatchCutter:
         if skipped < len(decoded.sizes):
             self._waiting.append(decoded.rows(skipped))
         return True
+
+
+def part_of(cut: Sized, first: int, place: str, rows_before: int, casts: Mapping[str, Any]) -> Part:
+    """Convert some rows, with the columns of `casts` in those types. `place` starts the name of a row."""
+
+    def table(batch: Any) -> Table:
+        arrays = zip(batch.schema.names, batch.columns, strict=True)
+        return Table(
+            {
+                name: field_of_array(array.cast(casts[name]) if name in casts else array)
+                for name, array in arrays
+            }
+        )
+
+    bad: list[tuple[int, BaseException]] = []
+    rows: Column
+    try:
+        rows = table(cut.batch)
+    except (ValueError, ArithmeticError):  # such as text that is not UTF-8, or the year 10000
+        good = []
+        for row in range(first, first + len(cut.sizes)):
+            try:
+                good.append(table(cut.batch.slice(row - first, 1)))
+            except (ValueError, ArithmeticError) as error:
+                bad.append((row, DataError(f"{place}{rows_before + row}: A value cannot be read: {error}")))
+        rows = (Table.joining(good) or []) if good else []
+    return Part(first, Position(first + len(cut.sizes)), rows, bad, int(cut.sizes.sum()), False)
 
 
 def _joined(batches: list[Any]) -> Any:

@@ -10,22 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from loader._core.columnar import Column
 from loader._core.errors import DataError
 from loader._core.extras import require
-from loader._core.table import Table
-from loader._formats.corpus import PART_BYTES, Corpus, Part, Position
-from loader._formats.parquet.arrow_fields import field_of_array
-from loader._formats.parquet.batches import BatchCutter, Sized, sized
+from loader._formats.corpus import PART_BYTES, Corpus, Part, Position, faulty_block
+from loader._formats.parquet.batches import BatchCutter, Sized, part_of, sized
 from loader._formats.parquet.footer import (
     Footer,
     FooterReader,
     RowGroup,
-    difference,
     leaves_of,
     parsed,
     pq,
 )
+from loader._formats.parquet.schemas import common_types, difference
 from loader._formats.storage.background import in_parallel
 from loader._formats.storage.data_file import ByteRange, DataFile
 
@@ -58,6 +55,12 @@ class ParquetCorpus(Corpus):
             (file.size - footer.size, file.size) for file, footer in zip(files, footers, strict=True)
         ]
         self._names, self._faults = _compare(self.files, footers)
+        sound = (
+            footer.schema
+            for number, footer in enumerate(footers)
+            if footer.row_groups and number not in self._faults
+        )
+        self._casts = common_types(dict.fromkeys(sound))
         self.faults = list(self._faults.values())
         blocks = [
             (number, *group)
@@ -66,6 +69,7 @@ class ParquetCorpus(Corpus):
         ]
         self._blocks = np.array(blocks, np.int64).reshape(-1, 5)
         self.row_counts, self.sizes = self._blocks[:, 3].copy(), self._blocks[:, 4].copy()
+        self.block_files = self._blocks[:, 0]
         self.part_counts = np.minimum(self.row_counts, -(-self.sizes // PART_BYTES))
 
     def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
@@ -75,7 +79,7 @@ class ParquetCorpus(Corpus):
             return
         if number in self._faults:
             file.check()
-            yield Part(0, Position(1), [], [(0, DataError(*self._faults[number].args))], 0, True)
+            yield from faulty_block(self._faults[number], start)
             return
         part_rows = -(-group.rows // -(-group.nbytes // part_bytes))
         batch_bytes = max(part_bytes, _LEAST_BATCH_BYTES)
@@ -134,25 +138,9 @@ class ParquetCorpus(Corpus):
 
     def _part(self, cut: Sized, file: DataFile, group: RowGroup, first: int) -> Part:
         file.check()
-        batch = cut.batch
-        bad: list[tuple[int, BaseException]] = []
-        rows: Column
-        try:
-            rows = self._table(batch)
-        except (ValueError, ArithmeticError):  # such as text that is not UTF-8, or the year 10000
-            good = []
-            for row in range(first, first + len(batch)):
-                try:
-                    good.append(self._table(batch.slice(row - first, 1)))
-                except (ValueError, ArithmeticError) as error:
-                    place = f"{file.name}, row {group.first + row}"
-                    bad.append((row, DataError(f"{place}: A value cannot be read: {error}")))
-            rows = (Table.joining(good) or []) if good else []
-        end = first + len(batch)
-        return Part(first, Position(end), rows, bad, int(cut.sizes.sum()), end == group.rows)
-
-    def _table(self, batch: Any) -> Table:
-        return Table({name: field_of_array(batch.column(name)) for name in self._names})
+        cut = cut._replace(batch=cut.batch.select(self._names))
+        part = part_of(cut, first, f"{file.name}, row ", group.first, self._casts)
+        return part._replace(is_last=part.end.row == group.rows)
 
 
 def _compare(names: Sequence[str], footers: Sequence[Footer]) -> tuple[list[str], dict[int, DataError]]:
@@ -170,7 +158,7 @@ def _compare(names: Sequence[str], footers: Sequence[Footer]) -> tuple[list[str]
                 f"{names[number]}: Its schema differs from that of {example}: {how}. "
                 "Ask only for the columns that the files share."
             )
-    return [column.name for column in usual], faults
+    return [name for name, _ in usual], faults
 
 
 def _batches(

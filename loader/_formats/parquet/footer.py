@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +10,10 @@ import numpy as np
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.extras import LazyModule
-from loader._formats.parquet.arrow_fields import ValueKind, kinds_agree, pa, value_kind
-from loader._formats.storage.data_file import DataFile, is_damage
+from loader._formats.parquet.arrow_fields import pa
+from loader._formats.parquet.schemas import Schema, chosen_names
+from loader._formats.storage.data_file import HEAD_BYTES, DataFile, is_damage
+from loader._formats.storage.identify import wrong_format
 
 pq = LazyModule("pyarrow.parquet", "arrow")
 
@@ -23,17 +24,6 @@ _TAIL_BYTES = 1 << 16
 # What a value takes once it is decoded, at least. A dictionary makes the stored size far smaller.
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
 _OBJECT_BYTES = 64
-
-
-class ColumnType(NamedTuple):
-    """A column's name, what its values are like, and its type as Arrow spells it."""
-
-    name: str
-    kind: ValueKind
-    spelling: str
-
-
-Schema = tuple[ColumnType, ...]
 
 
 class RowGroup(NamedTuple):
@@ -76,7 +66,7 @@ class FooterReader:
             data = _footer_bytes(file)
             parquet = parsed(data)
             schema = self._schema(parquet.schema_arrow)
-            leaves = leaves_of(parquet, [column.name for column in schema])
+            leaves = leaves_of(parquet, [name for name, _ in schema])
             groups = _row_groups(parquet.metadata, leaves)
             ranges = _ranges(parquet.metadata, leaves) if file.is_remote else None
             return Footer(file.checksum(data), schema, groups, len(data), ranges)
@@ -84,22 +74,13 @@ class FooterReader:
             if not is_damage(error):
                 raise
             cause = error if isinstance(error, DataError) else f"Its footer is damaged: {error}".strip()
-            return Footer(file.checksum(data), fault=DataError(f"{file.name}: {cause}"))
+            other = wrong_format(file.name, file.read([HEAD_BYTES], [0])[0], "parquet")
+            return Footer(file.checksum(data), fault=other or DataError(f"{file.name}: {cause}"))
 
     def _schema(self, arrow: Any) -> Schema:
         if (last := self._last) and last[0].equals(arrow):
             return last[1]
-        counts = collections.Counter(arrow.names)
-        names = self._columns or arrow.names
-        for name in names:
-            if not counts[name]:
-                raise DataError(f"It has no column {name!r}. Its columns are {arrow.names}.")
-            if counts[name] > 1:
-                raise DataError(f"It has {counts[name]} columns named {name!r}.")
-        if not names:
-            raise DataError("It has no columns.")
-        types = {name: arrow.field(name).type for name in names}
-        schema = tuple(ColumnType(name, value_kind(kind), str(kind)) for name, kind in types.items())
+        schema = tuple((name, arrow.field(name).type) for name in chosen_names(arrow, self._columns))
         self._last = arrow, schema
         return schema
 
@@ -128,17 +109,6 @@ def leaves_of(parquet: Any, names: Sequence[str]) -> list[int]:
     """Number the stored columns that make up these. By name, pyarrow would take "a.b" for a member of "a"."""
     wanted = set(names)
     return [number for number, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
-
-
-def difference(schema: Schema, usual: Schema) -> str | None:
-    """Say how a schema's rows would differ from the usual ones, if they would."""
-    own = {column.name: column for column in schema}
-    for name, kind, spelling in usual:
-        if (column := own.pop(name, None)) is None:
-            return f"it has no column {name!r}"
-        if not kinds_agree(column.kind, kind):
-            return f"its column {name!r} is {column.spelling}, not {spelling}"
-    return f"it also has the column {next(iter(own))!r}" if own else None
 
 
 def _ranges(metadata: Any, leaves: Sequence[int]) -> Array:

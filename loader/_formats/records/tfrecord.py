@@ -14,8 +14,9 @@ import numpy as np
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._core.extras import LazyModule
-from loader._formats.storage.data_file import DataFile
+from loader._formats.storage.data_file import HEAD_BYTES, DataFile
 from loader._formats.storage.file_version import FileChangedError
+from loader._formats.storage.identify import wrong_format
 from loader._native import import_compiled
 
 if TYPE_CHECKING:
@@ -197,7 +198,8 @@ def _wrong_format(version: DataFile, compression: str, number: int) -> str | Non
     """Explain a failure at the first record, if the file is compressed in another way than was said."""
     if number > 0:
         return None
-    (start,) = version.read([_HEADER_BYTES], [0])
+    (head,) = version.read([HEAD_BYTES], [0])
+    start = head[:_HEADER_BYTES]
     if _is_header(start):
         actual = ""
     elif start.startswith(b"\x1f\x8b\x08"):
@@ -205,7 +207,8 @@ def _wrong_format(version: DataFile, compression: str, number: int) -> str | Non
     elif start[:2] in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"):
         actual = "ZLIB"
     else:
-        return None
+        fault = wrong_format(version.name, head)
+        return None if fault is None else str(fault)
     if actual == compression:
         return None
     if not actual:

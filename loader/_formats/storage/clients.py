@@ -2,7 +2,9 @@
 
 `cat_file` on HTTP takes a whole body for the range that it asked for, hides the ETag and drops a body that
 ends early, and `info` turns every failure into FileNotFoundError. So HTTP requests go to the aiohttp session
-of fsspec's file system. Every other scheme goes through `cat_file` and `info`.
+of fsspec's file system, as do those for the Hugging Face Hub's data. S3 gets one conditional request. Every
+other scheme goes through `cat_file` and `info`. obstore is no option: it hangs in the fork of a process that
+has used it.
 """
 
 from __future__ import annotations
@@ -15,8 +17,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from loader._core.extras import LazyModule, require
+from loader._core.urls import is_http, split_query
 from loader._formats.storage.data_file import UNKNOWN_SIZE
-from loader._formats.storage.urls import is_http
 from workers.locks import new_lock
 
 _fsspec = LazyModule("fsspec", "remote")
@@ -41,6 +43,13 @@ class Version(NamedTuple):
     tag: str
 
 
+class Entry(NamedTuple):
+    """What a listing says of a name."""
+
+    is_folder: bool
+    version: Version | None = None
+
+
 class Body(Protocol):
     """The answer to a request for a range. Without `is_range` it is the whole object."""
 
@@ -63,50 +72,88 @@ class Client:
         is_shared = url.partition(":")[0] in _ONE_CONNECTION
         self._turn = new_lock() if is_shared else contextlib.nullcontext()
 
-    def glob(self, pattern: str) -> dict[str, Version | None]:
-        """Return the URL of each file that matches, with its version if the listing has that."""
-        with self._turn:
-            self._system.invalidate_cache()
-            found = self._system.glob(pattern, detail=True)
-        # What the file system strips from a URL, such as the scheme, its matches lack too.
-        path = self._system._strip_protocol(pattern).lstrip("/")
-        prefix = pattern.rstrip("/").removesuffix(path.rstrip("/"))
-        return {
-            prefix + name.lstrip("/"): None if facts["size"] is None else _version_in(facts)
-            for name, facts in found.items()
-            if facts["type"] == "file"
-        }
-
-    def version(self, url: str) -> Version:
-        """Ask what an object is now."""
+    def list(self, url: str) -> dict[str, Entry]:
+        """Return what is in a folder, by name."""
         path = self._system._strip_protocol(url)
         with self._turn:
             self._system.invalidate_cache(path)
-            facts = self._system.info(path)
-        if facts["type"] == "directory":
-            raise IsADirectoryError("it is a folder. Name its files, or give a pattern that ends in /*")
-        return _version_in(facts)
+            listed = self._system.ls(path, detail=True)
+        entries = {}
+        for facts in listed:
+            full = split_query(facts["name"])[0].rstrip("/")
+            # An object store may list the folder itself, and a web page links to itself.
+            if full != split_query(path)[0].rstrip("/"):
+                entries[full.rpartition("/")[2]] = _entry_of(facts)
+        return entries
 
-    def get(self, url: str, start: int, end: int) -> Body:
-        """Ask for a range that is not empty."""
+    def entry(self, url: str) -> Entry:
+        """Ask what a URL names now."""
+        path = self._system._strip_protocol(url)
+        with self._turn:
+            self._system.invalidate_cache(path)
+            return _entry_of(self._system.info(path))
+
+    def version(self, url: str) -> Version:
+        """Ask what an object is now."""
+        if (version := self.entry(url).version) is None:
+            raise IsADirectoryError("it is not a file")
+        return version
+
+    def get(self, url: str, start: int, end: int, tag: str) -> Body:
+        """Ask for a range that is not empty, of the version that has this tag."""
         try:
-            with self._turn:
-                data = self._system.cat_file(self._system._strip_protocol(url), start=start, end=end)
-        except OSError:
-            if (version := self.version(url)).size > start:
+            data, version = self._range(url, start, end, tag)
+        except OSError as error:
+            is_refused = isinstance(error, PermissionError)
+            if is_refused or ((version := self.version(url)).size > start and version.tag == tag):
                 raise
-            return _WholeBody(b"", start, version)  # it has shrunk
-        return _WholeBody(data, start, self.version(url))  # asked afterwards, to cover the read
+            data = b""  # it has changed, which its version shows
+        return _WholeBody(data, start, version)
+
+    def _range(self, url: str, start: int, end: int, tag: str) -> tuple[bytes, Version]:
+        system = self._system
+        # fsspec's own `cat_file` goes through a buffered file, which fetches megabytes ahead.
+        is_buffered = type(system).cat_file is _fsspec.AbstractFileSystem.cat_file
+        options = {"cache_type": "none"} if is_buffered and "cat_file" not in vars(system) else {}
+        with self._turn:
+            data = system.cat_file(system._strip_protocol(url), start=start, end=end, **options)
+        return data, self.version(url)  # asked afterwards, to cover the read
+
+
+class S3Client(Client):
+    """A client whose one request for a range fails if the object has changed."""
+
+    def _range(self, url: str, start: int, end: int, tag: str) -> tuple[bytes, Version]:
+        bucket, key, version_id = self._system.split_path(url)
+        conditions = {"IfMatch": tag, "VersionId": version_id, **self._system.req_kw}
+        arguments = {name: value for name, value in conditions.items() if value}
+
+        async def fetch() -> tuple[bytes, Version]:
+            wanted = f"bytes={start}-{end - 1}"
+            answer = await self._system._call_s3(
+                "get_object", Bucket=bucket, Key=key, Range=wanted, **arguments
+            )
+            async with answer["Body"]:
+                data = await answer["Body"].read()
+            found = _CONTENT_RANGE.fullmatch(answer.get("ContentRange", ""))
+            if tag and "ETag" not in answer:
+                raise ConnectionError("the answer is not from the object store")
+            version = Version(int(found[2]) if found else len(data), answer.get("ETag", ""))
+            return data if found else data[start:end], version
+
+        fetched: tuple[bytes, Version] = _asyn.sync(self._system.loop, fetch)
+        return fetched
 
 
 class HttpClient(Client):
     """A client that learns the version from the answer itself, and keeps what came before a failure."""
 
-    def __init__(self, url: str, options: Mapping[str, object]) -> None:
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         require("aiohttp", "remote")
-        super().__init__(url, options)
+        session = {"requote_redirect_url": False, **options.get("client_kwargs", {})}  # as for a signed URL
+        super().__init__(url, {**options, "client_kwargs": session})
 
-    def get(self, url: str, start: int, end: int) -> Body:
+    def get(self, url: str, start: int, end: int, tag: str) -> Body:
         loop = self._system.loop
         return _HttpBody(_asyn.sync(loop, self._request, url, start, end), loop)
 
@@ -126,6 +173,41 @@ class HttpClient(Client):
         return response
 
 
+class HubClient(Client):
+    """Lists through the Hub's API, whose calls are rationed, and fetches from its download addresses."""
+
+    def __init__(self, url: str, options: Mapping[str, object]) -> None:
+        super().__init__(url, options)
+        headers = require("huggingface_hub.utils", "remote").build_hf_headers(token=self._system.token)
+        self._http = HttpClient(
+            self._system.endpoint, {"headers": headers, "client_kwargs": {"trust_env": True}}
+        )
+
+    def get(self, url: str, start: int, end: int, tag: str) -> Body:
+        place = self._system.resolve_path(url)
+        address = require("huggingface_hub", "remote").hf_hub_url(
+            place.repo_id,
+            place.path_in_repo,
+            repo_type=place.repo_type,
+            revision=place.revision,
+            endpoint=self._system.endpoint,
+        )
+        return self._http.get(address, start, end, tag)
+
+
+def _kind_of(url: str) -> type[Client]:
+    if is_http(url):
+        return HttpClient
+    if url.startswith("hf://") and not url.startswith("hf://buckets/"):
+        return HubClient
+    return S3Client if url.startswith(("s3://", "s3a://")) else Client
+
+
+def is_probed(url: str) -> bool:
+    """Whether an object's version is learnt from an answer with its data, and not from a listing."""
+    return _kind_of(url) in (HttpClient, HubClient)
+
+
 # Those of a parent stay here, unused: finalizing one would take its sockets out of the parent's event loop.
 _clients: dict[tuple[int, str, str], Client] = {}
 
@@ -134,12 +216,15 @@ def client_for(url: str, options: Mapping[str, object], options_id: str) -> Clie
     """Return this process's client for a URL's server."""
     key = os.getpid(), "/".join(url.split("/", 3)[:3]), options_id
     if key not in _clients:
-        _clients.setdefault(key, (HttpClient if is_http(url) else Client)(url, options))
+        _clients.setdefault(key, _kind_of(url)(url, options))
     return _clients[key]
 
 
-def _version_in(facts: Mapping[str, Any]) -> Version:
-    return Version(int(facts["size"]), next((str(facts[key]) for key in _TAG_KEYS if facts.get(key)), ""))
+def _entry_of(facts: Mapping[str, Any]) -> Entry:
+    if facts["type"] != "file" or facts["size"] is None:
+        return Entry(facts["type"] == "directory")
+    tag = next((str(facts[key]) for key in _TAG_KEYS if facts.get(key)), "")
+    return Entry(False, Version(int(facts["size"]), tag))
 
 
 class _WholeBody:

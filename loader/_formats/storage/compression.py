@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import bz2
 import contextlib
-import importlib
+import functools
+import gzip
 import io
+import lzma
 import re
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, BinaryIO, cast
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
-from loader._core.extras import require
+from loader._core.errors import DataError
 from loader._formats.storage.data_file import UNKNOWN_SIZE, ByteRange, DataFile, is_damage
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -21,15 +30,18 @@ _MAGIC = {
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "lzma": re.compile(rb"\xfd7zXZ\x00"),
 }
+_LONGEST_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # that of `zstd --long=31`
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "zstd": lambda: zstd.ZstdDecompressor(options=_LONGEST_WINDOW),  # type: ignore[arg-type]
+    "bz2": bz2.BZ2Decompressor,
+    "lzma": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ),
+}
 _PIECE_BYTES = 1 << 16
 
 
 def codec_of(head: bytes) -> str | None:
-    """Name the compression of a file that starts so. Raises `ImportError` if it needs a missing extra."""
-    codec = next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
-    if codec == "zstd":
-        require("pyarrow", "arrow")
-    return codec
+    """Name the compression of a file that starts so."""
+    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
 def estimated_size(file: DataFile, codec: str | None, ratio: int) -> int:
@@ -37,41 +49,87 @@ def estimated_size(file: DataFile, codec: str | None, ratio: int) -> int:
     return 1 << 28 if file.size == UNKNOWN_SIZE else file.size * (ratio if codec else 1)
 
 
-class Decompressed(io.BufferedReader):
-    """A file's contents. Damage looks like their end, always at the same byte."""
+class Decoded(io.BufferedReader):
+    """The bytes that a decoder yields. Damage looks like their end, always at the same byte."""
 
-    def __init__(self, source: BinaryIO, codec: str) -> None:
-        if codec == "zstd":
-            read = require("pyarrow", "arrow").CompressedInputStream(source, codec).read
-        else:
-            read = importlib.import_module(codec).open(source).read1
-        self.pieces = _Pieces(read)
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self.pieces = _Pieces(pieces)
         super().__init__(self.pieces, _PIECE_BYTES)
 
 
 def damage_of(source: BinaryIO) -> str | None:
-    """What the decoder of a compressed file said, once it has failed."""
-    return source.pieces.damage if isinstance(source, Decompressed) else None
+    """What the decoder of a file said, once it has failed."""
+    return source.pieces.damage if isinstance(source, Decoded) else None
 
 
 @contextlib.contextmanager
 def opened(file: DataFile, codec: str | None, span: ByteRange) -> Iterator[io.BufferedReader]:
     """Open a file's contents at their start, to read a range of the stored bytes."""
-    with file.open([span]) as source:
-        if codec:
-            with Decompressed(source, codec) as contents:
-                yield contents
-        else:
-            yield cast(io.BufferedReader, source)
+    with Decoded(_decompressed(file, codec)) if codec else file.open([span]) as source:
+        yield cast(io.BufferedReader, source)
+
+
+def pieces_of(source: BinaryIO, size: int) -> Iterator[bytes]:
+    """Yield the next `size` bytes, or all that are left, a few at a time."""
+    while size > 0 and (piece := source.read(min(size, _PIECE_BYTES))):
+        size -= len(piece)
+        yield piece
+
+
+class Unpacked(DataFile):
+    """The contents of a compressed file, or their first `limit` bytes. Making it takes one pass."""
+
+    has_ranges = False
+
+    def __init__(self, file: DataFile, codec: str, limit: int = UNKNOWN_SIZE) -> None:
+        self._file, self._codec, self.name = file, codec, file.name
+        with self.open([]) as source:
+            self.size = sum(map(len, pieces_of(source, limit)))
+            if damage := damage_of(source):
+                raise DataError(f"{file.name}: The compressed data is cut off or damaged: {damage}.")
+
+    def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[bytes]:
+        ranges = list(zip(sizes, starts, strict=True))
+        with self.open([]) as source:
+            data = source.read(max(map(sum, ranges)))
+        return [data[start : start + size] for size, start in ranges]
+
+    def open(self, ranges: Sequence[ByteRange]) -> BinaryIO:
+        return Decoded(_decompressed(self._file, self._codec))
+
+    def check(self) -> None:
+        self._file.check()
+
+
+def _decompressed(file: DataFile, codec: str) -> Iterator[bytes]:
+    """Yield pieces of one size, since a decoder drops what it has decoded in a call that fails."""
+    with file.open([(0, file.size)]) as source:
+        if codec == "gzip":
+            yield from iter(functools.partial(gzip.GzipFile(fileobj=source).read1, _PIECE_BYTES), b"")
+            return
+        # The file classes of bz2 and lzma take a later stream that is damaged, or padded, for the end.
+        data = b""
+        while data or (data := source.read(_PIECE_BYTES)):
+            if not (data := data.lstrip(b"\0") if codec == "lzma" else data):
+                continue
+            stream = _DECOMPRESSORS[codec]()
+            while not stream.eof:
+                if stream.needs_input and not (data := data or source.read(_PIECE_BYTES)):
+                    raise EOFError("the file ends before its end mark")
+                yield stream.decompress(data, _PIECE_BYTES)
+                data = b""
+            data = stream.unused_data
 
 
 class _Pieces(io.RawIOBase):
-    """Asks a decoder for pieces of one size, since it drops what it has decoded in a call that fails."""
-
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = filter(None, pieces)
         self._rest = memoryview(b"")
         self.damage: str | None = None
+
+    def close(self) -> None:
+        self._pieces = filter(None, [])  # which ends the decoder, and so closes its file
+        super().close()
 
     def readable(self) -> bool:
         return True
@@ -79,7 +137,7 @@ class _Pieces(io.RawIOBase):
     def readinto(self, buffer: WriteableBuffer) -> int:
         if not self._rest and self.damage is None:
             try:
-                self._rest = memoryview(self._read(_PIECE_BYTES))
+                self._rest = memoryview(next(self._pieces, b""))
             except Exception as error:
                 if not is_damage(error):
                     raise

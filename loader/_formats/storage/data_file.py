@@ -17,6 +17,8 @@ HEAD_BYTES = 256
 
 _SAMPLE_BYTES = 4096
 
+_NOT_OF_THE_DATA = (FileChangedError, MemoryError, ImportError, AttributeError, NameError)
+
 ByteRange = tuple[int, int]
 """A start, and an end that is not included."""
 
@@ -57,12 +59,12 @@ class DataFile(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise `FileChangedError` unless all that `open` has given came from this version."""
 
-    def require_ranges(self) -> None:  # noqa: B027
-        """Make sure that the file can be read in any order, and that its size is known."""
+    def require_ranges(self, unless_within: int = 0) -> None:  # noqa: B027
+        """Make sure that the size is known, and that a file of more bytes can be read in any order."""
 
-    def sample(self) -> Sample:
-        """Read a little of the file, to know it by."""
-        starts = [self.size // 2, max(self.size - _SAMPLE_BYTES, 0)] if self.has_ranges else []
+    def sample(self, at_any_cost: bool = False) -> Sample:
+        """Read a little of the file, to know it by. Without ranges, its start must usually do."""
+        starts = [self.size // 2, max(self.size - _SAMPLE_BYTES, 0)] if self.has_ranges or at_any_cost else []
         pieces = self.read([HEAD_BYTES] + [_SAMPLE_BYTES] * len(starts), [0, *starts])
         return Sample(pieces[0], self.checksum(b"".join(pieces)))
 
@@ -111,4 +113,4 @@ class MemoryFile(DataFile):
 def is_damage(error: Exception) -> bool:
     """Whether a decoder's error is about the data. Decoders raise `OSError` too, but with no number."""
     from_storage = isinstance(error, OSError) and error.errno is not None
-    return not (from_storage or isinstance(error, FileChangedError | MemoryError | ImportError))
+    return not (from_storage or isinstance(error, _NOT_OF_THE_DATA))

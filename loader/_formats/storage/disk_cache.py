@@ -33,6 +33,11 @@ class DiskCache:
         self._full_until = 0.0
         self._has_warned = False
 
+    @property
+    def is_full(self) -> bool:
+        """Whether a write has lately found no room."""
+        return time.time() < self._full_until
+
     def read(self, key: str, entry: ByteRange, ranges: Sequence[ByteRange]) -> list[bytes] | None:
         """Return some ranges of a file that lie in one entry, if that is here."""
         try:
@@ -45,7 +50,7 @@ class DiskCache:
 
     def write(self, key: str, entry: ByteRange, data: bytes) -> None:
         """Add an entry, if there is room."""
-        if time.time() < self._full_until:
+        if self.is_full:
             return
         path = self._path(key, entry)
         unfinished = f"{path}.{os.urandom(6).hex()}.unfinished"

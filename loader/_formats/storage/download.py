@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from loader._core.urls import shown
 from loader._formats.storage.clients import Body, Client, Version
 from loader._formats.storage.data_file import UNKNOWN_SIZE
 from loader._formats.storage.file_version import changed_error
 from loader._formats.storage.options import Storage
-from loader._formats.storage.urls import shown
 
 _SKIP_BYTES = 1 << 21
 
@@ -14,7 +14,10 @@ _SKIP_BYTES = 1 << 21
 class Download:
     """The bytes of an object from `position` up to `end`. It makes no request before the first read."""
 
-    def __init__(self, url: str, storage: Storage, version: Version, position: int, end: int) -> None:
+    def __init__(
+        self, url: str, storage: Storage, version: Version, head: bytes, position: int, end: int
+    ) -> None:
+        self._head = head
         self._url, self._storage, self._version = url, storage, version
         self.position, self._end = position, end
         self._body: Body | None = None
@@ -40,24 +43,36 @@ class Download:
     def _some(self, client: Client, size: int) -> bytes:
         try:
             if (body := self._body) is None:
-                body = self._body = client.get(self._url, self.position, self._end)
-                self._verify(body.version)
+                body = self._body = client.get(self._url, self.position, self._end, self._version.tag)
+                self._verify(body)
             # A server without ranges starts again from the first byte.
-            while body.position < self.position and body.read(
-                min(self.position - body.position, _SKIP_BYTES)
+            while body.position < self.position and self._piece(
+                body, min(self.position - body.position, _SKIP_BYTES)
             ):
                 pass
             if body.position != self.position:
                 raise ConnectionError(f"the answer does not hold byte {self.position}")
-            if not (piece := body.read(size)) and self._version.size != UNKNOWN_SIZE:
+            if not (piece := self._piece(body, size)) and self._version.size != UNKNOWN_SIZE:
                 raise ConnectionError("the answer ends early")
             return piece
         except BaseException:
             self.close()
             raise
 
-    def _verify(self, now: Version) -> None:
-        known = self._version
+    def _piece(self, body: Body, size: int) -> bytes:
+        expected, piece = self._head[body.position :], body.read(size)
+        if piece[: len(expected)] != expected[: len(piece)]:
+            raise ConnectionError("the answer starts with other bytes than the object did")
+        return piece
+
+    def _verify(self, body: Body) -> None:
+        """A proxy's page may have the status 200, so an answer must show the object's tag or its size."""
+        known, now = self._version, body.version
+        has_proof = (
+            (known.tag and now.tag == known.tag) or now.size == known.size or known.size <= len(self._head)
+        )
+        if not (has_proof or body.is_range or (known.tag and now.tag)):
+            raise ConnectionError("the answer has neither the object's size nor its ETag. Has it changed?")
         if now.size != known.size and UNKNOWN_SIZE not in (now.size, known.size):
             raise changed_error(shown(self._url), f"it had {known.size} bytes, and now has {now.size}")
         if now.tag and known.tag and now.tag != known.tag:

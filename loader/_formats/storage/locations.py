@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import math
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from loader._core.files import file_names, matching_files
+import bracex
+
+from loader._core.errors import DataError
+from loader._core.files import file_names
+from loader._core.urls import is_chained, is_http, is_url, shown, split_query
 from loader._formats.storage.background import in_parallel
-from loader._formats.storage.clients import Version
-from loader._formats.storage.data_file import DataFile, LocalFile, MemoryFile
+from loader._formats.storage.clients import Entry
+from loader._formats.storage.compression import Unpacked, codec_of
+from loader._formats.storage.data_file import HEAD_BYTES, DataFile, LocalFile, MemoryFile
+from loader._formats.storage.identify import TEXT, wrong_format
 from loader._formats.storage.options import Storage
 from loader._formats.storage.remote_file import RemoteFile
-from loader._formats.storage.urls import is_chained, is_pattern, is_url, shown
+from loader._formats.storage.search import Search, split_at_wildcard
 
 _A = TypeVar("_A")
 _T = TypeVar("_T")
@@ -27,18 +30,18 @@ MOST_BYTES_IN_MEMORY = 256 << 20
 MOST_NAMES = 1_000_000
 """How many names the braces of one entry may stand for."""
 
-_BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
-# What Spark, Hadoop, macOS and Windows leave beside data.
-_STRAY = re.compile(
-    r"\..*|.*\.crc|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|_temporary|__MACOSX"
-    r"|Thumbs\.db|desktop\.ini"
-)
+MOST_BYTES_UNPACKED = 1 << 30
+"""Of one dataset's compressed text files, whose rows are read in any order."""
 
 
 class Location(NamedTuple):
-    """Where a file is. One at a URL has the version that it had when it was found."""
+    """Where a file is. One at a URL has the version that it had when it was found.
+
+    `root` is the part of its name that the user spelt out.
+    """
 
     name: str
+    root: str
     remote: RemoteFile | None = None
 
     @property
@@ -51,23 +54,57 @@ class Location(NamedTuple):
         return self.remote or LocalFile(self.name)
 
 
-def find_corpus_files(files: object, storage: Storage | None = None) -> list[DataFile]:
-    """Return the files of a path, a URL, a glob pattern, a name with braces, or a list of those.
+def find_files(
+    argument: str, files: object, storage: Storage | None = None, suffixes: Sequence[str] = ()
+) -> list[Location]:
+    """Return the files of a path, a URL, a folder, a pattern, a name with braces, or a list of those.
 
-    Entries keep their order, and the matches of each pattern are sorted. Each name must match a file.
+    Entries keep their order, and the matches of each are sorted. Each name must match a file. In a folder,
+    the files that end in `suffixes` are taken, if there are any.
     """
-    names = [name for entry in file_names("files", files) for name in _expanded(entry)]
-    matches = _matches("files", names, storage or Storage())
-    found = [each for name, some in zip(names, matches, strict=True) for each in _without_strays(name, some)]
-    return in_parallel(lambda match: match.locate().file(), found)
+    names = [name for entry in file_names(argument, files) for name in _expanded(entry)]
+    storage, is_remote = storage or Storage(), any(map(is_url, names))
+
+    def matches_of(name: str) -> list[_Match]:
+        matches = _remote_matches(name, storage, suffixes) if is_url(name) else _local_matches(name, suffixes)
+        if not matches:
+            where = "" if is_url(name) or os.path.isabs(name) else f" in {os.getcwd()!r}"
+            raise ValueError(f"{argument}: no regular file matches {shown(name)!r}{where}.")
+        return matches
+
+    matches = list(itertools.chain.from_iterable(_each(matches_of, names, is_remote)))
+    found = _each(lambda match: _located(argument, match, storage), matches, is_remote)
+    if not (filled := [location for location in found if location]):
+        raise ValueError(f"{argument}: every file is empty, such as {shown(matches[0].name)!r}.")
+    return filled
 
 
-def find_dataset_files(dataset_files: object, storage: Storage) -> list[Location]:
-    """Return the files of a `dataset_files` argument, sorted by name. Only a URL may have braces."""
-    entries = file_names("dataset_files", dataset_files)
-    names = [name for entry in entries for name in (_expanded(entry) if is_url(entry) else [entry])]
-    found = sorted(itertools.chain(*_matches("dataset_files", names, storage)), key=lambda match: match.name)
-    return _each(lambda match: match.locate(), found, any(map(is_url, names)))
+def find_dataset_files(dataset_files: object, storage: Storage, suffixes: Sequence[str]) -> list[Location]:
+    """Return the files of a `dataset_files` argument, sorted by name."""
+    return sorted(find_files("dataset_files", dataset_files, storage, suffixes), key=lambda each: each.name)
+
+
+def versions_of(locations: Sequence[Location]) -> list[DataFile]:
+    """Return the files as they are now."""
+    return in_parallel(Location.file, locations)
+
+
+def texts_for_random_access(locations: Sequence[Location]) -> list[DataFile]:
+    """Like `for_random_access`. Compressed files are unpacked into memory, and other formats are refused."""
+    files, room = for_random_access(locations), MOST_BYTES_UNPACKED
+    for number, file in enumerate(files):
+        (head,) = file.read([HEAD_BYTES], [0])
+        if fault := wrong_format(file.name, head, *TEXT):
+            raise fault
+        if codec := codec_of(head):
+            unpacked = Unpacked(file, codec, room + 1)
+            if (room := room - unpacked.size) < 0:
+                raise DataError(
+                    f"With {file.name}, the compressed files take over {MOST_BYTES_UNPACKED:,} bytes. "
+                    "Unpack them, or use read_text or read_csv."
+                )
+            files[number] = MemoryFile(unpacked)
+    return files
 
 
 def for_random_access(locations: Sequence[Location]) -> list[DataFile]:
@@ -94,67 +131,85 @@ def _each(function: Callable[[_A], _T], arguments: Sequence[_A], is_remote: bool
 
 
 class _Match(NamedTuple):
-    """A file's name, and how to find out about it, which takes a request."""
+    """A path or a URL, with what a listing has said of it."""
 
     name: str
-    locate: Callable[[], Location]
+    root: str
+    entry: Entry = Entry(is_folder=False)
+    may_be_empty: bool = False
 
 
-def _matches(argument: str, names: Sequence[str], storage: Storage) -> list[list[_Match]]:
-    def of(name: str) -> list[_Match]:
-        if is_url(name):
-            return _remote_matches(argument, name, storage)
-        return [_Match(path, functools.partial(Location, path)) for path in matching_files(argument, name)]
+def _local_matches(name: str, suffixes: Sequence[str]) -> list[_Match]:
+    root, segments = (name, []) if os.path.lexists(name) else split_at_wildcard(name)
+    root = os.path.abspath(root)
+    if not os.path.isdir(root):
+        return [_Match(root, os.path.dirname(root))] if not segments and os.path.lexists(root) else []
+    root = os.path.join(root, "")
+    reached: dict[str, str] = {}
 
-    return _each(of, names, any(map(is_url, names)))
+    def list_folder(folder: str) -> dict[str, Entry]:
+        if (first := reached.setdefault(os.path.realpath(root + folder), folder)) != folder:
+            raise ValueError(
+                f"{root}{first} and {root}{folder} are one folder, through a link, so its rows would come "
+                "twice. Give a pattern that reaches only one of them."
+            )
+        with os.scandir(root + folder) as entries:
+            return {entry.name: Entry(entry.is_dir()) for entry in entries}
+
+    found = Search(root, list_folder, suffixes).matches(segments)
+    return [_Match(root + each.path, root, each.entry, each.is_finished) for each in found]
 
 
-def _remote_matches(argument: str, url: str, storage: Storage) -> list[_Match]:
-    def locate(url: str, listed: Version | None) -> Location:
-        return Location(shown(url), RemoteFile(url, storage, listed))
-
+def _remote_matches(url: str, storage: Storage, suffixes: Sequence[str]) -> list[_Match]:
     if is_chained(url):
-        raise ValueError(f"{argument}: URLs chained with '::' are not read. To keep a copy, pass cache_dir.")
-    found = storage.request(url, lambda client: client.glob(url)) if is_pattern(url) else {url: None}
-    if not found:
-        raise ValueError(f"{argument}: no file matches {shown(url)!r}.")
-    return [_Match(shown(each), functools.partial(locate, each, found[each])) for each in sorted(found)]
+        raise ValueError("URLs chained with '::' are not read. To keep a copy, pass cache_dir.")
+    address, query = split_query(url)
+    *server, path = address.split("/", 3) if address.count("/") > 2 else (address, "")
+    folder, segments = split_at_wildcard(path)
+    root = "/".join([*server, folder])
+    if not segments and not root.endswith("/"):
+        entry = Entry(False) if is_http(url) else storage.request(url, lambda client: client.entry(url))
+        if not entry.is_folder:
+            return [_Match(url, shown(root).rpartition("/")[0], entry)]
+        root += "/"
+
+    def list_folder(folder: str) -> dict[str, Entry]:
+        place = root + folder + query
+        return storage.request(place, lambda client: client.list(place))
+
+    found = Search(shown(root), list_folder, suffixes).matches(segments)
+    return [_Match(root + each.path + query, shown(root), each.entry, each.is_finished) for each in found]
+
+
+def _located(argument: str, match: _Match, storage: Storage) -> Location | None:
+    """Check a match. None stands for an empty part of a job that has finished, as Spark writes them."""
+    name = match.name
+    if is_url(name):
+        location = Location(shown(name), match.root, RemoteFile(name, storage, match.entry.version))
+    elif not os.path.isfile(name):
+        what = "a broken link" if not os.path.exists(name) else "not a regular file"
+        raise ValueError(f"{argument}: {name!r} is {what}.")
+    elif not os.access(name, os.R_OK):
+        raise ValueError(f"{argument}: no permission to read {name!r}.")
+    else:
+        location = Location(name, match.root)
+    if location.size:
+        return location
+    if match.may_be_empty:
+        return None
+    raise ValueError(
+        f"{argument}: {location.name!r} is empty, as a failed download leaves a file. "
+        "Fetch it again, or remove it."
+    )
 
 
 def _expanded(entry: str) -> list[str]:
     """The names that `{08..11}` and `{a,b}` stand for, as in a shell."""
-    pieces = _BRACES.split(entry)
-    if len(pieces) == 1 or os.path.exists(entry):
+    if "{" not in entry or os.path.exists(entry):
         return [entry]
-    choices = [_choices(piece) if number % 2 else [piece] for number, piece in enumerate(pieces)]
-    _check_count(math.prod(map(len, choices)))
-    return list(map("".join, itertools.product(*choices)))
-
-
-def _choices(braced: str) -> list[str]:
-    if "," in braced:
-        return braced.split(",")
-    ends = braced.split("..")
-    width = max(map(len, ends)) if any(len(end) > 1 and end[0] == "0" for end in ends) else 0
-    first, last = map(int, ends)
-    _check_count(abs(last - first) + 1)
-    step = 1 if first <= last else -1
-    return [str(number).zfill(width) for number in range(first, last + step, step)]
-
-
-def _check_count(count: int) -> None:
-    if count > MOST_NAMES:
+    try:
+        return bracex.expand(entry, keep_escapes=True, limit=MOST_NAMES)
+    except bracex.ExpansionLimitException:
         raise ValueError(
-            f"The braces of a file name stand for {count:,} names, and the limit is {MOST_NAMES:,}."
-        )
-
-
-def _without_strays(pattern: str, matches: list[_Match]) -> list[_Match]:
-    """Leave out what only a wildcard caught, and is known not to be data."""
-    pattern = shown(pattern) if is_url(pattern) else os.path.abspath(pattern)
-    named = set(pattern.split("/"))
-    kept = [each for each in matches if not any(map(_STRAY.fullmatch, set(each.name.split("/")) - named))]
-    if not kept:
-        example = matches[0].name
-        raise ValueError(f"files: {pattern!r} matches only files that hold no data, such as {example!r}.")
-    return kept
+            f"The braces of a file name stand for too many names: the limit is {MOST_NAMES:,}."
+        ) from None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import io
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
@@ -22,7 +24,15 @@ _WIDEST_GAP = 1 << 12
 _FIRST_DEPTH, _GREATEST_DEPTH = 1, 4
 _FIRST_UNPLANNED_BYTES = 1 << 16
 
+_SMALLEST_PART = 1 << 17
+_SHARED_BYTES = 32 << 20
+
 Fetch = Callable[[ByteRange], bytes]
+FetchPart = Callable[[ByteRange, ByteRange], bytes]
+"""Takes a range, and the chunk that it lies in."""
+
+# A wide shuffle keeps hundreds open. The more there are, the less each asks for at once.
+_open_spans: weakref.WeakSet[_Span] = weakref.WeakSet()
 
 
 def merged(ranges: Iterable[ByteRange], widest_gap: int) -> list[ByteRange]:
@@ -88,31 +98,41 @@ class ChunkedFile(io.RawIOBase):
 class _Span:
     """One planned range, with the chunk that is being read and those after it that are under way."""
 
-    def __init__(self, fetch: Fetch, start: int, end: int) -> None:
+    def __init__(self, fetch: FetchPart, start: int, end: int) -> None:
         self._fetch, self.start, self.end = fetch, start, end
         self._chunks = chunks_of(start, end)
-        self._fetched: dict[int, Future[bytes]] = {}
+        self._fetched: dict[ByteRange, Future[bytes]] = {}
         self._depth = _FIRST_DEPTH
-        self._move_to(0)
+        _open_spans.add(self)
+        self._move_to(start)
 
     def chunk_at(self, position: int) -> tuple[int, bytes]:
-        number = bisect.bisect_right(self._chunks, position, key=lambda chunk: chunk[0]) - 1
-        if number and number in self._fetched and not self._fetched[number].done():
+        part, future = self._move_to(position)
+        if part[0] > self.start and not future.done():
             self._depth = min(self._depth + 1, _GREATEST_DEPTH)
-        self._move_to(number)
-        return self._chunks[number][0], self._fetched[number].result()
+        return part[0], future.result()
 
-    def _move_to(self, first: int) -> None:
-        self._fetched = {
-            number: self._fetched.get(number) or in_background(self._fetch, self._chunks[number])
-            for number in range(first, min(first + 1 + self._depth, len(self._chunks)))
-        }
+    def _move_to(self, position: int) -> tuple[ByteRange, Future[bytes]]:
+        """Drop what lies before a byte, begin what follows, and return the part that holds it."""
+        share = max(_SHARED_BYTES // len(_open_spans), _SMALLEST_PART)
+        earlier, self._fetched = self._fetched, {}
+        while position < self.end and len(self._fetched) <= (self._depth if share >= CHUNK_BYTES else 1):
+            if part := next((each for each in earlier if each[0] <= position < each[1]), None):
+                self._fetched[part] = earlier[part]
+            else:
+                chunk = self._chunks[
+                    bisect.bisect_right(self._chunks, position, key=lambda each: each[0]) - 1
+                ]
+                part = position, min(position + share, chunk[1])
+                self._fetched[part] = in_background(functools.partial(self._fetch, part), chunk)
+            position = part[1]
+        return next(iter(self._fetched.items()))
 
 
 class ReadAhead(ChunkedFile):
     """Starts on every range at once, and runs further ahead in one whose reader has had to wait."""
 
-    def __init__(self, fetch: Fetch, size: int, ranges: Sequence[ByteRange]) -> None:
+    def __init__(self, fetch: FetchPart, size: int, ranges: Sequence[ByteRange]) -> None:
         super().__init__(size)
         self._fetch = fetch
         inside = ((max(start, 0), min(end, size)) for start, end in ranges)
@@ -129,7 +149,7 @@ class ReadAhead(ChunkedFile):
             return self._spans[number].chunk_at(position)
         end = min(position + self._unplanned_bytes, self._size)
         self._unplanned_bytes = min(4 * self._unplanned_bytes, CHUNK_BYTES)
-        return position, self._fetch((position, end))
+        return position, self._fetch((position, end), (position, end))
 
 
 class InOrder(ChunkedFile):

@@ -12,11 +12,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
+from loader._core.urls import shown, unsigned
 from loader._formats.storage.background import in_parallel
-from loader._formats.storage.clients import Client, Version
+from loader._formats.storage.clients import Client, Version, is_probed
+from loader._formats.storage.compression import pieces_of
 from loader._formats.storage.data_file import HEAD_BYTES, UNKNOWN_SIZE, ByteRange, DataFile
 from loader._formats.storage.download import Download
 from loader._formats.storage.file_version import StorageError
+from loader._formats.storage.identify import is_web_page
 from loader._formats.storage.options import Storage
 from loader._formats.storage.read_ahead import (
     CHUNK_BYTES,
@@ -26,9 +29,9 @@ from loader._formats.storage.read_ahead import (
     chunks_of,
     merged,
 )
-from loader._formats.storage.urls import is_http, shown
 
 _MOST_PREFETCHED = 32
+_PROBES_FOR_RANGES = 2
 
 _prefetched: dict[tuple[RemoteFile, tuple[ByteRange, ...]], ChunkedFile] = {}
 _inherited: list[ChunkedFile] = []
@@ -42,12 +45,19 @@ class RemoteFile(DataFile):
     def __init__(self, url: str, storage: Storage, listed: Version | None = None) -> None:
         self._url, self._storage = url, storage
         self.name, self._head = shown(url), b""
-        if is_http(url):
+        if is_probed(url):
             self._version, self.has_ranges, self._head = storage.request(url, self._probe)
+            for _ in range(_PROBES_FOR_RANGES):  # a cache may send the whole object once, and ranges later
+                if not self.has_ranges:
+                    self._version, self.has_ranges, self._head = storage.request(url, self._probe)
+            if not self.has_ranges and is_web_page(self._head) and not self.name.endswith((".htm", ".html")):
+                raise StorageError(errno.EIO, f"Cannot read {self.name}: the answer is a web page, not data.")
         else:
             self._version = listed or storage.request(url, lambda client: client.version(url))
         self.size = self._version.size
-        self._key = hashlib.sha256(repr((url, *self._version, self._head)).encode()).hexdigest()[:32]
+        self._key = hashlib.sha256(repr((unsigned(url), *self._version, self._head)).encode()).hexdigest()[
+            :32
+        ]
 
     def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[bytes]:
         ranges = [(start, min(start + size, self.size)) for size, start in zip(sizes, starts, strict=True)]
@@ -73,22 +83,24 @@ class RemoteFile(DataFile):
         for oldest in list(_prefetched)[:-_MOST_PREFETCHED]:
             _prefetched.pop(oldest, None)
 
-    def require_ranges(self) -> None:
+    def require_ranges(self, unless_within: int = 0) -> None:
         if self.has_ranges:
             return
-        if self._storage.cache is None:
-            raise StorageError(
-                errno.ESPIPE,
-                f"Cannot read {self.name}: its server does not send ranges, and this format is not read from "
-                "front to back. Pass a cache_dir with room for the file.",
-            )
+        limit = unless_within if self._storage.cache is None else UNKNOWN_SIZE - 1
         if self.size == UNKNOWN_SIZE:
             with self.open([(0, self.size)]) as source:
-                self.size = sum(map(len, iter(lambda: source.read(CHUNK_BYTES), b"")))
+                if (size := sum(map(len, pieces_of(source, limit + 1)))) <= limit:
+                    self.size = size
+        if self.size > limit:
+            raise StorageError(
+                errno.ESPIPE,
+                f"Cannot read {self.name}: its server does not send ranges, and this file is not read from "
+                "front to back. Pass a cache_dir with room for the file.",
+            )
 
     def _probe(self, client: Client) -> tuple[Version, bool, bytes]:
         """A GET, since a signed URL refuses HEAD, and only asking for a range shows whether one is sent."""
-        with contextlib.closing(client.get(self._url, 0, HEAD_BYTES)) as body:
+        with contextlib.closing(client.get(self._url, 0, HEAD_BYTES, "")) as body:
             head = b""
             while len(head) < HEAD_BYTES and (piece := body.read(HEAD_BYTES - len(head))):
                 head += piece
@@ -101,12 +113,12 @@ class RemoteFile(DataFile):
 
     def _begin(self, ranges: Sequence[ByteRange]) -> ChunkedFile:
         if self.has_ranges:
-            return ReadAhead(self._fetch, self.size, ranges)
+            return ReadAhead(self._fetch_part, self.size, ranges)
         stream = _Stream(self)
         return InOrder(stream.fetch, self.size, min(ranges, default=(0, 0))[0], stream.close)
 
     def _download(self, start: int, end: int) -> Download:
-        return Download(self._url, self._storage, self._version, start, end)
+        return Download(self._url, self._storage, self._version, self._head, start, end)
 
     def _fetch(self, chunk: ByteRange, keep: bool = True) -> bytes:
         if (data := self._cached(chunk)) is None:
@@ -115,6 +127,18 @@ class RemoteFile(DataFile):
             if keep:
                 self._keep(chunk, data)
         return data
+
+    def _fetch_part(self, part: ByteRange, chunk: ByteRange) -> bytes:
+        """Return a part of a chunk. The cache keeps whole chunks, so that any later reader finds them."""
+        if part == chunk:
+            return self._fetch(chunk)
+        cache = self._storage.cache
+        for data in (cache and cache.read(self._key, chunk, [part])) or ():
+            if len(data) == part[1] - part[0]:
+                return data
+        if cache is None or cache.is_full:
+            return self._fetch(part, keep=False)
+        return self._fetch(chunk)[part[0] - chunk[0] : part[1] - chunk[0]]
 
     def _fetch_all(self, spans: Sequence[ByteRange]) -> list[bytes]:
         """Single rows are not kept: each epoch joins them differently, and each would take a file."""

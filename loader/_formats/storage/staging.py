@@ -70,12 +70,12 @@ class Staging:
     def publish(self) -> None:
         """Give all files their final names."""
         try:
-            stamps = {target.name: _stamp(_sync(Path(self.path(target.name)))) for target in self._targets}
+            stamps = {target.name: _stamp(synced(Path(self.path(target.name)))) for target in self._targets}
             draft = self._folder / f"{_JOURNAL}.new"
             draft.write_text(json.dumps({"replace": self._replace, "files": stamps}))
-            _sync(draft).rename(self._folder / _JOURNAL)
+            synced(draft).rename(self._folder / _JOURNAL)
             _move_in(self._folder, list(stamps), self._replace)
-            _sync(self._folder.parent)
+            synced(self._folder.parent)
         finally:
             self.close()
 
@@ -100,7 +100,8 @@ def _lock(folder: Path) -> int:
     return descriptor
 
 
-def _sync(path: Path) -> Path:
+def synced(path: Path) -> Path:
+    """Return a file or a folder once it is on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import re
 from collections.abc import Generator, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
-
 from loader._core.errors import DataError
-from loader._core.items import Item
-from loader._core.table import Table
-from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position
-from loader._formats.storage.background import in_parallel
-from loader._formats.storage.compression import Decompressed, codec_of, damage_of, estimated_size, opened
+from loader._formats.corpus import Part, Position, column_of
+from loader._formats.storage.compression import Decoded, damage_of, opened
 from loader._formats.storage.data_file import DataFile
 from loader._formats.storage.file_version import FileChangedError
 from loader._formats.tar.members import Member, MemberReader
+from loader._formats.whole_files import WholeFiles
 
 LARGEST_SAMPLE = 1 << 30
 """The bytes of a sample's members together."""
 
 KEY = "__key__"
 
+_MOST_KEYS_KEPT = 1024
+_MOST_MEMBERS_CHECKED = 30_000
+_ENOUGH_WHOLE_SAMPLES = 32
 _METADATA = re.compile(r"__[^/]*__($|/)")
 
 Fields = dict[str, str | bytes]
@@ -37,25 +38,21 @@ class _Sample(NamedTuple):
     end: int | None
 
 
-class TarCorpus(Corpus):
+class TarCorpus(WholeFiles):
     """Samples such as `{"__key__": "a/1", "jpg": b"...", "cls": b"7"}`, with a block for each file."""
 
     def __init__(self, files: Sequence[DataFile]) -> None:
-        self.files = [file.name for file in files]
-        samples = in_parallel(lambda file: file.sample(), files)
-        self.checksums = [sample.checksum for sample in samples]
-        self.is_remote = any(file.is_remote for file in files)
-        pairs = zip(files, samples, strict=True)
-        self._blocks = [(file, codec_of(sample.head)) for file, sample in pairs if file.size]
-        self.part_counts = np.full(len(self._blocks), UNKNOWN)
-        self.sizes = np.array([estimated_size(file, codec, 1) for file, codec in self._blocks], np.int64)
+        super().__init__(files, "tar", "sample")
+        if not (self.is_remote or self._blocks[0][1]):
+            _check_order(files[0])
 
-    def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
-        file, codec = self._blocks[block]
+    def _parts(
+        self, file: DataFile, codec: str | None, start: Position, part_bytes: int
+    ) -> Generator[Part, None, None]:
         first = start if start.offset else Position()
         with opened(file, codec, (0 if codec else first.offset, file.size)) as source:
             run: list[_Sample] = []
-            for sample in _samples(source, first.offset):
+            for sample in _samples(source, first.offset, _OrderCheck(file.name)):
                 run.append(sample)
                 offset = sample.end
                 del sample  # an open read must not keep a large one
@@ -67,13 +64,6 @@ class TarCorpus(Corpus):
             end = Position(first.row + len(run))
             if end.row > start.row or first.row == start.row:
                 yield _part(file, first.row, end, run)
-
-    def prefetch(self, block: int, start: Position) -> None:
-        file, codec = self._blocks[block]
-        file.prefetch([(0 if codec else start.offset, file.size)])
-
-    def describe(self, block: int, row: int) -> str:
-        return f"sample {row} of {self._blocks[block][0].name}"
 
 
 def split_name(name: str) -> tuple[str, str] | None:
@@ -99,11 +89,49 @@ def _part(file: DataFile, first: int, end: Position, run: list[_Sample]) -> Part
     ]
     run.clear()
     values = [sample.fields for sample in good]
-    rows = Table.of(values) or list(map(Item, values))
+    rows = column_of(values)
     return Part(first, end, rows, bad, sum(sample.nbytes for sample in good), not end.offset)
 
 
-def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
+class _UnsortedError(DataError):
+    """Any sample of such an archive may lack members, so no error mode may pass over it."""
+
+
+class _OrderCheck:
+    """Notices a key that comes back with another extension, among the first samples of one member."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._alone: dict[str, str] = {}
+
+    def note(self, key: str, extensions: list[str]) -> None:
+        if (earlier := self._alone.get(key)) is not None and earlier not in extensions:
+            raise _UnsortedError(
+                f"{self._name}: The members '{key}.{earlier}' and '{key}.{extensions[0]}' are not "
+                "neighbours, so its samples would come in pieces. Pack it again with `tar --sort=name`."
+            )
+        if len(extensions) == 1 and len(self._alone) < _MOST_KEYS_KEPT:
+            self._alone[key] = extensions[0]
+
+
+def _check_order(file: DataFile) -> None:
+    """Look through a plain archive's headers, since reading would give some pieces before it noticed."""
+    order, whole_in_a_row = _OrderCheck(file.name), 0
+
+    def member_names(source: BinaryIO) -> Iterator[str]:
+        with contextlib.suppress(DataError):  # reading reports damage
+            yield from (member.name for member in MemberReader(source, 0))
+
+    with file.open([]) as source:
+        names = filter(None, map(split_name, itertools.islice(member_names(source), _MOST_MEMBERS_CHECKED)))
+        for key, group in itertools.groupby(names, lambda name: name[0]):
+            order.note(key, extensions := [extension for _, extension in group])
+            whole_in_a_row = whole_in_a_row + 1 if len(extensions) > 1 else 0
+            if whole_in_a_row == _ENOUGH_WHOLE_SAMPLES:
+                return
+
+
+def _samples(source: BinaryIO, offset: int, order: _OrderCheck) -> Iterator[_Sample]:
     """Yield each run of members with one key. Damage takes the sample that it is in, which may lack some."""
     reader = MemberReader(source, offset)
     fields: Fields = {}
@@ -114,6 +142,8 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
                 continue
             key, extension = names
             if key != fields.get(KEY):
+                if fields and not fault:
+                    order.note(str(fields[KEY]), list(fields)[1:])
                 if fields:
                     yield _Sample(_taken(fields), nbytes, fault, member.offset)
                 fields, nbytes, fault = {KEY: key}, len(key), None
@@ -121,9 +151,9 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
             fault = fault or _fault_of(member, extension in fields, nbytes)
             if not fault:
                 fields[extension] = reader.read(member.size)
-            elif nbytes > LARGEST_SAMPLE and isinstance(source, Decompressed):
+            elif nbytes > LARGEST_SAMPLE and isinstance(source, Decoded):
                 raise DataError("The rest of a compressed archive is not read.")
-    except FileChangedError:
+    except (FileChangedError, _UnsortedError):
         raise
     except DataError as error:
         damage = str(error)
@@ -131,6 +161,8 @@ def _samples(source: BinaryIO, offset: int) -> Iterator[_Sample]:
         damage = f"The compressed data is cut off or damaged, at this sample or before: {cause}."
     if damage and fields:
         damage += f" The last key read is {fields[KEY]!r}."
+    if fields and not (fault or damage):
+        order.note(str(fields[KEY]), list(fields)[1:])
     if fields or damage:
         yield _Sample(fields, nbytes, " ".join(filter(None, [fault, damage])) or None, None)
 

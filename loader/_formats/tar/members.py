@@ -6,6 +6,7 @@ members for the archive's end, and loads an extended header of any size.
 
 from __future__ import annotations
 
+import math
 import tarfile
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
@@ -17,7 +18,7 @@ LARGEST_HEADER = 1 << 20
 
 _BLOCK = tarfile.BLOCKSIZE
 _ZEROS = bytes(_BLOCK)
-_MOST_PADDING = 1 << 24
+_LARGEST_RECORD = 1 << 20
 _PAX = (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
 _EXTENSIONS = (*_PAX, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 _LINKS = (tarfile.LNKTYPE, tarfile.SYMTYPE)
@@ -77,13 +78,17 @@ class MemberReader:
         self._skip(self._next_header - self._at)
         start, block = self._at, self.read(_BLOCK)
         # Archives that were joined have their end marks between them.
-        while block == _ZEROS:
-            if self._at - start > _MOST_PADDING:
-                raise DataError(f"The archive holds only zeros from byte {start} on. Was all of it copied?")
+        while block == _ZEROS and self._at - start <= 2 * _LARGEST_RECORD:
             block = self._source.read(_BLOCK)
             self._at += len(block)
-            if len(block) < _BLOCK and not any(block):
-                return None
+        end = self._at - len(block)
+        # A writer adds two empty blocks, and fills a record: of 10 KiB, or of a power of two.
+        if end - start > 2 * _BLOCK + max(tarfile.RECORDSIZE, math.gcd(end, _LARGEST_RECORD)):
+            raise DataError(
+                f"The archive holds only zeros from byte {start} on, as an unfinished download does."
+            )
+        if len(block) < _BLOCK and not any(block):
+            return None
         try:
             return tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
         except tarfile.HeaderError as error:

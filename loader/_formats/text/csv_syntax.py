@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -165,8 +165,8 @@ class CsvRows(TextRows):
         super().__init__(splitter.file, spans)
         self._quoted_field = splitter.dialect.quoted_field if splitter.spaced_quote_line else None
 
-    def read(self, numbers: Sequence[int]) -> list[str]:
-        texts = super().read(numbers)
+    def decode(self, pieces: list[bytes]) -> list[str]:
+        texts = super().decode(pieces)
         # The csv module's `skipinitialspace` would take the spaces of unquoted text too.
         return [self._quoted_field.sub(r"\1", text) for text in texts] if self._quoted_field else texts
 

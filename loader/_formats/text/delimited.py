@@ -6,11 +6,13 @@ import contextlib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from loader._core.errors import DataError
 from loader._formats.text.csv_syntax import CsvRows, Dialect, Record, RowSplitter, is_blank
 from loader._formats.text.lines import Span, TextFile, TextRows
+
+OnRow = Callable[[list[str]], None]
 
 _MOST_TITLE_ROWS = 20
 _NUMERIC = re.compile(r"[-+]?[\d.,]+")
@@ -23,9 +25,13 @@ class CsvScanner:
         dialect: The separator and the quote.
         names: The columns, or None to take them from each file's first row.
         skip_rows: The lines to pass over at the top of each file. None is 0, unless that looks wrong.
+        multiline: Whether a quoted field may hold lines that each look like a tab-separated row.
     """
 
-    def __init__(self, dialect: Dialect, names: tuple[str, ...] | None, skip_rows: int | None) -> None:
+    def __init__(
+        self, dialect: Dialect, names: tuple[str, ...] | None, skip_rows: int | None, multiline: bool
+    ) -> None:
+        self._trusts_quotes = multiline
         self.names = names
         self._has_header = names is None
         self.dialect = dialect
@@ -33,17 +39,19 @@ class CsvScanner:
         self.warnings: dict[str, str] = {}
         """The first warning of each kind."""
 
-    def scan(self, file: TextFile) -> TextRows:
-        """Check a file, and return where each row of data lies."""
+    def scan(self, file: TextFile, on_row: OnRow | None = None) -> TextRows:
+        """Check a file, and return where each row of data lies. `on_row` sees the fields of each."""
         splitter = RowSplitter(file, self.dialect, self._skip_rows or 0, skip_spaces=True)
         try:
-            return self._index(splitter)
+            return self._index(splitter, on_row)
         except DataError as error:
             if not splitter.spaced_quote_line:
                 raise
             # A quote after a space can also be prose, as in `1, "Stop" he said`.
             try:
-                rows = self._index(RowSplitter(file, self.dialect, self._skip_rows or 0, skip_spaces=False))
+                rows = self._index(
+                    RowSplitter(file, self.dialect, self._skip_rows or 0, skip_spaces=False), on_row
+                )
             except DataError:
                 raise error from error.__cause__
             self.warnings.setdefault(
@@ -53,24 +61,23 @@ class CsvScanner:
             )
             return rows
 
-    def _index(self, splitter: RowSplitter) -> TextRows:
+    def _index(self, splitter: RowSplitter, on_row: OnRow | None) -> TextRows:
         file, earlier_names = splitter.file, self.names
         try:
-            rows = CsvRows(splitter, self._data_spans(file, splitter.rows()))
+            rows = CsvRows(splitter, self._data_spans(file, splitter.rows(), on_row))
         except DataError:
             self.names = earlier_names
             raise
-        if splitter.merged_lines:
+        if splitter.merged_lines and not self._trusts_quotes:
             first, last = splitter.merged_lines
-            self.warnings.setdefault(
-                "merged rows",
+            raise DataError(
                 f"{file.path}, lines {first} to {last}: a quoted field joins these lines into one row, "
-                "though each looks like a row of its own. If the quotes are part of the text, "
-                "pass quote=None.",
+                "though each looks like a row of its own. If the quotes are part of the text, pass "
+                "quote=None. If the field does hold these lines, pass multiline=True."
             )
         return rows
 
-    def _data_spans(self, file: TextFile, rows: Iterator[Record]) -> Iterator[Span]:
+    def _data_spans(self, file: TextFile, rows: Iterator[Record], on_row: OnRow | None) -> Iterator[Span]:
         if (top := next(rows, None)) is None:
             return
         (top_line, _, _), top_fields = top
@@ -107,6 +114,8 @@ class CsvScanner:
                     "This row repeats the header. Delete it or, if it is data, "
                     f"pass column_names and skip_rows={top_line}.",
                 )
+            if on_row:
+                on_row(fields)
             yield span
 
     def _read_header(self, file: TextFile, line: int, fields: list[str]) -> tuple[str, ...]:

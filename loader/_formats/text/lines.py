@@ -24,9 +24,7 @@ Line = tuple[int, int, int, str]
 """A line's span, and then its text. A plain tuple, since a named one would slow the scan."""
 
 _BOM = "\ufeff"
-_ENCODING_ADVICE = (
-    'Pass its encoding, such as encoding="cp1252", "gbk" or "utf-16", or unpack it if it is compressed.'
-)
+_ENCODING_ADVICE = 'Pass its encoding, such as encoding="cp1252", "gbk" or "utf-16".'
 
 
 class TextFile:
@@ -72,9 +70,13 @@ class TextFile:
                 f"or has lines that {self._codec} can spell in several ways. Save a copy as UTF-8."
             )
 
-    def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[str]:
-        """Return the text in some ranges of bytes, without a byte order mark at their start."""
-        return [data.decode(self._codec).removeprefix(_BOM) for data in self._file.read(sizes, starts)]
+    def read(self, sizes: Iterable[int], starts: Iterable[int]) -> list[bytes]:
+        """Return some ranges of bytes."""
+        return self._file.read(sizes, starts)
+
+    def decode(self, pieces: list[bytes]) -> list[str]:
+        """Return the text of some ranges of bytes, without a byte order mark at their start."""
+        return [data.decode(self._codec).removeprefix(_BOM) for data in pieces]
 
     def error(self, line: int, message: str) -> DataError:
         """Build the error for a fault in one line."""
@@ -102,7 +104,16 @@ class TextRows:
         """Return the text of some rows."""
         spans = self._spans
         sizes = [spans[3 * number + 2] - spans[3 * number + 1] for number in numbers]
-        return self.file.read(sizes, [spans[3 * number + 1] for number in numbers])
+        return self.decode(self.file.read(sizes, [spans[3 * number + 1] for number in numbers]))
+
+    def decode(self, pieces: list[bytes]) -> list[str]:
+        """Return the text of some rows' bytes."""
+        return self.file.decode(pieces)
+
+    def byte_ranges(self) -> tuple[Array, Array]:
+        """Return where each row starts, and where it ends."""
+        spans = np.asarray(self._spans)
+        return spans[1::3], spans[2::3]
 
     def locate(self, number: int) -> str:
         """Name a row's file and line."""
@@ -116,6 +127,12 @@ class TextRows:
 def _plain_codec(encoding: str, head: bytes) -> str:
     """Name the codec that neither reads nor writes a byte order mark, so that it can start mid-file."""
     name = codecs.lookup(encoding).name
+    if (
+        name == "utf-8"
+        and head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        and head[2:] != bytes(2)
+    ):
+        name = "utf-16"  # what Excel and PowerShell call Unicode
     if name in ("utf-16", "utf-32"):
         return name + ("-be" if head.startswith(_BOM.encode(name + "-be")) else "-le")
     return name.removesuffix("-sig")

@@ -12,6 +12,11 @@ _HTTP = re.compile(r"https?://", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/]*@")
 # Elsewhere than in HTTP, a "?" that starts no "key=value" is a wildcard.
 _QUERY = re.compile(r"\?[^/?]*=.*", re.DOTALL)
+_SIGNATURE = re.compile(  # of S3, CloudFront, Google Cloud Storage and Azure
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid|token"
+    r"|sig|s[eprtv]|spr|sk[a-z]+)=",
+    re.IGNORECASE,
+)
 _SHORTEST_SECRET = 4
 
 
@@ -30,20 +35,32 @@ def is_chained(url: str) -> bool:
     return bool(re.search(rf"^\w+::|::{_SCHEME}", url))
 
 
-def is_pattern(url: str) -> bool:
-    """Whether its path has a wildcard."""
-    return bool(re.search(r"[*?\[]", shown(url).split("://")[-1].partition("/")[2]))
+def split_query(url: str) -> tuple[str, str]:
+    """A URL up to its query, and the rest."""
+    found = re.search("[?#]", url) if is_http(url) else _QUERY.search(url)
+    return (url[: found.start()], url[found.start() :]) if found else (url, "")
 
 
-def shown(url: str) -> str:
-    """A URL without its login and its query."""
-    url = _LOGIN.sub("", url)
-    return re.split("[?#]", url)[0] if is_http(url) else _QUERY.sub("", url)
+def shown(name: str) -> str:
+    """A path, or a URL without its login and its query."""
+    return split_query(_LOGIN.sub("", name))[0] if is_url(name) else name
+
+
+def unsigned(url: str) -> str:
+    """A URL without the parts of its query that change when it is signed anew."""
+    address, query = split_query(url)
+    kept = [pair for pair in query[1:].split("&") if pair and not _SIGNATURE.match(pair)]
+    return f"{address}?{'&'.join(kept)}" if kept else address
+
+
+def without_secrets(text: str) -> str:
+    """Some text, with each URL in it as it may be shown."""
+    return re.sub(rf"{_SCHEME}\S+", lambda found: shown(found[0]), text)
 
 
 def scrubbed(message: str, url: str, options: Mapping[str, object]) -> str:
     """A client's message without what was secret in the URL or the options, or in a URL it was sent on to."""
-    message = re.sub(rf"{_SCHEME}\S+", lambda found: shown(found[0]), message)
+    message = without_secrets(message)
     login = found[0][:-1].split(":") if (found := _LOGIN.search(url)) else []
     query = [pair.partition("=")[2] or pair for pair in url.partition("?")[2].split("&")]
     secrets = {*login, *query, *map(unquote, login + query), *_texts_in(options)}
