@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from loader._core import checks
 from loader._core.dtypes import Array, ColumnSpec, text_type
 from loader._core.errors import DataError
 from loader._core.operation import Operation, Specs
-from loader._formats.records import example_columns, protobuf
+from loader._formats.records import example_columns
 from loader._formats.records.example_columns import Feature
 from loader.schema import Schema, schema_columns
 
@@ -120,8 +119,10 @@ def _batch_shape(spec: ColumnSpec) -> tuple[int | None, ...] | None:
 
 def _with_trailing_nuls(record: bytes, width: int) -> bytes:
     """Put back what NumPy's "S" type hides, such as a last label of 0. An Example states its length."""
-    with contextlib.suppress(protobuf.WireError):
-        length, start = protobuf.read_varint(record, 1, len(record))
-        if start + length <= width:
-            return record.ljust(start + length, b"\0")
+    length = 0
+    for place, byte in enumerate(record[1:11]):  # a varint, with its lowest seven bits first
+        length |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            size = place + 2 + length
+            return record.ljust(size, b"\0") if size <= width else record
     return record

@@ -1,30 +1,53 @@
-"""Reads and writes one `tf.train.Example`, in any encoding that protocol buffers allow.
-
-Example  { Features features = 1; }
-Features { map<string, Feature> feature = 1; }   // each entry: { key = 1; value = 2; }
-Feature  { oneof kind { BytesList = 1; FloatList = 2; Int64List = 3; } }
-...List  { repeated value = 1; }
-"""
+"""Reads and writes one `tf.train.Example`, through the protobuf library."""
 
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
-from loader._formats.records import protobuf
-from loader._formats.records.protobuf import WireError, encode_field, fields, tag
+from loader._core.extras import require
 
 LARGEST_FEATURE_BYTES = 2**30
-FIRST, SECOND = tag(1), tag(2)
 
-Spans = list[tuple[int, int]]
-"""Where the parts of a message lie. A message that is written several times is the sum of its parts."""
+Encoded = list[bytes]
+"""The serialized parts of a feature. A message that is written several times is the sum of its parts."""
 
 Values = Array | list[bytes]
+
+# These have the wire format of TensorFlow's messages. A feature stays bytes until it is wanted, and floats
+# are taken as their bits, since Python's floats would change a NaN's.
+_SCHEMA = """
+name: "example.proto"
+message_type { name: "Example" field { name: "features" number: 1 type_name: ".Features" } }
+message_type { name: "Features" field { name: "entry" number: 1 label: LABEL_REPEATED type_name: ".Entry" } }
+message_type {
+    name: "Entry"
+    field { name: "key" number: 1 type: TYPE_BYTES }
+    field { name: "value" number: 2 label: LABEL_REPEATED type: TYPE_BYTES }
+}
+message_type {
+    name: "Feature"
+    oneof_decl { name: "kind" }
+    field { name: "bytes_list" number: 1 type_name: ".BytesList" oneof_index: 0 }
+    field { name: "float_list" number: 2 type_name: ".FloatList" oneof_index: 0 }
+    field { name: "int64_list" number: 3 type_name: ".Int64List" oneof_index: 0 }
+}
+message_type { name: "BytesList" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES } }
+message_type {
+    name: "FloatList"
+    field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FIXED32 options { packed: true } }
+}
+message_type {
+    name: "Int64List"
+    field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 options { packed: true } }
+}
+"""
 
 
 class Kind(enum.IntEnum):
@@ -38,59 +61,47 @@ class Kind(enum.IntEnum):
         return f"{self.name.lower()}_list"
 
 
-KINDS = {tag(kind): kind for kind in Kind}
-_UNPACKED = {Kind.BYTES: FIRST, Kind.FLOAT: tag(1, protobuf.FIXED32), Kind.INT64: tag(1, protobuf.VARINT)}
+_KINDS = {str(kind): kind for kind in Kind}
 
 
-def find_features(record: bytes) -> dict[bytes, Spans]:
-    """Return where each feature lies, by name, without looking inside any."""
-    features = {}
+def _protobuf(module: str) -> Any:
+    return require(f"google.protobuf.{module}", "records")
+
+
+@functools.cache
+def _messages() -> Any:
+    """The message classes, by name, in a pool of their own."""
+    schema = _protobuf("text_format").Parse(_SCHEMA, _protobuf("descriptor_pb2").FileDescriptorProto())
+    return _protobuf("message_factory").GetMessages([schema], _protobuf("descriptor_pool").DescriptorPool())
+
+
+def find_features(record: bytes) -> dict[bytes, Encoded]:
+    """Return each feature by name, without looking inside any."""
+    example = _messages()["Example"]()
     try:
-        for key, start, end in fields(record, 0, len(record)):
-            for entry_key, entry_start, entry_end in fields(record, start, end) if key == FIRST else ():
-                if entry_key == FIRST:
-                    name, spans = b"", []
-                    for part, part_start, part_end in fields(record, entry_start, entry_end):
-                        if part == FIRST:
-                            name = record[part_start:part_end]
-                        elif part == SECOND:
-                            spans.append((part_start, part_end))
-                    features[name] = spans
-    except WireError as error:
-        raise DataError(f"The bytes are not a serialized tf.train.Example: {error}.") from None
-    return features
+        example.ParseFromString(record)
+    except _protobuf("message").DecodeError:
+        raise DataError("The bytes are not a serialized tf.train.Example.") from None
+    return {entry.key: list(entry.value) for entry in example.features.entry}
 
 
-def decode_feature(record: bytes, spans: Spans) -> tuple[Kind, Values] | None:
+def decode_feature(parts: Encoded) -> tuple[Kind, Values] | None:
     """Return a feature's kind and its values: int64s, float32s or a list of bytes. None if it has no kind."""
-    kind = None
-    lists: Spans = []
+    feature = _messages()["Feature"]()
     try:
-        for span in spans:
-            for key, start, end in fields(record, *span):
-                if found := KINDS.get(key):
-                    if found is not kind:
-                        kind, lists = found, []
-                    lists.append((start, end))
-        if kind is None:
-            return None
-        keys = FIRST, _UNPACKED[kind]
-        items = [record[a:b] for span in lists for key, a, b in fields(record, *span) if key in keys]
-        return kind, items if kind is Kind.BYTES else _decode_numbers(kind, items)
-    except WireError as error:
-        raise DataError(f"is damaged: {error}.") from None
-
-
-def _decode_numbers(kind: Kind, runs: list[bytes]) -> Array:
-    # An unpacked value has the same bytes as a packed run of one.
-    for run in runs:
-        if len(run) % 4 if kind is Kind.FLOAT else run and run[-1] > 0x7F:
-            raise WireError("its last number is cut off")
-    data = b"".join(runs)
+        for part in parts:
+            feature.MergeFromString(part)
+    except _protobuf("message").DecodeError:
+        raise DataError("is damaged: its bytes are not a list of values.") from None
+    if (name := feature.WhichOneof("kind")) is None:
+        return None
+    kind, values = _KINDS[name], getattr(feature, name).value
+    if kind is Kind.BYTES:
+        return kind, list(values)
     if kind is Kind.FLOAT:
-        return np.frombuffer(data, "<f4")
-    check_size(8 * len(data))
-    return protobuf.decode_varints(data)
+        return kind, np.array(values, np.uint32).view(np.float32)
+    check_size(8 * len(values))
+    return kind, np.array(values, np.int64)
 
 
 def check_size(size: int) -> None:
@@ -101,18 +112,15 @@ def check_size(size: int) -> None:
 
 def encode_example(features: Mapping[str, Values]) -> bytes:
     """Serialize 1-d int64 arrays, 1-d float32 arrays and lists of bytes."""
-    entries = (
-        encode_field(1, encode_field(1, name.encode()) + encode_field(2, _encode_feature(values)))
-        for name, values in features.items()
-    )
-    return encode_field(1, b"".join(entries))
+    entries = [{"key": name.encode(), "value": [_encoded(values)]} for name, values in features.items()]
+    return bytes(_messages()["Example"](features={"entry": entries}).SerializeToString())
 
 
-def _encode_feature(values: Values) -> bytes:
+def _encoded(values: Values) -> bytes:
     if isinstance(values, list):
-        return encode_field(Kind.BYTES, b"".join(encode_field(1, item) for item in values))
-    if values.dtype.kind == "f":
-        kind, run = Kind.FLOAT, values.astype("<f4", copy=False).tobytes()
+        kind, items = Kind.BYTES, values
+    elif values.dtype.kind == "f":
+        kind, items = Kind.FLOAT, values.astype(np.float32).view(np.uint32).tolist()
     else:
-        kind, run = Kind.INT64, protobuf.encode_varints(values)
-    return encode_field(kind, run and encode_field(1, run))
+        kind, items = Kind.INT64, values.tolist()
+    return bytes(_messages()["Feature"](**{str(kind): {"value": items}}).SerializeToString())

@@ -18,8 +18,8 @@ from loader._core.errors import DataError
 from loader._core.strings import pack_objects, pack_strings
 from loader._formats.records.example import (
     LARGEST_FEATURE_BYTES,
+    Encoded,
     Kind,
-    Spans,
     Values,
     check_size,
     decode_feature,
@@ -151,7 +151,7 @@ def _kinds(record: bytes, names: Sequence[str]) -> dict[str, Kind]:
     found, kinds = find_features(record), {}
     for name in names:
         try:
-            if decoded := decode_feature(record, found.get(name.encode(), [])):
+            if decoded := decode_feature(found.get(name.encode(), [])):
                 kinds[name] = decoded[0]
         except DataError as error:
             raise DataError(f"Feature '{name}' {error}") from None
@@ -170,7 +170,7 @@ def parse_plainly(record: bytes, features: Sequence[Feature]) -> list[Array]:
     found, columns = find_features(record), []
     for feature in features:
         try:
-            if decoded := decode_feature(record, found.get(feature.name.encode(), [])):
+            if decoded := decode_feature(found.get(feature.name.encode(), [])):
                 columns.append(feature.column(*decoded))
             elif feature.is_variable:
                 columns.append(feature.empty_column())
@@ -183,7 +183,7 @@ def parse_plainly(record: bytes, features: Sequence[Feature]) -> list[Array]:
     return columns
 
 
-def _absence(found: dict[bytes, Spans], name: str) -> str:
+def _absence(found: dict[bytes, Encoded], name: str) -> str:
     if name.encode() in found:
         return "has no kind: it holds no bytes_list, float_list or int64_list."
     names = [key[:80].decode(errors="replace") for key in sorted(found)[:_MOST_NAMES_SHOWN]]
