@@ -32,7 +32,8 @@ class Peek:
     def __repr__(self) -> str:
         size = "An unknown number of rows" if self.num_rows is None else f"{self.num_rows:,} rows"
         if self.num_files:
-            size += f", from {self.num_files:,} files of about {self.estimated_bytes / 2**20:,.1f} MiB"
+            files = "1 file" if self.num_files == 1 else f"{self.num_files:,} files"
+            size += f", from {files} of about {self.estimated_bytes / 2**20:,.1f} MiB"
         short = reprlib.Repr()
         short.maxdict, short.maxstring, short.maxother = 20, 60, 60
         columns = [f"  {key}: {kind}" for key, kind in self.schema.items()]

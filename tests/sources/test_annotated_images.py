@@ -229,6 +229,8 @@ def test_long_runs_are_exact_and_rows_can_give_the_image_id(tmp_path):
     counts = [20_000_101, 99, 3_999_800]
     annotation = {"image_id": 7, "iscrowd": 1, "segmentation": {"size": [4000, 6000], "counts": counts}}
     (tmp_path / "1.jpg").write_bytes(b"\xff\xd8\xff")
-    (tmp_path / "a.json").write_text(json.dumps({"images": [{"id": 7, "file_name": "1.jpg"}], "annotations": [annotation]}))
-    (row,) = CocoDataset(tmp_path, tmp_path / "a.json", "Stuff", image_id=True).iterator(1, num_workers=0)
+    (tmp_path / "a.json").write_text(
+        json.dumps({"images": [{"id": 7, "file_name": "1.jpg"}], "annotations": [annotation]})
+    )
+    (row,) = ds.CocoDataset(tmp_path, tmp_path / "a.json", "Stuff", image_id=True).iterator(1, num_workers=0)
     assert (row["segmentation"].tolist(), row["image_id"].item()) == ([counts], 7)

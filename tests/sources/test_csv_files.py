@@ -1,6 +1,5 @@
 import csv
 import io
-import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -293,7 +292,15 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimit
     csv.writer(out := io.StringIO(), delimiter=delimiter).writerows([["p", "q"], *rows])
     content = out.getvalue().encode(encoding)
     assert (
-        values(table(tmp_path_factory.getbasetemp(), content, field_delim=delimiter, encoding=encoding, multiline=True))
+        values(
+            table(
+                tmp_path_factory.getbasetemp(),
+                content,
+                field_delim=delimiter,
+                encoding=encoding,
+                multiline=True,
+            )
+        )
         == rows
     )
 

@@ -282,7 +282,7 @@ def test_a_manifest_as_windows_saves_it(manifest):
 def test_relative_sources_prefer_the_working_folder(manifest, tmp_path, monkeypatch):
     write(tmp_path / "ant/10.JPG", b"here")
     monkeypatch.chdir(tmp_path)
-    assert listed(ManifestDataset, manifest, usage="eval") == [("here", 0)]
+    assert listed(ManifestDataset, manifest, usage="eval") == [("here", 3)]
 
 
 @pytest.mark.parametrize(

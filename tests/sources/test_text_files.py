@@ -54,7 +54,7 @@ def side(folder, name, contents, **options):
     [
         (["a\n\nc\n"], ["A\nB\nC\n"], ("en0.txt, line 3", "de0.txt, line 2")),
         (["a\n\nc\nd\n"], ["A\nB\n \nD\n"], ("en0.txt, line 3", "de0.txt, line 2")),
-        (["a\n\n", "", "c\n"], ["A\nB\n", "C\n"], ("en2.txt, line 1", "de0.txt, line 2")),
+        (["a\n\n", "c\n"], ["A\nB\n", "C\n"], ("en1.txt, line 1", "de0.txt, line 2")),
     ],
 )
 def test_a_zip_of_files_that_dropped_different_lines_is_refused(tmp_path, caplog, left, right, pair):

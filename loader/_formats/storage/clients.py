@@ -178,13 +178,15 @@ class HubClient(Client):
 
     def __init__(self, url: str, options: Mapping[str, object]) -> None:
         super().__init__(url, options)
+        self._turn = new_lock()  # so that one thread asks about a repository, and the others find that cached
         headers = require("huggingface_hub.utils", "remote").build_hf_headers(token=self._system.token)
         self._http = HttpClient(
             self._system.endpoint, {"headers": headers, "client_kwargs": {"trust_env": True}}
         )
 
     def get(self, url: str, start: int, end: int, tag: str) -> Body:
-        place = self._system.resolve_path(url)
+        with self._turn:
+            place = self._system.resolve_path(url)
         address = require("huggingface_hub", "remote").hf_hub_url(
             place.repo_id,
             place.path_in_repo,
