@@ -85,3 +85,8 @@ def test_no_error_mode_drops_a_file(tmp_path, rows, message):
     ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
     with pytest.raises(ds.DatasetError, match=message):
         ds.from_items(rows).write_parquet(tmp_path, rows_per_file=1, num_workers=0)
+
+
+def test_the_rows_that_set_the_file_size_are_not_lost_from_an_iterator(tmp_path):
+    ds.from_items({"n": n} for n in range(200)).write_parquet(tmp_path, num_workers=0)
+    assert [row["n"] for row in rows_of(tmp_path)] == list(range(200))

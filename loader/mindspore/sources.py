@@ -22,16 +22,24 @@ __all__ = [
     "VOCDataset",
     "from_items",
     "from_shards",
+    "read_arrow",
+    "read_csv",
+    "read_json",
     "read_jsonl",
     "read_parquet",
     "read_tar",
+    "read_text",
 ]
 
 from_items = for_mindspore(loader.from_items)
 from_shards = for_mindspore(loader.from_shards)
+read_arrow = for_mindspore(loader.read_arrow)
+read_csv = for_mindspore(loader.read_csv)
+read_json = for_mindspore(loader.read_json)
 read_jsonl = for_mindspore(loader.read_jsonl)
 read_parquet = for_mindspore(loader.read_parquet)
 read_tar = for_mindspore(loader.read_tar)
+read_text = for_mindspore(loader.read_text)
 
 
 class CSVDataset(MindSporeMixin, loader.CSVDataset):

@@ -38,6 +38,6 @@ def test_the_hub_is_listed_once_and_each_byte_is_fetched_about_once(tmp_path, mo
         options = {"endpoint": server.url, "token": "made-up"}
         corpus = ds.read_jsonl("hf://datasets/org/set/*.jsonl", storage_options=options)
         assert sum(1 for _ in corpus.iterator(1, num_workers=2)) == 9000
-    assert sum("/tree/" in path for path in api_calls) == 1 and len(api_calls) <= 4
+    assert sum("/tree/" in path for path in api_calls) == 1 and len(api_calls) <= 5  # not one for each range
     assert sum(request.sent for request in server.requests) < 1.05 * len(data)
     assert {request.headers["authorization"] for request in server.requests} == {"Bearer made-up"}

@@ -107,6 +107,26 @@ def test_every_format_gives_its_rows_however_they_are_cut(tmp_path):
     run()
 
 
+@pytest.mark.parametrize("kind", ["csv", "json", "jsonl", "text", "arrow"])
+def test_mutated_input_gives_rows_or_a_dataset_error(tmp_path, kind):
+    sound = as_arrow(ROWS[:9]) if kind == "arrow" else TEXTS[kind](ROWS[:9]).encode()
+
+    @settings(max_examples=40)
+    @given(
+        st.integers(0, len(sound) - 1), st.binary(min_size=1, max_size=2), st.sampled_from(["plain", "zstd"])
+    )
+    def run(place, noise, codec):
+        path = written(
+            tmp_path / "a", COMPRESSORS[codec](sound[:place] + noise + sound[place + len(noise) :])
+        )
+        try:
+            assert all(type(row) is dict for row in rows_of(getattr(ds, f"read_{kind}")(path)))
+        except ds.DatasetError as error:
+            assert str(path) in str(error)
+
+    run()
+
+
 def test_the_types_of_csv_columns_fit_all_their_values(tmp_path):
     text = "n\tx\tzip\tword\n" + "1\t2\t10115\tNA\n" * 5000 + "\t0.5\t01067\tb\n"
     path = written(tmp_path / "a.tsv", text.encode())

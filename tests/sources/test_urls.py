@@ -7,6 +7,7 @@ import os
 import time
 import traceback
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -312,6 +313,28 @@ def test_a_proxys_page_is_not_data_and_is_not_kept(
     data = ds.read_tar(f"{server.url}/0.tar", cache_dir=tmp_path)
     answering_once(server, monkeypatch, 200, headers, b"<html>Later\n")
     assert rows_of(data) == rows_of(data) == rows_of(ds.read_tar(folder / "0.tar"))
+
+
+def test_a_file_system_of_buffered_files_is_asked_for_no_more_than_the_range():
+    data, sizes = bytes(1 << 20), []
+
+    class File(fsspec.spec.AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            sizes.append(end - start)
+            return data[start:end]
+
+    class Store(fsspec.AbstractFileSystem):
+        protocol = "buffered"
+
+        def info(self, path, **_):
+            return {"name": path, "size": len(data), "type": "file"}
+
+        def _open(self, path, mode="rb", **options):
+            return File(self, path, mode, **options)
+
+    fsspec.register_implementation("buffered", Store)
+    (file,) = find_corpus_files("buffered://corpus/a")
+    assert file.read([10], [5]) == [bytes(10)] and sizes == [10]
 
 
 def test_a_signed_redirect_is_followed_unchanged(server, monkeypatch):

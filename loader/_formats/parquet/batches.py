@@ -29,7 +29,13 @@ class Sized(NamedTuple):
 
 def sized(batch: Any) -> Sized:
     """Measure a batch's rows."""
-    return Sized(batch, sum(map(row_sizes, batch.columns), np.zeros(len(batch), np.int64)))
+    sizes, fixed = np.zeros(len(batch), np.int64), 0
+    for number, kind in enumerate(batch.schema.types):
+        if pa.types.is_primitive(kind) and not pa.types.is_null(kind):
+            fixed += max(1, kind.bit_width // 8)
+        else:
+            sizes += row_sizes(batch.column(number))
+    return Sized(batch, sizes + fixed)
 
 
 class BatchCutter:
@@ -117,7 +123,5 @@ def part_of(cut: Sized, first: int, place: str, rows_before: int, casts: Mapping
 def _joined(batches: list[Any]) -> Any:
     if len(batches) == 1:
         return batches[0]
-    columns = zip(*(batch.columns for batch in batches), strict=True)
-    return pa.RecordBatch.from_arrays(
-        [pa.concat_arrays(list(each)) for each in columns], schema=batches[0].schema
-    )
+    (joined,) = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    return joined

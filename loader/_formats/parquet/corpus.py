@@ -30,7 +30,8 @@ _BUFFER_BYTES = 1 << 16  # for each column; without one, pyarrow loads a column'
 _FAULTY = RowGroup(number=-1, first=0, rows=1, nbytes=8)
 _MOST_FOOTERS = 32
 _LEAST_BATCH_BYTES = 1 << 18  # smaller batches would make skipping slow
-_MOST_TEXT_ROWS = 1024
+_MOST_TEXT_ROWS = 4096
+_MOST_SURPRISE_BYTES = 32 << 20
 _BAD_ROW_BYTES = 64
 
 # A footer can be far larger than one of its row groups, so a process keeps the last few.
@@ -180,10 +181,15 @@ def _batches(
             page_checksum_verification=True,
         )
         leaves = leaves_of(parquet, names)
-        # The footer does not tell how large repeated texts are, so their batches start small and stay short.
-        has_text = any("BYTE_ARRAY" in parquet.schema.column(leaf).physical_type for leaf in leaves)
-        most_rows = _MOST_TEXT_ROWS if has_text else batch_rows
-        rows, done = 4 if has_text else batch_rows, 0
+        # The footer does not tell how large repeated texts are, only that none is larger than its column.
+        # So batches of text start small, and grow as far as the rows so far allow.
+        chunks = map(parquet.metadata.row_group(group.number).column, leaves)
+        text_bytes = sum(
+            each.total_uncompressed_size for each in chunks if each.physical_type == "BYTE_ARRAY"
+        )
+        safe_rows = _MOST_SURPRISE_BYTES // max(1, text_bytes)
+        most_rows = max(safe_rows, _MOST_TEXT_ROWS)
+        rows, done = min(max(safe_rows // 16, 4), batch_rows), 0
         batches = parquet.reader.iter_batches(rows, [group.number], leaves, use_threads=False)
         while done < group.rows:
             parquet.reader.set_batch_size(min(rows, batch_rows - done % batch_rows))

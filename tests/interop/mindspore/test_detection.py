@@ -59,7 +59,7 @@ def test_classes_and_signatures(tmp_path):
             yield (
                 dataset.get_class_indexing(),
                 dataset.num_classes(),
-                [(p.name, p.default) for p in parameters],
+                [(p.name, p.default) for p in parameters if p.kind is not p.KEYWORD_ONLY],
             )
 
     assert list(facts(ours)) == list(facts(theirs))

@@ -104,13 +104,18 @@ def test_a_class_without_a_folder(folder):
 def test_pk_sampler(folder):
     # Which images of a class it takes is random.
     assert_same(lambda ds: ds.ImageFolderDataset(str(folder), sampler=ds.PKSampler(4)).project("label"))
-    assert_same(
-        lambda ds: ds.ManifestDataset(str(folder / "images.manifest"), "eval", sampler=ds.PKSampler(2))
-    )
+    path, labels = str(folder / "images.manifest"), {"ant": 0}  # MindSpore numbers each usage by itself
+    assert_same(lambda ds: ds.ManifestDataset(path, "eval", sampler=ds.PKSampler(2), class_indexing=labels))
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"decode": True}, {"usage": "eval"}, {"class_indexing": {"dog": 5, "x": 2}}]
+    "options",
+    [
+        {},
+        {"decode": True},
+        {"usage": "eval", "class_indexing": {"ant": 0}},
+        {"class_indexing": {"dog": 5, "x": 2}},
+    ],
 )
 def test_manifest(folder, options):
     assert_same(lambda ds: ds.ManifestDataset(str(folder / "images.manifest"), **ORDERED, **options))
