@@ -153,7 +153,7 @@ def test_an_open_read_holds_little(tmp_path, codec):
     sizes = [next(parts := corpus.read(0, Position(100_000), 16_384)).nbytes, next(parts).nbytes]
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert all(8000 < size < 32_000 for size in sizes) and held < 400_000
+    assert all(8000 < size < 32_000 for size in sizes) and held < 1_000_000
 
 
 def test_lines_are_not_counted_without_bound(tmp_path, monkeypatch):

@@ -176,6 +176,12 @@ def test_another_format_is_named(tmp_path, read):
             rows_of(read(written(tmp_path / "a", data)))
 
 
+@pytest.mark.parametrize("read", [ds.read_text, ds.read_csv, ds.TextFileDataset, ds.CSVDataset])
+def test_a_hole_that_a_downloader_left_in_text_is_an_error(tmp_path, read):
+    with pytest.raises(ds.DatasetError, match=r"line 2.*download"):
+        rows_of(read(written(tmp_path / "a", b"text\nbegun" + bytes(4096) + b"ended\n")))
+
+
 def test_the_dataset_classes_take_compressed_files_and_folders(tmp_path):
     for name, compress in COMPRESSORS.items():
         written(tmp_path / name, compress(as_csv(ROWS).encode()))

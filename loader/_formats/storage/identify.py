@@ -20,6 +20,9 @@ _KINDS = {
     "json": (rb'(\xef\xbb\xbf)?\s*(\[\s*\{|\[\s*\n|\{\s*\n\s*")', "one JSON document. Use read_json"),
 }
 
+ZEROS = bytes(256)
+"""In text, this is room that a downloader has reserved and not filled."""
+
 TEXT = ("html", "json")
 """The kinds that are also plain text."""
 

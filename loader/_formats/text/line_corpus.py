@@ -16,7 +16,7 @@ from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position, 
 from loader._formats.storage.background import in_parallel
 from loader._formats.storage.compression import estimated_size
 from loader._formats.storage.data_file import DataFile
-from loader._formats.storage.identify import TEXT, wrong_format
+from loader._formats.storage.identify import TEXT, ZEROS, wrong_format
 from loader._formats.text import json_values, line_runs
 from loader._formats.text.line_runs import LineFile, LineRun
 
@@ -145,7 +145,7 @@ class TextCorpus(_LineCorpus):
         super().__init__(files, encoding, keeps_blanks, TEXT)
 
     def _parse(self, line: bytes) -> dict[str, Any]:
-        if line.startswith(b"\0") or line.endswith(b"\0"):
+        if line.startswith(b"\0") or line.endswith(b"\0") or ZEROS in line:
             raise ValueError('It holds NUL. The file is half downloaded, or needs encoding="utf-16-le".')
         return {"text": line.decode().rstrip("\r")}
 

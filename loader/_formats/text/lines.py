@@ -13,6 +13,7 @@ import numpy as np
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
 from loader._formats.storage.data_file import DataFile, LocalFile
+from loader._formats.storage.identify import ZEROS
 
 LONGEST_LINE = 2**26
 """In characters."""
@@ -23,6 +24,7 @@ Span = tuple[int, int, int]
 Line = tuple[int, int, int, str]
 """A line's span, and then its text. A plain tuple, since a named one would slow the scan."""
 
+_ZEROS = ZEROS.decode()
 _BOM = "\ufeff"
 _ENCODING_ADVICE = 'Pass its encoding, such as encoding="cp1252", "gbk" or "utf-16".'
 
@@ -53,6 +55,8 @@ class TextFile:
                     if len(line) > LONGEST_LINE:
                         message = f"It is longer than the limit of {LONGEST_LINE} characters."
                         raise self.error(number + 1, message)
+                    if _ZEROS in line:
+                        raise self.error(number + 1, "It holds zeros, as an unfinished download does.")
                     end = start + len(line.encode(self._codec))
                     # Files that were joined have a byte order mark at each seam.
                     text = line.removeprefix(_BOM)
