@@ -14,8 +14,9 @@ from loader._core import extras, unbuilt
 from loader._core.module_paths import add_alias
 from loader.mindspore.datasets import MindSporeMixin
 from loader.mindspore.sources import *  # noqa: F403
+from loader.mindspore.takeover import install
 
-__all__ = [*(name for name in loader.__all__ if name != "Tensor"), "MindSporeMixin"]
+__all__ = [*(name for name in loader.__all__ if name != "Tensor"), "MindSporeMixin", "install"]
 
 add_alias(f"{__name__}.config", loader.config)
 add_alias(f"{__name__}.samplers", samplers := loader.samplers)
