@@ -10,11 +10,20 @@ NATIVE := setup.py $(wildcard $(foreach kind,pyx pxd h,loader/_native/*.$(kind) 
 # The tests that reach compiled code. They run a second time, with its plain Python twins.
 TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/test_parse_example.py \
 	tests/formats/test_tfrecord_files.py tests/sources/test_tfrecord_dataset.py \
-	tests/vision/test_fusion.py tests/vision/test_pipelines.py \
+	tests/vision/test_antialiasing.py tests/vision/test_fusion.py tests/vision/test_pipelines.py \
 	tests/items/test_values.py tests/items/test_mix_and_pack.py \
 	tests/test_batches.py tests/test_values.py tests/engine/test_errors.py tests/workers/test_arena.py
+# The tests that lean on a dependency's version. They run a second time, with the oldest that is allowed.
+OLDEST_TESTS := tests/formats/test_parquet.py tests/formats/test_json_lines.py tests/formats/test_mindrecord.py \
+	tests/formats/test_tfrecord_files.py tests/sources/test_urls.py tests/vision/test_decoding.py \
+	tests/vision/test_image_formats.py tests/engine/test_errors.py \
+	tests/interop/torch_loader/test_hugging_face_streams.py \
+	tests/interop/trainers/test_accelerate.py::test_two_processes \
+	tests/interop/trainers/test_hugging_face.py::test_gradient_accumulation \
+	tests/interop/trainers/test_hugging_face.py::test_a_shuffle_buffer_is_kept \
+	tests/interop/trainers/test_lightning.py::test_the_batch_that_is_read_ahead_is_not_lost
 
-.PHONY: demo test lint pytest twins interop package docs bench soak fuzz clean
+.PHONY: demo test lint pytest twins interop oldest package docs bench soak fuzz clean
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digit_lines.py
@@ -36,6 +45,11 @@ twins: .venvs/test/ready
 interop: .venvs/peers/ready .venvs/mindspore/ready
 	$(MINDSPORE)/pytest -q tests/interop/mindspore tests/pins
 	$(PEERS)/pytest -q tests/interop --ignore=tests/interop/mindspore
+
+# Without the last variable, Accelerate 1.0 cannot read its own saved generators under PyTorch 2.6 or later.
+oldest: .venvs/oldest/ready
+	PYTHONPATH=$(CURDIR) PYTHONDONTWRITEBYTECODE= TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 \
+		.venvs/oldest/bin/pytest -q -n $(JOBS) $(OLDEST_TESTS)
 
 package:
 	bash .ci/check-package
@@ -59,6 +73,13 @@ clean:
 .venvs/peers/bench-ready: requirements/bench.txt .venvs/peers/ready
 	$(PEERS)/pip install -q -r $<
 	$(PEERS)/pip uninstall -q -y torchvision
+	touch $@
+
+# It uses the compiled modules that the test environment has built in place.
+.venvs/oldest/ready: requirements/oldest.txt .ci/oldest_versions.py .venvs/test/ready
+	$(PYTHON) -m venv .venvs/oldest
+	$(PYTHON) .ci/oldest_versions.py > .venvs/oldest/floors.txt
+	.venvs/oldest/bin/pip install -q --no-compile -r $< -r .venvs/oldest/floors.txt
 	touch $@
 
 .venvs/docs/ready: requirements/docs.txt

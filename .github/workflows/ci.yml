@@ -35,4 +35,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: bash .ci/install-data
-      - run: make lint docs package interop
+      - run: make lint docs package interop oldest

@@ -22,11 +22,11 @@ _FACADES = {
     **{name: name for name in (".engine", ".text", ".transforms", ".vision")},
 }
 # MindSpore's own code needs what these define, in sink mode too. So programs get changed copies of them.
-_DEFINING = (
-    "engine.cache_client engine.datasets engine.datasets_audio engine.datasets_standard_format "
-    "engine.datasets_text engine.datasets_user_defined engine.datasets_vision engine.samplers "
-    "text.transforms text.utils transforms.transforms vision.transforms vision.utils"
-).split()
+_DEFINING = [
+    *(f"engine.datasets_{kind}" for kind in ("audio", "standard_format", "text", "user_defined", "vision")),
+    *("engine.cache_client", "engine.datasets", "engine.samplers", "text.transforms", "text.utils"),
+    *("transforms.transforms", "vision.transforms", "vision.utils"),
+]
 
 # `mindspore.set_seed` goes through these. Our pipelines follow it, and allow for another seed on each rank.
 _KEPT = {"get_seed", "set_seed"}

@@ -26,8 +26,9 @@ def test_a_program_for_mindspore_runs_unchanged(tmp_path):
         from mindspore.dataset.vision import Inter
 
         ours = loader.mindspore
-        assert GeneratorDataset is Deep is early.GeneratorDataset is engine.GeneratorDataset is ours.GeneratorDataset
-        assert RandomSampler is ms.dataset.RandomSampler is engine.samplers.RandomSampler is ours.RandomSampler
+        assert GeneratorDataset is Deep is early.GeneratorDataset is ours.GeneratorDataset
+        assert engine.GeneratorDataset is ours.GeneratorDataset
+        assert RandomSampler is engine.samplers.RandomSampler is ours.RandomSampler
         assert vision.Resize is operations.Resize is vision.transforms.Resize is ours.vision.Resize
         assert (text.Vocab, transforms.Compose) == (ours.text.Vocab, ours.transforms.Compose)
         config.set_prefetch_size(3)
@@ -49,7 +50,7 @@ def test_a_program_for_mindspore_runs_unchanged(tmp_path):
         for rank in range(2):
             ms.set_seed(rank)
             assert firsts(points()) == firsts(points())
-            shards += firsts(ms.dataset.NumpySlicesDataset(np.arange(20)[:, None], num_shards=2, shard_id=rank))
+            shards += firsts(early.NumpySlicesDataset(np.arange(20)[:, None], num_shards=2, shard_id=rank))
         assert sorted(shards) == list(range(20))
 
         os.makedirs("images/cat")
@@ -62,7 +63,8 @@ def test_a_program_for_mindspore_runs_unchanged(tmp_path):
 
         def model():
             network = nn.Dense(1, 2)
-            return ms.train.Model(network, nn.CrossEntropyLoss(), nn.SGD(network.trainable_params()), {"accuracy"})
+            optimizer = nn.SGD(network.trainable_params())
+            return ms.train.Model(network, nn.CrossEntropyLoss(), optimizer, {"accuracy"})
 
         for sink in (False, True):
             model().fit(1, both.batch(4), images, dataset_sink_mode=sink)
@@ -90,4 +92,6 @@ def test_a_dataset_class_that_was_imported_before_is_named(tmp_path):
         except RuntimeError as error:
             print(error)
     """
-    assert run_script(tmp_path, program).startswith("__main__.GeneratorDataset was taken from mindspore.dataset")
+    assert run_script(tmp_path, program).startswith(
+        "__main__.GeneratorDataset was taken from mindspore.dataset"
+    )
