@@ -259,9 +259,10 @@ class DataLoaderIterator(internals.BaseIterator):
     def _closing_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except (ExecutorError, DatasetError) as error:
-            failure = self._fatal(error)
-            raise failure from failure.__cause__
+        except ExecutorError as error:
+            raise self._fatal(error) from error
+        except DatasetError as error:
+            raise shortened(error) from error.__cause__
 
     def _fatal(self, error: ExecutorError | DatasetError) -> DatasetError:
         self._has_failed = True

@@ -139,8 +139,9 @@ def test_a_samplers_error_follows_the_batches_before_it():
 def test_what_cannot_be_sent_to_a_new_interpreter_is_named():
     rows = Rows(3, int)
     rows.handle = threading.Lock()
-    with pytest.raises(ds.DatasetError, match=r"Rows\.handle, of type lock"):
+    with pytest.raises(ds.DatasetError, match=r"Rows\.handle, of type lock") as caught:
         iter(DataLoader(rows, num_workers=1, multiprocessing_context="spawn"))
+    assert "C++" not in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize("persistent", [False, True])

@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 import loader as ds
-from loader.torch import DataLoader
+from loader.torch import DataLoader, StatefulDataLoader
 from tests.processes import Rows
 
 ROWS, BATCH = 24, 4
@@ -69,4 +69,5 @@ def make_loader(kind, rank=0, ranks=1, workers=2, **options):
     options |= {"num_workers": workers, "generator": torch.Generator().manual_seed(5)}
     if kind == "stream":
         return DataLoader(Stream(rank, ranks), BATCH, **options)
-    return DataLoader(Rows(ROWS, row), BATCH, shuffle=True, **options)
+    loader_class = StatefulDataLoader if kind == "torchdata's" else DataLoader
+    return loader_class(Rows(ROWS, row), BATCH, shuffle=True, **options)

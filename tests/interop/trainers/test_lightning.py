@@ -7,7 +7,14 @@ PROGRAM = "with_lightning"
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("rows", {}), ("rows", {"persistent": True}), ("stream", {}), ("pipeline", {}), ("endless", {})],
+    [
+        ("rows", {}),
+        ("rows", {"persistent": True}),
+        ("torchdata's", {}),
+        ("stream", {}),
+        ("pipeline", {}),
+        ("endless", {}),
+    ],
     ids=str,
 )
 def test_limit_train_batches_with_a_checkpoint_on_the_last_step(assert_resumes, kind, options):
@@ -43,7 +50,7 @@ def test_a_pipeline_that_is_made_anew_for_each_epoch(assert_resumes):
     assert_epochs_are_whole_and_differ(unbroken, 1)
 
 
-@pytest.mark.parametrize("kind", ["rows", "stream", "pipeline", "filtered"])
+@pytest.mark.parametrize("kind", ["rows", "torchdata's", "stream", "pipeline", "filtered"])
 def test_two_processes(assert_resumes, kind):
     unbroken, resumed = assert_resumes(PROGRAM, [7], ranks=2, kind=kind, strategy="ddp", workers=1)
     if kind == "stream":
