@@ -14,14 +14,14 @@ TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/t
 	tests/items/test_values.py tests/items/test_mix_and_pack.py \
 	tests/test_batches.py tests/test_values.py tests/engine/test_errors.py tests/workers/test_arena.py
 # The tests that lean on a dependency's version. They run a second time, with the oldest that is allowed.
-OLDEST_TESTS := tests/formats/test_parquet.py tests/formats/test_json_lines.py tests/formats/test_mindrecord.py \
-	tests/formats/test_tfrecord_files.py tests/sources/test_urls.py tests/vision/test_decoding.py \
-	tests/vision/test_image_formats.py tests/engine/test_errors.py \
+OLDEST_TESTS := tests/formats/test_parquet.py tests/formats/test_mindrecord.py tests/formats/test_example.py \
+	tests/formats/test_tfrecord_files.py tests/vision/test_decoding.py tests/vision/test_image_formats.py \
+	tests/engine/test_errors.py \
 	tests/interop/torch_loader/test_hugging_face_streams.py \
 	tests/interop/trainers/test_accelerate.py::test_two_processes \
-	tests/interop/trainers/test_hugging_face.py::test_gradient_accumulation \
+	tests/interop/trainers/test_hugging_face.py::test_a_checkpoint_without_a_position_resumes_by_skipping \
 	tests/interop/trainers/test_hugging_face.py::test_a_shuffle_buffer_is_kept \
-	tests/interop/trainers/test_lightning.py::test_the_batch_that_is_read_ahead_is_not_lost
+	tests/interop/trainers/test_lightning.py::test_two_processes
 
 .PHONY: demo test lint pytest twins interop oldest package docs bench soak fuzz clean
 
