@@ -8,9 +8,9 @@ from loader._core import unbuilt
 from loader._core.errors import DatasetError
 from loader._core.settings import ErrorSamplesMode
 from loader._core.worker_info import WorkerInfo, get_worker_info
-from loader._engine.recovery import SkippedRow
+from loader._execution.recovery import SkippedRow
 from loader._execution.stats import IteratorStats
-from loader._plan.batching import BatchInfo
+from loader._operators.batch.options import BatchInfo
 from loader.cache import CacheStat, DatasetCache
 from loader.dataset import BatchDataset, ConcatDataset, Dataset, MapDataset, RepeatDataset
 from loader.dataset import zip_datasets as zip

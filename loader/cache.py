@@ -11,8 +11,9 @@ from functools import partial
 
 from loader._core import checks
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
-from loader._plan.caching import Cached, first_random_operation
-from loader._plan.nodes import Node
+from loader._operators.base.node import Node
+from loader._operators.cache import Cached
+from loader._plan.caching import first_random_operation
 from workers.shm.store import Store
 
 __all__ = ["CacheStat", "DatasetCache"]

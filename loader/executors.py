@@ -10,8 +10,8 @@ from typing import Any
 
 from loader._core import checks, extras
 from loader._core.errors import DatasetError, pipeline_error
-from loader._engine.refs import BadRow
-from loader._engine.tasks import Made
+from loader._operators.base.refs import BadRow
+from loader._operators.base.tasks import Made
 from workers.executor import Executor, FailureListener, Handler, Launcher, Options
 from workers.pool.local import Pool
 

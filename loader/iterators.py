@@ -13,13 +13,12 @@ import numpy as np
 
 from loader._core.columns import Row, copy_nested, starts_with_number
 from loader._core.items import Item, fields_by_name, fields_of, rebuilt
-from loader._engine import traps
-from loader._engine.progress import Progress
-from loader._engine.recovery import SkippedRow
-from loader._engine.run import Run
+from loader._execution import traps
+from loader._execution.progress import Progress
+from loader._execution.recovery import SkippedRow
+from loader._execution.run import Run
 from loader._execution.stats import IteratorStats, Meter
 from loader._execution.turnstile import Ending, Turnstile
-from loader._plan.batching import is_batched
 from loader.frameworks import Wrap, converted
 
 __all__ = ["DictIterator", "ItemIterator", "TupleIterator"]
@@ -159,7 +158,7 @@ class BaseIterator:
 
     def _meet(self, run: Run) -> None:
         self._run = run
-        self._batched = is_batched(run.plan.root)
+        self._batched = run.plan.root.is_batched
         self._workers = run.runner.pool.size if run.runner.pool else 0
         self._meter.watch(run.runner.pool)
         self._meter.count(run.runner.retries)

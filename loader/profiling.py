@@ -12,12 +12,14 @@ from dataclasses import dataclass
 
 from loader._core import checks, settings
 from loader._core.errors import pipeline_error
-from loader._engine.probes import dry_run
-from loader._engine.run import EpochSlice, Run
-from loader._engine.timing import TaskTimes
-from loader._plan.batching import is_batched
-from loader._plan.caching import Cached, first_random_operation
-from loader._plan.nodes import Map, Node, Read, Stage
+from loader._execution.probes import dry_run
+from loader._execution.run import EpochSlice, Run
+from loader._execution.tasks.timing import TaskTimes
+from loader._operators.base.node import Node, Stage
+from loader._operators.cache import Cached
+from loader._operators.map import Map
+from loader._operators.source.node import Read
+from loader._plan.caching import first_random_operation
 from loader._plan.planner import TRAINER, Place, Plan
 from workers.locks import new_lock
 
@@ -92,7 +94,7 @@ def profile(root: Node, seconds: float, trace: str | os.PathLike[str] | None) ->
     run = Run(plan, on_times=tally.add)
     began = time.monotonic()
     with dry_run(run) as current:
-        for _ in run.rows(EpochSlice(plan.root, current)):
+        for _ in run.rows(EpochSlice(current)):
             steps += 1
             if time.monotonic() - began > seconds:
                 break
@@ -200,7 +202,7 @@ class _Tally:
         uncached = not any(isinstance(member, Cached) for member in self._plan.nodes)
         if isinstance(node, Read | Map) and uncached and not first_random_operation(node):
             advice.append("If it gives the same result in every epoch, put .cache() after it.")
-        if busy < _COMPUTING and not is_batched(self._plan.root):
+        if busy < _COMPUTING and not self._plan.root.is_batched:
             advice.insert(0, "Most of the time goes to handing over single rows. Add .batch().")
         return advice
 

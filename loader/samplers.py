@@ -15,10 +15,12 @@ from loader._core.dtypes import Array
 from loader._core.errors import DataError, library_error, pipeline_error
 from loader._core.foreign import mindspore_class, translated
 from loader._core.replay import replayable
-from loader._plan import index_samplers
-from loader._plan.nodes import Node, Read, Sample
-from loader._plan.source import IndexedSource
-from loader._plan.user_sampler import PassCount, UserSampler, indices_of, is_sequence_only
+from loader._operators.base.node import Node
+from loader._operators.sample import index_samplers
+from loader._operators.sample.node import Sample
+from loader._operators.sample.user_sampler import PassCount, UserSampler, indices_of, is_sequence_only
+from loader._operators.source.kinds import IndexedSource
+from loader._operators.source.node import Read
 
 __all__ = [
     "BuiltinSampler",

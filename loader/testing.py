@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from loader._checkpoint.state import essence
 from loader._core import checks
 from loader._core.dtypes import is_float
-from loader._plan.nodes import ENDLESS
+from loader._operators.base.node import ENDLESS
 from loader.dataset import Dataset
 from loader.iterators import DictIterator
 
@@ -62,7 +63,7 @@ def check_resume(
             resumed.load_state_dict(json.loads(state))
             for number, expected in enumerate(steps[first : lookahead and first + lookahead], first):
                 # Equal states make every chain of resumes as good as the single ones.
-                same_state = json.dumps(resumed.state_dict()) == states[number]
+                same_state = essence(resumed.state_dict()) == essence(json.loads(states[number]))
                 problem = _difference(expected, next(resumed, None))
                 if problem or not same_state:
                     raise AssertionError(

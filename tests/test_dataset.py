@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader._plan.index_samplers import Shuffled
+from loader._operators.sample.index_samplers import Shuffled
 from tests.small import (
     abc,
     count,

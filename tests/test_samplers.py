@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import loader as ds
-from loader._plan.index_samplers import PerClass
+from loader._operators.sample.index_samplers import PerClass
 from tests.small import count, epochs, pipeline_error, read, rest, stream, ten, user_error, values
 
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import loader as ds
-from loader._engine import traps
+from loader._execution import traps
 
 
 def sharded(**options):

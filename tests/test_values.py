@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import loader as ds
 from loader._core.columns import to_column
-from loader._engine.stacking import padded, stacked
+from loader._operators.batch.stacking import padded, stacked
 from loader.mindrecord import FileReader, FileWriter
 from tests.small import pipeline_error, read, rows, table, user_error, values
 

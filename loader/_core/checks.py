@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from loader._core.urls import without_secrets
+
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 
@@ -74,7 +76,8 @@ def optional_column_names(name: str, value: object) -> tuple[str, ...] | None:
 def wrong_type(name: str, value: object, expected: str) -> TypeError:
     """Build the error for an argument of the wrong type."""
     owner = "MindSpore's " if type(value).__module__.startswith("mindspore.") else ""
-    return TypeError(f"{name} must be {expected}, got {owner}{type(value).__name__} {value!r:.80}.")
+    shown = without_secrets(repr(value))
+    return TypeError(f"{name} must be {expected}, got {owner}{type(value).__name__} {shown:.80}.")
 
 
 def _within(name: str, value: float, low: float, high: float) -> None:

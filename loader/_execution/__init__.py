@@ -1,1 +1,1 @@
-"""What both front ends run their tasks on: workers, threads, failures, prefetching and statistics."""
+"""Runs a plan: its workers and threads, its tasks, their failures, and the progress of an iterator."""

@@ -15,9 +15,6 @@ from loader._core.table import Table
 PART_BYTES = 2 << 20
 """About how large a part's rows are, unless another size is asked for."""
 
-UNKNOWN = -1
-"""A count that only reading can tell."""
-
 
 class Position(NamedTuple):
     """A place in a block.
@@ -68,7 +65,6 @@ class Corpus(ABC):
         block_files: The number of each block's file, in the corpora that read files.
         row_counts: The rows of each block. None if only reading can tell.
         sizes: An estimate of each block's decoded bytes. It depends on the files alone.
-        part_counts: The parts of each block, or `UNKNOWN`.
         faults: What is already known to be wrong. Each is also a block that consists of one bad row.
         user_code: Whether reading runs a function of the user's.
         is_remote: Whether reading waits for a server, so that `prefetch` is worth calling.
@@ -79,7 +75,6 @@ class Corpus(ABC):
     block_files: Array
     row_counts: Array | None = None
     sizes: Array
-    part_counts: Array
     faults: Sequence[Exception] = ()
     user_code = False
     is_remote = False

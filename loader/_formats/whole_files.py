@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position, faulty_block
+from loader._formats.corpus import PART_BYTES, Corpus, Part, Position, faulty_block
 from loader._formats.storage.background import in_parallel
 from loader._formats.storage.compression import codec_of, estimated_size
 from loader._formats.storage.data_file import DataFile
@@ -28,7 +28,6 @@ class WholeFiles(Corpus):
         ]
         self.faults = list(filter(None, self._faults))
         self.block_files = np.arange(len(files))
-        self.part_counts = np.full(len(files), UNKNOWN)
         self.sizes = np.array([estimated_size(file, codec, 2) for file, codec in self._blocks], np.int64)
 
     def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:

@@ -334,7 +334,7 @@ cdef class ColumnWriter:
 
 
 def gather(rows, stacks, list lists, ensure_owned):
-    """The twin of `loader._engine.stacking.gather`."""
+    """The twin of `loader._operators.batch.stacking.gather`."""
     cdef list writers = [ColumnWriter(position, stack) for position, stack in stacks]
     cdef list row
     cdef ColumnWriter writer

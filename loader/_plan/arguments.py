@@ -16,8 +16,8 @@ from loader._core.checks import INT32_MAX
 from loader._core.dtypes import Array
 from loader._core.operation import Operation
 from loader._core.settings import check_worker_count
-from loader._plan.batching import BatchInfo, Buckets, Collator, Padding, PadShape
-from loader._plan.nodes import Request
+from loader._operators.base.node import Request
+from loader._operators.batch.options import BatchInfo, Buckets, Collator, Padding, PadShape
 
 _MOST_CONCURRENCY = 65536
 _MOST_RETRIES = 1000

@@ -1,46 +1,28 @@
-"""The cache node, and where in a plan it does its work."""
+"""Where in a plan a cache does its work."""
 
 from __future__ import annotations
 
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from loader._core.operation import Operation
-from loader._plan.batching import Batch
-from loader._plan.mixing import Mix
-from loader._plan.nodes import (
-    Barrier,
-    Concat,
-    Filter,
-    FixedOrder,
-    Map,
-    Node,
-    Project,
-    Read,
-    RowWise,
-    Stage,
-    Zip,
-)
-from workers.shm.store import Store
+from loader._operators.barrier.node import Barrier
+from loader._operators.base.node import Node, Stage
+from loader._operators.batch.node import Batch
+from loader._operators.cache import Cached
+from loader._operators.chain import Concat
+from loader._operators.filter import Filter
+from loader._operators.map import Map
+from loader._operators.mix import Mix
+from loader._operators.project import Project
+from loader._operators.sample.node import FixedOrder
+from loader._operators.source.node import Read
+from loader._operators.zip import Zip
 
 Branch = tuple[int, ...]
 """Which input was taken at each zip and concat on the way down from the user's `cache()`."""
-
-
-@dataclass(frozen=True, eq=False)
-class Cached(RowWise):
-    """Its input's rows, each made only once. `namespace` sets its keys apart from others in the store."""
-
-    store: Store
-    namespace: tuple[int | str, ...]
-    stream_lengths: dict[object, int]  # by shelf, once a stream has been read to its end
-
-    @property
-    def label(self) -> str:
-        return "cache"
 
 
 def first_random_operation(root: Node) -> Operation | None:

@@ -6,10 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from loader._core.dtypes import Array
-from loader._plan import index_samplers, nodes
-from loader._plan.batching import Batch, Buckets, Measure, Padding
-from loader._plan.nodes import Node
-from loader._plan.scan import Scan, with_share
+from loader._operators.base.node import ENDLESS, Node, RowWise
+from loader._operators.batch.measure import Measure
+from loader._operators.batch.node import Batch
+from loader._operators.batch.options import Buckets, Padding
+from loader._operators.sample import index_samplers
+from loader._operators.sample.node import FixedOrder, Sample
+from loader._operators.scan.node import Scan, with_share
+from loader._operators.shuffle.node import ShuffleBuffer
+from loader._operators.source.node import Read
 
 _BUCKET_GROWTH = 1.15
 # A stream cannot be permuted without holding all of it.
@@ -52,7 +57,7 @@ def batched_by_size(
         return Batch((measured,), buckets, padding=padding)
     assert buckets.row_sizes is not None
     source, *others = inputs[0].walk()
-    if not source.indexed or any(isinstance(node, nodes.Read | Batch) for node in others):
+    if not source.indexed or any(isinstance(node, Read | Batch) for node in others):
         raise ValueError(
             "An array of sizes needs the unbatched rows of one random-access source. Give a function."
         )
@@ -79,11 +84,11 @@ class _AtMost:
 def shuffled(inputs: tuple[Node, ...], seed: int | None) -> Node:
     """All rows in a random order. That is done before a filter, where it takes only indices."""
     (rows,) = inputs
-    if rows.indexed and rows.length != nodes.ENDLESS:
-        return nodes.Sample(inputs, index_samplers.Shuffled(), seed=seed)
+    if rows.indexed and rows.length != ENDLESS:
+        return Sample(inputs, index_samplers.Shuffled(), seed=seed)
     if isinstance(rows, Scan):
         return rows.with_shuffle(seed)
-    if isinstance(rows, nodes.RowWise):
+    if isinstance(rows, RowWise):
         return rows.over(shuffled(rows.inputs, seed))
     raise ValueError(
         f"shuffle() needs a buffer_size after {rows.label}, whose rows cannot all be reached by index. "
@@ -93,20 +98,20 @@ def shuffled(inputs: tuple[Node, ...], seed: int | None) -> Node:
 
 def sharded(inputs: tuple[Node, ...], share: index_samplers.Share) -> Node:
     """One rank's rows."""
-    return with_share(inputs[0], share) or nodes.Sample(inputs, share)
+    return with_share(inputs[0], share) or Sample(inputs, share)
 
 
 def split_part(inputs: tuple[Node, ...], seed: int, randomize: bool, start: int, count: int) -> Node:
     """A run of `count` rows out of an order that all parts of the split share."""
     rows = inputs[0]
     if randomize and rows.indexed and not any(map(_is_long_shuffle, rows.walk())):
-        rows = nodes.Sample((rows,), index_samplers.Shuffled())
+        rows = Sample((rows,), index_samplers.Shuffled())
     elif randomize:
-        rows = nodes.ShuffleBuffer((rows,), _SPLIT_BUFFER)
-    return nodes.Sample((nodes.FixedOrder((rows,), seed),), index_samplers.Span(start=start, limit=count))
+        rows = ShuffleBuffer((rows,), _SPLIT_BUFFER)
+    return Sample((FixedOrder((rows,), seed),), index_samplers.Span(start=start, limit=count))
 
 
 def _is_long_shuffle(node: Node) -> bool:
-    if not isinstance(node, nodes.ShuffleBuffer):
+    if not isinstance(node, ShuffleBuffer):
         return False
     return (node.length or 0) > max(node.size, _LONGEST_PERMUTED_SHUFFLE)

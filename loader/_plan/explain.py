@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from loader._native import missing_modules
-from loader._plan.index_samplers import Shard
-from loader._plan.nodes import ENDLESS, Barrier, Node, Read, Sample, Stage
+from loader._operators.barrier.node import Barrier
+from loader._operators.base.node import ENDLESS, Node, Stage
+from loader._operators.sample.index_samplers import Shard
+from loader._operators.sample.node import Sample
+from loader._operators.scan.node import Scan
+from loader._operators.source.node import Read
 from loader._plan.planner import LOADED, Plan, Subplan
-from loader._plan.scan import Scan
 
 
 def explain(plan: Plan) -> str:

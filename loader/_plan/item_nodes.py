@@ -8,10 +8,22 @@ from typing import Any
 
 from loader._core.items import ITEM
 from loader._core.operation import is_async
-from loader._plan import nodes
-from loader._plan.batching import Batch, Measure
-from loader._plan.item_steps import AskingItem, AwaitedOnItem, ItemStep, Merging, OnItem, Picking, Renaming
-from loader._plan.nodes import Node
+from loader._operators.base.node import Node, Stage
+from loader._operators.batch.measure import Measure
+from loader._operators.batch.node import Batch
+from loader._operators.filter import Filter
+from loader._operators.item_steps import (
+    AskingItem,
+    AwaitedOnItem,
+    ItemStep,
+    Merging,
+    OnItem,
+    Picking,
+    Renaming,
+)
+from loader._operators.map import Map
+from loader._operators.project import Project, Rename
+from loader._operators.zip import Zip
 
 
 def on_items(node: Node, inputs: Sequence[Node]) -> Node:
@@ -23,17 +35,17 @@ def on_items(node: Node, inputs: Sequence[Node]) -> Node:
 
 def _converted(node: Node) -> Node:
     match node:
-        case nodes.Map(steps=(ItemStep() | AwaitedOnItem(),)):
+        case Map(steps=(ItemStep() | AwaitedOnItem(),)):
             return node  # an earlier node, which `shuffle` or `shard` has reached through
-        case nodes.Filter(predicate=AskingItem()) | Measure(function=AskingItem()):
+        case Filter(predicate=AskingItem()) | Measure(function=AskingItem()):
             return node
-        case nodes.Map(steps=steps) if steps:
+        case Map(steps=steps) if steps:
             step = OnItem(steps, node.input_columns or (), node.output_columns)
             steps = (AwaitedOnItem(step) if any(map(is_async, steps)) else step,)
             return _in_workers(
                 dataclasses.replace(node, steps=steps, input_columns=None, output_columns=None)
             )
-        case nodes.Filter():
+        case Filter():
             predicate = AskingItem(node.predicate, node.input_columns or (ITEM,))
             return _in_workers(dataclasses.replace(node, predicate=predicate, input_columns=None))
         case Measure():
@@ -41,20 +53,18 @@ def _converted(node: Node) -> Node:
             return _in_workers(dataclasses.replace(node, function=function, names=(ITEM,)))
         case Batch() if node.user_code:
             return _in_workers(node)
-        case nodes.Project():
-            return nodes.Map(node.inputs, (Picking(node.names),))
-        case nodes.Rename():
-            return nodes.Map(node.inputs, (Renaming(node.old, node.new),))
-        case nodes.Zip():
+        case Project():
+            return Map(node.inputs, (Picking(node.names),))
+        case Rename():
+            return Map(node.inputs, (Renaming(node.old, node.new),))
+        case Zip():
             names = tuple(f"part {number}" for number in range(len(node.inputs)))
-            parts = (
-                nodes.Rename((part,), (ITEM,), (name,)) for part, name in zip(node.inputs, names, strict=True)
-            )
-            return nodes.Map((node.over(*parts),), (Merging(),), names, (ITEM,))
+            parts = (Rename((part,), (ITEM,), (name,)) for part, name in zip(node.inputs, names, strict=True))
+            return Map((node.over(*parts),), (Merging(),), names, (ITEM,))
     return node
 
 
-def _in_workers(stage: nodes.Stage) -> Node:
+def _in_workers(stage: Stage) -> Node:
     if stage.request.processes is not None:
         return stage
     return dataclasses.replace(stage, request=dataclasses.replace(stage.request, processes=True))

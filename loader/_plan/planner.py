@@ -6,18 +6,23 @@ A task passes through its subplan's fused stages, each a group of stages fused i
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from loader._core.errors import Origin
 from loader._core.settings import Settings
+from loader._operators.barrier.node import Barrier, inputs_in_subplan, walk_subplan
+from loader._operators.base.node import Node, Stage
+from loader._operators.batch.node import Batch
+from loader._operators.cache import Cached
+from loader._operators.chain import Concat
+from loader._operators.map import Map
+from loader._operators.project import Project
+from loader._operators.scan.node import Scan
+from loader._operators.scan.origins import resolved
+from loader._operators.source.node import Read
+from loader._operators.zip import Zip
 from loader._plan import rewrites
-from loader._plan.batching import Batch
-from loader._plan.caching import Cached
-from loader._plan.index_samplers import Shard
-from loader._plan.nodes import Barrier, Concat, Map, Node, Project, Read, Sample, Stage, Zip
-from loader._plan.scan import Scan
-from loader._plan.source import StreamSource
 
 LOADED = -1
 """The fused stage of rows that exist before their subplan's tasks do: a stream's or a barrier's."""
@@ -52,10 +57,11 @@ class Plan:
         for node in root.walk():
             _ = node.columns, node.length
         self.settings = settings
-        self.root = rewrites.canonical(root, settings.error_samples_mode)
+        self.root = rewrites.rewritten(root, settings.error_samples_mode)
         self.nodes = list(self.root.walk())
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
-        self.draw_ids = tuple(node.draw_id for node in self.nodes)
+        self.scans = [node for node in self.nodes if isinstance(node, Scan)]
+        self.has_cache = any(isinstance(node, Cached) for node in self.nodes)
         self.places: dict[Node, Place] = {}
         self._place(self.root)
         self._draw_into_workers(self.root, False)
@@ -75,6 +81,10 @@ class Plan:
         if self.settings.pool_size is not None:
             return self.settings.pool_size
         return max(asked) or self.settings.num_parallel_workers
+
+    def resolved(self, origin: Origin) -> tuple[Origin, str]:
+        """An origin as users know it, and its place if it is in a corpus."""
+        return resolved([scan.corpus for scan in self.scans], origin)
 
     def _place(self, node: Node) -> tuple[Place, bool]:
         """Place a tree. Return where its rows end up, and whether its last work was done in workers."""
@@ -150,31 +160,6 @@ class Plan:
                 fused = fused_stages.index(place, max(fused, 0))
             fused_stage_of[node] = fused
         return Subplan(number, root, tuple(fused_stages), fused_stage_of)
-
-
-def inputs_in_subplan(node: Node) -> tuple[Node, ...]:
-    """The inputs on this side of a barrier."""
-    return () if isinstance(node, Barrier) else node.inputs
-
-
-def walk_subplan(node: Node) -> Iterator[Node]:
-    """Yield the nodes down to and including the next barriers, inputs first."""
-    for child in inputs_in_subplan(node):
-        yield from walk_subplan(child)
-    yield node
-
-
-def shards_of(root: Node) -> tuple[tuple[int, int], ...]:
-    """`(num_shards, shard_id)` of everything in a plan that is sharded."""
-    shards = []
-    for node in root.walk():
-        if isinstance(node, Sample) and isinstance(node.sampler, Shard):
-            shards.append((node.sampler.num_shards, node.sampler.shard_id))
-        elif isinstance(node, Scan) and node.share:
-            shards.append((node.share.num_shards, node.share.shard_id))
-        elif isinstance(node, Read) and isinstance(node.source, StreamSource) and node.source.shards:
-            shards.append(node.source.shards)
-    return tuple(shards)
 
 
 def _does_work(node: Node) -> bool:

@@ -1,46 +1,44 @@
-"""Rewrites of a plan that keep its rows: fusing built-in operations, and placing barriers and caches."""
+"""Rewrites of a plan: fusing built-in operations, placing barriers and caches, and sharing out memory."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
 
 from loader._core.operation import Operation, Transform
 from loader._core.settings import ErrorSamplesMode
-from loader._plan.batching import Batch, Measure, Unbatch
-from loader._plan.caching import Cached, sink_caches
-from loader._plan.mixing import Mix
-from loader._plan.nodes import (
-    Barrier,
-    Concat,
-    Filter,
-    Map,
-    Node,
-    Project,
-    Read,
-    Repeat,
-    Request,
-    RowWise,
-    Skip,
-    Stage,
-    Take,
-    Zip,
-)
-from loader._plan.packing import Pack
-from loader._plan.scan import Scan
-from loader._plan.user_sampler import UserSampler
+from loader._operators.barrier.node import Barrier
+from loader._operators.base.node import Node, Request, RowWise, Stage
+from loader._operators.batch.measure import Measure
+from loader._operators.batch.node import Batch
+from loader._operators.cache import Cached
+from loader._operators.chain import Concat, Repeat
+from loader._operators.filter import Filter
+from loader._operators.fusion import flattened, fused, fusion_of
+from loader._operators.map import Map
+from loader._operators.map_batches.node import Unbatch
+from loader._operators.mix import Mix
+from loader._operators.pack.node import Pack
+from loader._operators.project import Project
+from loader._operators.sample.user_sampler import UserSampler
+from loader._operators.scan.node import Scan
+from loader._operators.source.node import Read
+from loader._operators.take import Skip, Take
+from loader._operators.zip import Zip
+from loader._plan.caching import sink_caches
 
 
-def canonical(root: Node, mode: ErrorSamplesMode) -> Node:
-    """The form of a pipeline that decides its random draws, with each node's `draw_id` set.
+def rewritten(root: Node, mode: ErrorSamplesMode) -> Node:
+    """A pipeline in the form that runs."""
+    return share_memory(sink_caches(insert_barriers(fuse_operations(root), mode)))
 
-    Seeded runs and stored states rest on it, so it must never change for a pipeline that can be built today.
-    Further rewrites go after it, where they may add, drop and change nodes without moving a draw.
-    """
-    ids = itertools.count()
-    root = sink_caches(insert_barriers(fuse_operations(root), mode))
-    return root.rewritten(lambda node: dataclasses.replace(node, draw_id=next(ids)))
+
+def share_memory(node: Node, share: float = 1.0) -> Node:
+    """Divide the memory for corpora among the scans. No node of the result is in it twice."""
+    if isinstance(node, Scan):
+        return dataclasses.replace(node, memory_share=share)
+    parts = zip(node.inputs, node.memory_shares, strict=True)
+    return node.over(*(share_memory(child, share * part) for child, part in parts))
 
 
 def fuse_operations(root: Node) -> Node:
@@ -61,28 +59,6 @@ def fuse_operations(root: Node) -> Node:
     return root.rewritten(change)
 
 
-def flattened(steps: Iterable[Transform]) -> Iterable[Transform]:
-    """The steps, with those of plain containers in their place."""
-    for step in steps:
-        members = step.flatten() if isinstance(step, Operation) else (step,)
-        yield from members if len(members) == 1 and members[0] is step else flattened(members)
-
-
-def fused(steps: Iterable[Transform]) -> tuple[Transform, ...]:
-    """The steps, with neighbours joined wherever `Operation.fuse` pairs them."""
-    done: list[Transform] = []
-    for step in steps:
-        while done and (both := _fuse(done[-1], step)):
-            done.pop()
-            step = both
-        done.append(step)
-    return tuple(done)
-
-
-def _fuse(first: Transform, second: Transform) -> Operation | None:
-    return first.fuse(second) if isinstance(first, Operation) and isinstance(second, Operation) else None
-
-
 def _joined_with_input(second: Map) -> Map | None:
     first = second.input
     if not isinstance(first, Map) or first.user_code or second.user_code:
@@ -91,7 +67,7 @@ def _joined_with_input(second: Map) -> Map | None:
     on_one_column = len(first.mapping.inputs) == len(column) == len(second.mapping.outputs) == 1
     if not on_one_column or second.mapping.inputs != first.mapping.inputs:
         return None
-    if _fuse(first.steps[-1], second.steps[0]) is None:
+    if fusion_of(first.steps[-1], second.steps[0]) is None:
         return None
     workers = max(first.request.workers or 0, second.request.workers or 0) or None
     processes = second.request.processes if first.request.processes is None else first.request.processes

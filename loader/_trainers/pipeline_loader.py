@@ -10,11 +10,10 @@ from typing import Any
 import torch
 
 from loader import _trainers
-from loader._engine.state import Cursor
+from loader._checkpoint.state import Cursor
 from loader._execution.failures import logger
 from loader._execution.stats import IteratorStats
-from loader._plan.nodes import ENDLESS
-from loader._plan.planner import shards_of
+from loader._operators.base.node import ENDLESS, shards_of
 from loader._trainers.resumable import Mark, Resumable, State
 
 
@@ -23,7 +22,6 @@ class Batches(torch.utils.data.IterableDataset[Any]):
 
     def __init__(self, iterator: Any) -> None:
         self.iterator, self.progress = iterator, iterator._progress
-        self.progress.steps_kept += 2  # a trainer reads one batch ahead of its mark
         length = self.progress.root.length
         self.is_endless = length == ENDLESS
         self.length: int | None = None if self.is_endless else length

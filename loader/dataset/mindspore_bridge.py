@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loader._core import extras
-from loader._plan.nodes import ENDLESS
+from loader._operators.base.node import ENDLESS
 from loader.dataset.pipeline import Pipeline
 from loader.iterators import DictIterator, TupleIterator
 
@@ -106,7 +106,7 @@ class MindSporeDataset(_GeneratorDataset):  # type: ignore[misc, valid-type]
         self.source: _Epochs = _Epochs(dataset)
         # MindSpore fails an epoch of any other length than it was told, so it is told only a certain one.
         length, start = dataset._node().length, dataset._first_cursor()
-        starts_midway = start.position or start.dealt or start.handover
+        starts_midway = start.position or start.generation
         self.source_len = -1 if length in (None, ENDLESS) or starts_midway else length
         return super().parse(children)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from loader._core import randomness
-from loader._plan.nodes import Node
+from loader._operators.base.node import Node
 from loader.dataset.pipeline import Pipeline
 from loader.text.vocab import Vocab
 

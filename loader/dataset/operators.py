@@ -13,15 +13,24 @@ from numpy.typing import ArrayLike
 from loader._core import checks, ranks, settings, unbuilt
 from loader._core.checks import INT32_MAX
 from loader._core.items import ITEM
-from loader._engine import probes
+from loader._execution import probes
 from loader._formats.text.lines import TextRows
-from loader._plan import arguments, composites, nodes
-from loader._plan.batching import Batch, BatchInfo, MapBatches, Measure, Unbatch, is_batched
-from loader._plan.index_samplers import Share
-from loader._plan.item_steps import Spreading
-from loader._plan.nodes import Node
-from loader._plan.packing import Pack, pack_builder
-from loader._plan.planner import shards_of
+from loader._operators.base.node import ENDLESS, Node, shards_of
+from loader._operators.batch.measure import Measure
+from loader._operators.batch.node import Batch
+from loader._operators.batch.options import BatchInfo
+from loader._operators.chain import Concat, Repeat
+from loader._operators.filter import Filter
+from loader._operators.item_steps import Spreading
+from loader._operators.map import Map
+from loader._operators.map_batches.node import MapBatches, Unbatch
+from loader._operators.pack.node import Pack, pack_builder
+from loader._operators.project import Project, Rename
+from loader._operators.sample.index_samplers import Share
+from loader._operators.shuffle.node import ShuffleBuffer
+from loader._operators.take import Skip, Take
+from loader._operators.zip import Zip
+from loader._plan import arguments, composites
 from loader.cache import DatasetCache, cached
 from loader.dataset import parquet_writing, peeking, saving
 from loader.dataset.calls import Call, operator
@@ -90,7 +99,7 @@ class Dataset(MindSporeNames):
         if offload is not None:
             checks.boolean("offload", offload)
         build = partial(
-            nodes.Map,
+            Map,
             steps=arguments.steps(operations),
             input_columns=checks.optional_column_names("input_columns", input_columns),
             output_columns=checks.optional_column_names("output_columns", output_columns),
@@ -248,7 +257,7 @@ class Dataset(MindSporeNames):
             if names is None:
                 first = next(probes.first_rows(build(inputs, outputs=None), 1), None)
                 names = inputs[0].columns if first is None else tuple(first[0])
-            return Unbatch((build(inputs, outputs=names),), names, is_batched(inputs[0]))
+            return Unbatch((build(inputs, outputs=names),), names, inputs[0].is_batched)
 
         return Dataset([self], unbatched)
 
@@ -266,7 +275,7 @@ class Dataset(MindSporeNames):
             shuffled._node()  # a stream is refused here
             return shuffled
         size = checks.integer("buffer_size", buffer_size, 2, INT32_MAX)
-        return Dataset([self], partial(nodes.ShuffleBuffer, size=size, seed=seed))
+        return Dataset([self], partial(ShuffleBuffer, size=size, seed=seed))
 
     @operator
     def shard(
@@ -312,19 +321,19 @@ class Dataset(MindSporeNames):
         """Make an epoch of `count` passes, each shuffled anew. None or -1 never ends."""
         return RepeatDataset(
             [self],
-            partial(nodes.Repeat, count=arguments.count_or_all("count", -1 if count is None else count)),
+            partial(Repeat, count=arguments.count_or_all("count", -1 if count is None else count)),
         )
 
     @operator
     def take(self, count: int = -1) -> Dataset:
         """Keep the first `count` rows of each epoch, or with -1 all."""
         limit = arguments.count_or_all("count", count)
-        return Dataset([self], composites.unchanged if limit is None else partial(nodes.Take, count=limit))
+        return Dataset([self], composites.unchanged if limit is None else partial(Take, count=limit))
 
     @operator
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows of each epoch."""
-        return Dataset([self], partial(nodes.Skip, count=checks.integer("count", count, 0, INT32_MAX)))
+        return Dataset([self], partial(Skip, count=checks.integer("count", count, 0, INT32_MAX)))
 
     @operator
     def filter(
@@ -335,7 +344,7 @@ class Dataset(MindSporeNames):
     ) -> Dataset:
         """Keep the rows for which `predicate(*input_columns)` is true. By default it gets all columns."""
         build = partial(
-            nodes.Filter,
+            Filter,
             predicate=checks.function("predicate", predicate),
             input_columns=checks.optional_column_names("input_columns", input_columns),
             request=arguments.request(num_parallel_workers),
@@ -364,7 +373,7 @@ class Dataset(MindSporeNames):
     @operator
     def project(self, columns: Columns) -> Dataset:
         """Keep only `columns`, in that order."""
-        return Dataset([self], partial(nodes.Project, names=checks.column_names("columns", columns)))
+        return Dataset([self], partial(Project, names=checks.column_names("columns", columns)))
 
     @operator
     def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
@@ -373,7 +382,7 @@ class Dataset(MindSporeNames):
         new = checks.column_names("output_columns", output_columns)
         if len(old) != len(new):
             raise ValueError(f"input_columns and output_columns must be equally long, got {old} and {new}.")
-        return Dataset([self], partial(nodes.Rename, old=old, new=new))
+        return Dataset([self], partial(Rename, old=old, new=new))
 
     @operator
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
@@ -397,7 +406,7 @@ class Dataset(MindSporeNames):
         """
         checks.boolean("randomize", randomize)
         counts = arguments.split_sizes(sizes, self.get_dataset_size)
-        if self._node().length == nodes.ENDLESS:
+        if self._node().length == ENDLESS:
             raise RuntimeError("An endless dataset cannot be split. Split first, then repeat().")
         if shards_of(self._node()):
             raise RuntimeError(
@@ -449,9 +458,7 @@ class Dataset(MindSporeNames):
         if not self._has_items:
             return self
         keys = self._first_keys()
-        columns = Dataset(
-            [self], partial(nodes.Map, steps=(Spreading(keys),), output_columns=keys or ("item",))
-        )
+        columns = Dataset([self], partial(Map, steps=(Spreading(keys),), output_columns=keys or ("item",)))
         columns._has_items = False
         return columns
 
@@ -520,7 +527,7 @@ class ConcatDataset(SampledDataset):
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         # Flattened, so that a long sum of datasets does not nest as deep as it is long.
         parts = [part for dataset in datasets for part in _parts_of(dataset)]
-        super().__init__(parts, nodes.Concat, None)
+        super().__init__(parts, Concat, None)
 
     def _text_files(self) -> list[TextRows]:
         return [file for part in self.children for file in part._text_files()]
@@ -531,7 +538,7 @@ class ConcatDataset(SampledDataset):
                 "A concat's sampler", new_sampler, "a DistributedSampler or a RandomSampler"
             )
         if isinstance(new_sampler, DistributedSampler):
-            if shards_of(nodes.Concat(tuple(part._node() for part in self._inputs))):
+            if shards_of(Concat(tuple(part._node() for part in self._inputs))):
                 raise ValueError("The parts of this concat are sharded already.")
             # As in MindSpore, the shards of a concat do not wrap round: a PaddedDataset evens them.
             new_sampler = copy.copy(new_sampler)
@@ -548,7 +555,7 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     if len(parts) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(parts)}.")
     warn_if_shifted([part._text_files() for part in parts])
-    zipped = Dataset(parts, nodes.Zip)
+    zipped = Dataset(parts, Zip)
     zipped._calls = (Call.of("zip", [parts], {}),)
     return zipped
 

@@ -21,7 +21,7 @@ from loader._core.weights import weigh_item
 from loader._formats.parquet.writing import write_columns
 from loader._formats.storage.search import UNFINISHED
 from loader._formats.storage.staging import synced
-from loader._plan.planner import shards_of
+from loader._operators.base.node import shards_of
 from loader.dataset.saving import known_length
 
 _STAGE = "write_parquet"

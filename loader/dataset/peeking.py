@@ -9,7 +9,7 @@ from typing import Any
 
 from loader._core import checks
 from loader._core.items import fields_by_name
-from loader._plan.nodes import ENDLESS
+from loader._operators.base.node import ENDLESS
 
 
 @dataclass(frozen=True, repr=False)

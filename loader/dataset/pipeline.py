@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loader import executors, frameworks
+from loader._checkpoint.state import Cursor
 from loader._core import checks, extras, settings
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
 from loader._core.items import fields_by_name
-from loader._engine import probes, traps
-from loader._engine.progress import Progress
-from loader._engine.state import Cursor
-from loader._plan.batching import Batch, Buckets
+from loader._execution import probes, traps
+from loader._execution.progress import Progress
+from loader._operators.base.node import ENDLESS, Node
+from loader._operators.batch.node import Batch
+from loader._operators.batch.options import Buckets
+from loader._operators.chain import Repeat
 from loader._plan.explain import explain
 from loader._plan.item_nodes import on_items
-from loader._plan.nodes import ENDLESS, Node, Repeat
 from loader._plan.planner import Plan
 from loader.dataset.calls import Described, suggests_names
 from loader.device_queue import DeviceIterator

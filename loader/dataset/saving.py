@@ -25,7 +25,7 @@ from loader._formats.records.mindrecord_reader import MOST_SHARDS, PAGE_SIZES, L
 from loader._formats.records.mindrecord_rows import NOT_IN_NAMES, RowCodec
 from loader._formats.records.mindrecord_writer import SetWriter, default_index_fields, with_indexes
 from loader._formats.storage.staging import Staging, numbered
-from loader._plan.nodes import ENDLESS
+from loader._operators.base.node import ENDLESS
 from loader.dataset.pipeline import Pipeline
 
 _STAGE = "save"

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from loader._checkpoint.state import Cursor
 from loader._core import checks
 from loader._core.columns import Row
 from loader._core.errors import library_error
 from loader._core.items import Item, fields_by_name, rebuilt
-from loader._engine.progress import Position, Progress
-from loader._engine.state import Cursor
+from loader._execution.progress import Progress, Snapshot
 from loader._execution.turnstile import Ending
 from loader.device_queue.senders import Waits, sender_for
 from loader.frameworks import Wrap, converted
@@ -57,7 +57,6 @@ class DeviceIterator(BaseIterator):
         self._as_dict = checks.boolean("as_dict", as_dict)
         self._on_host = checks.column_names("host_columns", host_columns) if host_columns else ()
         super().__init__(dataset._progress(None, num_epochs, executor), None, False)
-        self._progress.steps_kept += self._prefetch + 1
         self._names = self.get_col_names()
         if not self._has_items:  # whose keys are known only from each batch
             self._check_host_columns(self._names)
@@ -65,7 +64,7 @@ class DeviceIterator(BaseIterator):
         self._queue: deque[_Entry] = deque()
         self._closed_at: Cursor | None = None
         self._taken: _Entry | None = None
-        self._reading: tuple[int, Position] | None = None  # with the queue's length before the read
+        self._reading: tuple[int, Snapshot] | None = None  # with the queue's length before the read
 
     def __next__(self) -> Any:
         return self._turnstile.take(self)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, cast
 
 from loader import frameworks
-from loader._engine.progress import Progress
-from loader._engine.state import Cursor
+from loader._checkpoint.state import Cursor
+from loader._execution.progress import Progress
 from loader.dataset import Dataset
 from loader.dataset.mindspore_names import MindSporeNames
 from loader.iterators import ItemIterator, TupleIterator

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from loader._engine.progress import Progress
-from loader._engine.state import Cursor
+from loader._checkpoint.state import Cursor
+from loader._execution.progress import Progress
 
 
 class Position:

@@ -16,8 +16,9 @@ from loader._core.operation import Specs
 from loader._core.paths import existing_file, existing_folder, faults_reported
 from loader._formats.images import coco, voc
 from loader._formats.images.annotated_images import AnnotatedImages
-from loader._plan.nodes import Map, Node
-from loader._plan.source import IndexedSource
+from loader._operators.base.node import Node
+from loader._operators.map import Map
+from loader._operators.source.kinds import IndexedSource
 from loader.cache import DatasetCache
 from loader.samplers import BuiltinSampler, PKSampler
 from loader.sources.base import SourceDataset, choose_sampler

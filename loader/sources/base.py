@@ -10,9 +10,14 @@ from typing import Any
 from loader._core import checks, settings
 from loader._core.errors import pipeline_error
 from loader._core.ranks import ArgumentConflict, check_shards
-from loader._engine import probes
-from loader._plan import arguments, index_samplers, nodes
-from loader._plan.source import IndexedSource, Source
+from loader._execution import probes
+from loader._operators.base.node import Node
+from loader._operators.sample import index_samplers
+from loader._operators.sample.node import FixedOrder, Sample
+from loader._operators.source.kinds import IndexedSource, Source
+from loader._operators.source.node import Read
+from loader._operators.take import Skip
+from loader._plan import arguments
 from loader.cache import DatasetCache, cached
 from loader.dataset import SampledDataset
 from loader.samplers import (
@@ -77,7 +82,7 @@ class SourceDataset(SampledDataset):
         )
         # Named after the library's class, so that a user's subclass resumes from the same states.
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("loader."))
-        super().__init__((), partial(nodes.Read, source=source, name=name, request=request), sampler)
+        super().__init__((), partial(Read, source=source, name=name, request=request), sampler)
         self._source = source
         self._cache = None if cache is None else cached(None, cache)
 
@@ -86,17 +91,17 @@ class SourceDataset(SampledDataset):
         if not isinstance(self._source, IndexedSource):
             raise TypeError("Only a dataset over a random-access source can be indexed.")
         position = checks.integer("index", index, -checks.INT64_MAX)
-        rows = nodes.FixedOrder((self._node().rewritten(_unshuffled),), settings.current.seed)
-        found = list(probes.first_rows(nodes.Skip((rows,), position), 1)) if position >= 0 else []
+        rows = FixedOrder((self._node().rewritten(_unshuffled),), settings.current.seed)
+        found = list(probes.first_rows(Skip((rows,), position), 1)) if position >= 0 else []
         if not found:
             raise pipeline_error(f"The index {position} is out of range for {len(self)} rows.")
         return tuple(found[0])
 
-    def _rows(self) -> nodes.Node:
+    def _rows(self) -> Node:
         """The plan without the cache. A subclass that adds stages of its own overrides this."""
         return super()._node()
 
-    def _node(self) -> nodes.Node:
+    def _node(self) -> Node:
         return self._rows() if self._cache is None else self._cache((self._rows(),))
 
     def _stack_sampler(self, new_sampler: BuiltinSampler, below: BuiltinSampler | None) -> None:
@@ -105,11 +110,11 @@ class SourceDataset(SampledDataset):
         super()._stack_sampler(new_sampler, below)
 
 
-def _unshuffled(node: nodes.Node) -> nodes.Node:
+def _unshuffled(node: Node) -> Node:
     match node:
-        case nodes.Sample(sampler=index_samplers.Shuffled() | index_samplers.Weighted() as sampler):
-            return nodes.Sample(node.inputs, index_samplers.Span(limit=sampler.limit))
-        case nodes.Sample(sampler=index_samplers.Shard() | index_samplers.Listed() as sampler):
-            return nodes.Sample(node.inputs, dataclasses.replace(sampler, shuffle=False))
+        case Sample(sampler=index_samplers.Shuffled() | index_samplers.Weighted() as sampler):
+            return Sample(node.inputs, index_samplers.Span(limit=sampler.limit))
+        case Sample(sampler=index_samplers.Shard() | index_samplers.Listed() as sampler):
+            return Sample(node.inputs, dataclasses.replace(sampler, shuffle=False))
         case _:
             return node

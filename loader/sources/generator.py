@@ -13,12 +13,13 @@ from loader._core.dtypes import to_dtype
 from loader._core.operation import is_async
 from loader._core.ranks import check_shards
 from loader._core.replay import replayable
+from loader._operators.base.node import Node
+from loader._operators.batch.node import Batch
+from loader._operators.batch.options import Collator
+from loader._operators.sample.user_sampler import PassCount, UserSampler
+from loader._operators.source.kinds import Source
+from loader._operators.source.user_source import Types, UserRows, UserStream
 from loader._plan import arguments
-from loader._plan.batching import Batch, Collator
-from loader._plan.nodes import Node
-from loader._plan.source import Source
-from loader._plan.user_sampler import PassCount, UserSampler
-from loader._plan.user_source import Types, UserRows, UserStream
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
 from loader.schema import Schema, schema_columns
 from loader.sources.base import SourceDataset, choose_sampler

@@ -19,8 +19,9 @@ from loader._core.paths import existing_file, existing_folder, faults_reported
 from loader._formats.images.class_folders import list_class_folders, split_folders
 from loader._formats.images.labelled_files import LabelledFiles
 from loader._formats.images.manifest import USAGES, read_manifest
-from loader._plan.nodes import Map, Node
-from loader._plan.source import IndexedSource
+from loader._operators.base.node import Node
+from loader._operators.map import Map
+from loader._operators.source.kinds import IndexedSource
 from loader.cache import DatasetCache
 from loader.samplers import BuiltinSampler
 from loader.sources.base import SourceDataset, choose_sampler

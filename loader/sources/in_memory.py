@@ -13,7 +13,7 @@ from loader._core.columns import Row, to_array, to_column
 from loader._core.dtypes import Array, ColumnSpec, is_number
 from loader._core.errors import SYNTAX_HEADLINE, DataError, pipeline_error
 from loader._core.operation import Specs
-from loader._plan.source import IndexedSource
+from loader._operators.source.kinds import IndexedSource
 from loader.samplers import BuiltinSampler, PKSampler
 from loader.sources.base import SourceDataset, choose_sampler
 

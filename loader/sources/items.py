@@ -14,11 +14,12 @@ from loader._core.columns import Row, copy_item
 from loader._core.items import ITEM, Item
 from loader._core.replay import replayable
 from loader._formats.corpus import Corpus
-from loader._plan import arguments, nodes
-from loader._plan.mixing import LARGEST_RATIO, Mix
-from loader._plan.scan import Scan
-from loader._plan.source import Source
-from loader._plan.user_source import UserRows, UserStream
+from loader._operators.mix import LARGEST_RATIO, Mix
+from loader._operators.scan.node import Scan
+from loader._operators.source.kinds import Source
+from loader._operators.source.node import Read
+from loader._operators.source.user_source import UserRows, UserStream
+from loader._plan import arguments
 from loader.dataset import Dataset
 from loader.dataset.calls import Call, suggests_names
 from loader.sources.shards import ShardCorpus
@@ -66,7 +67,7 @@ def from_items(source: Any, *, concurrency: int | None = None, retries: int = 0)
     else:
         raise checks.wrong_type("source", source, "a sequence, an iterable or a function that returns one")
     request = arguments.request(None, True, concurrency=concurrency, retries=retries)
-    build = partial(nodes.Read, source=rows, name="from_items", request=request)
+    build = partial(Read, source=rows, name="from_items", request=request)
     return Dataset._of_items(build, Call(f"from_items(<{type(source).__name__}>)"))
 
 

@@ -16,7 +16,7 @@ from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
 from loader._core.mindspore_seed import own_or_mindspores
 from loader._core.operation import Specs
 from loader._core.randomness import generator_for
-from loader._plan.source import IndexedSource
+from loader._operators.source.kinds import IndexedSource
 from loader.cache import DatasetCache
 from loader.schema import Schema, schema_columns
 from loader.sources.base import SourceDataset, choose_sampler

@@ -16,11 +16,11 @@ from loader._core import checks
 from loader._core.dtypes import Array
 from loader._core.foreign import translated
 from loader._core.randomness import generator_for
-from loader._plan import index_samplers
-from loader._plan.computed_orders import is_computed
-from loader._plan.lazy_tables import from_parts, recently_used
-from loader._plan.nodes import Node
-from loader._plan.source import IndexedSource
+from loader._operators.base.computed_orders import is_computed
+from loader._operators.base.lazy_tables import from_parts, recently_used
+from loader._operators.base.node import Node
+from loader._operators.sample import index_samplers
+from loader._operators.source.kinds import IndexedSource
 from loader.samplers import BuiltinSampler, Shuffle
 
 _PARTIAL_ROWS = 1_000_000

@@ -18,7 +18,7 @@ from loader._core.operation import name_of
 from loader._core.randomness import seed_globals
 from loader._core.weights import weigh_item
 from loader._execution import failures
-from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position
+from loader._formats.corpus import PART_BYTES, Corpus, Part, Position
 
 # Where parts end decides orders and draws, so this must never change.
 _PART_ROWS = 256
@@ -36,7 +36,6 @@ class ShardCorpus(Corpus):
         self.files = [f"shard {number}{_name_of(shard)}" for number, shard in enumerate(shards)]
         self.checksums = [zlib.crc32(os.path.basename(name).encode(errors="replace")) for name in self.files]
         self.sizes = np.full(len(shards), PART_BYTES)
-        self.part_counts = np.full(len(shards), UNKNOWN)
         self._seed: object = None
 
     def for_pass(self, seed: object) -> Corpus:
@@ -51,7 +50,7 @@ class ShardCorpus(Corpus):
         values, end, is_last = self._values(block), Position(), False
         while not is_last:
             seed_globals(self._seed, block, end.row)  # other shards have drawn since the last part
-            rows, nbytes, fault, is_last = _next_rows(values)
+            rows, nbytes, fault, is_last = _next_rows(values, part_bytes)
             first, bad = end.row, [] if fault is None else [(end.row + len(rows), fault)]
             checksum = checksum_of([rows[:1], rows[len(rows) // 2 :][:1], rows[-1:]], end.offset)
             end = Position(first + len(rows) + len(bad), checksum)
@@ -65,14 +64,14 @@ class ShardCorpus(Corpus):
         yield from self.function(copy_item(self.shards[block]))
 
 
-def _next_rows(values: Iterator[Any]) -> tuple[list[Item], int, BaseException | None, bool]:
+def _next_rows(values: Iterator[Any], part_bytes: int) -> tuple[list[Item], int, BaseException | None, bool]:
     """The rows of one part, their size, what was raised after them, and whether they are the last."""
     rows, nbytes = [], 0
     try:
         for value in values:
             rows.append(Item(copy_item(value)))
             nbytes += weigh_item(value)
-            if len(rows) == _PART_ROWS or nbytes >= PART_BYTES:
+            if len(rows) == _PART_ROWS or nbytes >= part_bytes:
                 return rows, nbytes, None, False
     except (Exception, SystemExit) as error:
         return rows, nbytes, error, True

@@ -20,7 +20,10 @@ from loader._formats.records import example_columns, tfrecord
 from loader._formats.records.example_columns import Feature
 from loader._formats.storage.locations import Location, find_dataset_files, for_random_access
 from loader._formats.storage.options import Storage
-from loader._plan import arguments, nodes
+from loader._operators.base.node import Node, Request
+from loader._operators.map import Map
+from loader._operators.shuffle.node import ShuffleBuffer
+from loader._plan import arguments
 from loader.cache import DatasetCache
 from loader.samplers import Shuffle
 from loader.schema import Schema
@@ -111,7 +114,7 @@ class TFRecordDataset(SourceDataset):
         assert isinstance(self._source, _IndexedRecords)
         return len(self._source)
 
-    def _rows(self) -> nodes.Node:
+    def _rows(self) -> Node:
         records, files = super()._rows(), self._files
         if files.shards and not self._shards_compared:
             self._shards_compared = True
@@ -124,12 +127,12 @@ class TFRecordDataset(SourceDataset):
             features = files.features
         if self._cache is not None and self._mode in (Shuffle.GLOBAL, Shuffle.PARTIAL):
             # A cache reads a stream in one fixed order, so each epoch needs a shuffle above it.
-            records = nodes.ShuffleBuffer((records,), _CACHED_SHUFFLE_ROWS)
-        return nodes.Map(
+            records = ShuffleBuffer((records,), _CACHED_SHUFFLE_ROWS)
+        return Map(
             (records,),
             (ParseLocated(features),),
             output_columns=tuple(feature.name for feature in features),
-            request=nodes.Request(self._workers or settings.current.num_parallel_workers),
+            request=Request(self._workers or settings.current.num_parallel_workers),
         )
 
 

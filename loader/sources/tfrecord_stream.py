@@ -19,7 +19,7 @@ from loader._formats.records import example_columns, tfrecord
 from loader._formats.records.example_columns import Feature
 from loader._formats.storage.data_file import DataFile
 from loader._formats.storage.locations import Location
-from loader._plan.source import StreamSource
+from loader._operators.source.kinds import StreamSource
 from loader.samplers import Shuffle
 
 _BUFFER_RECORDS = 65_536

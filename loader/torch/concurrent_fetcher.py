@@ -16,8 +16,8 @@ from loader._core.operation import is_async
 from loader._core.randomness import globals_preserved
 from loader._execution.concurrency.calls import Call, CallGroup, CallOptions, CallPool, CallTimedOut
 from loader._execution.results import TaskResult
-from loader._plan.nodes import ASYNC_CONCURRENCY
-from loader._plan.user_source import has_own_getitems
+from loader._operators.base.node import ASYNC_CONCURRENCY
+from loader._operators.source.user_source import has_own_getitems
 from loader.torch import seeding
 from loader.torch.fetchers import (
     COLLATING,

@@ -11,7 +11,7 @@ from loader._core.dtypes import ColumnSpec
 from loader._core.errors import DataError
 from loader._core.operation import Operation, OperationError, Specs, Transform
 from loader._core.randomness import current_epoch
-from loader._plan.rewrites import flattened, fused
+from loader._operators.fusion import flattened, fused
 from loader.transforms.containers import Compose, Container, any_of
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loader._core import checks
-from loader._plan.index_samplers import IndexMap, IndexSampler, permutation
-from loader._plan.nodes import Node
+from loader._operators.base.node import Node
+from loader._operators.sample.index_samplers import IndexMap, IndexSampler, permutation
 from loader.samplers import BuiltinSampler
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import loader as ds
 from loader._core import columnar, replay
 from loader._core.columns import to_column
-from loader._engine import fused_stage
-from loader._engine.streams import barrier
+from loader._execution.tasks import fused_stage
+from loader._operators.barrier import node as barrier
 
 MIB = 1 << 20
 
@@ -111,7 +111,7 @@ def test_a_chunk_that_travels_in_parts_draws_as_a_whole_one(make, monkeypatch):
     rows = Growing(700, 100, 1000)
     whole = drawing(make(rows), 2)
     for module in (fused_stage, barrier):
-        monkeypatch.setattr(module, "PART_BYTES", 4500)
+        monkeypatch.setattr(module, "LARGEST_TASK_BYTES", 4500)
     assert drawing(make(rows), 3) == whole
 
 

@@ -138,8 +138,8 @@ def test_a_state_goes_on_in_its_own_order_however_often_it_is_saved(name, versio
 def test_a_state_of_version_1_is_resharded_in_its_own_order():
     stored = STORED[1]["resharded"]
     with resumed(shard(3, 2), STORED[1]["shard"]["state"]) as iterator:
-        place = ("position", "first_shards", "dealt")
-        assert [iterator.state_dict()[name] for name in place] == [stored["state"][name] for name in place]
+        with resumed(shard(3, 2), iterator.state_dict()) as again:
+            assert rest(again) == stored["rows"]
         assert rest(iterator) == stored["rows"]
 
 

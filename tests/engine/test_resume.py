@@ -111,7 +111,7 @@ def test_an_indexed_plan_seeks():
 
 def test_a_state_is_small_and_counts_only_what_was_consumed():
     state = state_after(count(10**5, num_parallel_workers=2).shuffle(1000).batch(8), 3)
-    assert (state["version"], state["epoch"], state["position"]) == (2, 0, 3)
+    assert (state["version"], state["epoch"], state["position"]) == (3, 0, 3)
     assert len(json.dumps(state)) < 400
 
 
@@ -252,12 +252,20 @@ def test_resharded_rows_share_no_draws_with_earlier_ones():
 
 
 @pytest.mark.parametrize(
+    ("make", "passes"),
+    [(lambda *shard: concat_shard(*shard, offset=1), 1), (lambda *shard: concat_shard(*shard).repeat(2), 2)],
+)
+def test_uneven_shards_are_dealt_anew(make, passes):
+    seen = [next(make(2, shard_id).create_tuple_iterator())[0].tolist() for shard_id in range(2)]
+    seen += rest(resumed(make(1, 0), state_after(make(2, 0), 1)))
+    assert sorted(seen) == sorted([*range(47)] * passes)
+
+
+@pytest.mark.parametrize(
     ("make", "reason"),
     [
         (lambda *shard: sharded(*shard).filter(lambda a: True), "not indexed"),
         (lambda *shard: sharded(*shard) + sharded(7, 0), "different ways"),
-        (lambda *shard: concat_shard(*shard, offset=1), "uneven"),
-        (lambda *shard: concat_shard(*shard).repeat(2), "uneven"),
     ],
 )
 def test_some_plans_reshard_only_between_epochs(make, reason):
@@ -290,8 +298,8 @@ def test_a_state_from_other_indices_or_weights_is_refused(kind):
 
 
 def test_a_newer_state_and_what_is_no_state_are_refused():
-    with pytest.raises(ValueError, match="version 3, which is newer"):
-        resumed(ten(), {"version": 3})
+    with pytest.raises(ValueError, match="version 4, which is newer"):
+        resumed(ten(), {"version": 4})
     with pytest.raises(TypeError, match="must be a dict"):
         resumed(ten(), "{}")
 

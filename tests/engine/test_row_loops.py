@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 import loader as ds
 from loader._core import columnar
 from loader._core.compiled import row_loops
-from loader._engine import stacking
+from loader._operators.batch import stacking
 from tests.processes import Rows, one_epoch
 from workers.executor import TaskStatus
 

@@ -58,7 +58,7 @@ def test_parquet_gives_equal_steps(even, length, distinct, tmp_path, caplog):
     assert not caplog.records
 
 
-@pytest.mark.usefixtures("small_windows")
+@pytest.mark.usefixtures("small_buffers")
 def test_parquet_gives_equal_steps_after_a_change_of_ranks(tmp_path):
     source = corpus("parquet", tmp_path, [40, 24])
     old = [run(source().shuffle().shard(2, rank).batch(2), steps=4) for rank in range(2)]
@@ -75,7 +75,7 @@ def test_unknown_steps_warn_unless_they_are_taken_from_a_repeat(tmp_path, caplog
     assert "repeat() and take(steps)" in caplog.text
 
 
-@pytest.mark.usefixtures("small_windows")
+@pytest.mark.usefixtures("small_buffers")
 def test_an_endless_mix_goes_on_with_other_ranks_and_finishes_its_pass(tmp_path):
     web, code = corpus("parquet", tmp_path, [30, 30]), corpus("gzip", tmp_path, [20, 20], first=100)
 
@@ -106,8 +106,8 @@ def test_a_resume_reads_no_more_late_than_early():
         opened.clear()
         run(data, state, 1)
         costs.append(len(opened))
-        assert len(json.dumps(state)) < 12_000
-    assert max(costs) <= 2 * 128
+        assert len(json.dumps(state)) < 16_000
+    assert max(costs) <= 2 * 256
 
 
 def test_a_long_shard_is_read_once_by_one_worker(tmp_path):

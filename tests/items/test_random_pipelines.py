@@ -9,7 +9,7 @@ import pytest
 import loader as ds
 from tests.items.corpora import KINDS, corpus, plain, row, run, tokens
 
-pytestmark = pytest.mark.usefixtures("small_windows")
+pytestmark = pytest.mark.usefixtures("small_buffers")
 
 SEEDS = range(int(os.environ.get("BATCHLOADER_TEST_SEEDS", "60")))
 

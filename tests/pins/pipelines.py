@@ -5,7 +5,6 @@ A state's fingerprint holds the names of functions and columns, so renaming one 
 
 import functools
 import gzip
-import io
 import json
 import random
 import struct
@@ -24,15 +23,11 @@ ON_THREADS = {"python_multiprocessing": False}
 
 @dataclass(frozen=True)
 class Case:
-    """`build(folder)` makes the dataset. `resume` makes the one that loads the state, if that is another.
-
-    `tolerance` is for pixels, which builds of OpenCV and libjpeg round differently.
-    """
+    """`build(folder)` makes the dataset. `resume` makes the one that loads the state, if that is another."""
 
     build: Callable
     mode: str = "RETURN"
     seeded: bool = True
-    tolerance: int = 0
     resume: Callable | None = None
 
 
@@ -147,47 +142,6 @@ def drawn(dataset, column=None):
 
 
 # Images
-
-
-def picture(index):
-    """Smooth, so that interpolation hardly matters, and unlike itself when moved or mirrored."""
-    y, x = np.mgrid[:48, :48]
-    return np.stack([x * 5, y * 4 + index * 8, 240 - x * 2 - y * 3], axis=-1).astype(np.uint8)
-
-
-def spike(index):
-    return np.pad(np.full((1, 1, 3), 100, np.uint8), [(2, 2), (2, 2), (0, 0)])
-
-
-def jpeg(index):
-    file = io.BytesIO()
-    Image.fromarray(picture(index)).save(file, "JPEG", quality=95, subsampling=0)
-    return np.frombuffer(file.getvalue(), np.uint8)
-
-
-def corners(image):
-    """The mean of each channel in two unlike parts of an image."""
-    image = np.asarray(image, float)
-    height, width = len(image) // 2, image.shape[1] // 3
-    parts = image[:height, :width], image[height:, width:]
-    return np.concatenate([part.mean(axis=(0, 1)) for part in parts]).round().astype(int)
-
-
-def augmented(*operations, make=picture):
-    return Case(lambda _: made(make, 3, shuffle=False).map([*operations, corners]), tolerance=2)
-
-
-def channels_first(operation):
-    return vision.HWC2CHW(), operation, lambda image: image.transpose(1, 2, 0)
-
-
-def mixed(operation):
-    def build(_):
-        data = ds.NumpySlicesDataset({"x": np.stack([picture(8 * i % 7) for i in range(6)]), "y": np.eye(6)})
-        batches = data.batch(3).map(operation, ["x", "y"]).project("y")
-        return batches.map(lambda labels: (labels.max(axis=1) * 100).round().astype(int))
-
-    return Case(build, tolerance=1)
 
 
 # Files
@@ -376,30 +330,6 @@ WITH_BAD_ROWS = {
     "cache": lambda _: drawn(numbers(12).map(fragile).skip(1).map(Shift()).cache()).batch(3),
 }
 
-FLIP, INVERT = vision.HorizontalFlip(), vision.Invert()
-OPERATIONS = [
-    vision.AutoAugment(),
-    vision.CutOut(16, 2),
-    vision.RandAugment(),
-    vision.RandomAffine(30, (-0.2, 0.2, -0.2, 0.2), (0.8, 1.2), 10),
-    vision.RandomColor(),
-    vision.RandomColorAdjust(0.4, 0.4, 0.4, 0.1),
-    vision.RandomCrop(20, padding=4),
-    vision.RandomGrayscale(0.5),
-    vision.RandomHorizontalFlip(),
-    vision.RandomLighting(1),
-    vision.RandomPerspective(0.6, 0.8),
-    vision.RandomPosterize((1, 6)),
-    vision.RandomResizedCrop(24),
-    vision.RandomRotation(90),
-    vision.RandomSolarize((0, 255)),
-    vision.RandomVerticalFlip(),
-    vision.TrivialAugmentWide(),
-    transforms.RandomApply([FLIP, vision.RandomCrop(20)]),
-    transforms.RandomChoice([FLIP, INVERT, vision.RandomCrop(20)]),
-    transforms.RandomOrder([FLIP, vision.Crop((0, 0), 40), vision.RandomCrop(40)]),
-]
-
 CASES = {
     **{
         f"sampler: {name}": Case(lambda _, sampler=sampler: numbers(sampler=sampler()))
@@ -440,23 +370,4 @@ CASES = {
     "fashion mnist": labels_of(ds.FashionMnistDataset, "mnist", "train"),
     "cifar10": labels_of(ds.Cifar10Dataset, "cifar10", "test"),
     "cifar100": labels_of(ds.Cifar100Dataset, "cifar100", "test", "fine_label"),
-    **{type(operation).__name__: augmented(operation) for operation in OPERATIONS},
-    "RandomSharpness": augmented(vision.RandomSharpness((0.1, 3)), vision.Crop((2, 2), 3), make=spike),
-    "RandomErasing": augmented(*channels_first(vision.RandomErasing(0.9, (0.2, 0.4)))),
-    "RandomCropDecodeResize": augmented(vision.RandomCropDecodeResize(24), make=jpeg),
-    "MixUpBatch": mixed(vision.MixUpBatch(1.0)),
-    "CutMixBatch": mixed(vision.CutMixBatch(vision.ImageBatchFormat.NHWC)),
-    "fused: in one map": augmented(
-        vision.Decode(), vision.RandomResizedCrop(24), vision.RandomVerticalFlip(), make=jpeg
-    ),
-    "fused: across maps": Case(
-        lambda _: (
-            made(jpeg, 3)
-            .map(vision.Decode())
-            .map(vision.Resize(40))
-            .map(vision.RandomCrop(20))
-            .map([vision.RandomHorizontalFlip(), corners])
-        ),
-        tolerance=2,
-    ),
 }

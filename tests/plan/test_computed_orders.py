@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader import Shuffle
-from loader._plan.computed_orders import LARGEST_TABLE, ComputedDraws, ComputedPermutation
-from loader._plan.index_samplers import Listed
+from loader._operators.base.computed_orders import LARGEST_TABLE, ComputedDraws, ComputedPermutation
+from loader._operators.sample.index_samplers import Listed
 from loader.sources.record_files import FileSampler
 
 SIZES = [LARGEST_TABLE + 1, 10**9, 2**32, 10**15]

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader._core.randomness import generator_for
-from loader._engine import shuffle_buffer
-from loader._plan import weighted_draws
-from loader._plan.computed_orders import TableSeed
-from loader._plan.lazy_tables import recently_used
+from loader._operators.base.computed_orders import TableSeed
+from loader._operators.base.lazy_tables import recently_used
+from loader._operators.sample import weighted_draws
+from loader._operators.shuffle import order as shuffle_buffer
 
 WEIGHTS = st.lists(st.sampled_from([0, 0, 1, 1e-9, 1e9]) | st.floats(0.1, 10), min_size=1, max_size=200)
 

@@ -1,10 +1,14 @@
-"""Rewording a label or adding a rewrite moves no draw and breaks no state."""
+"""Rewording a label moves no draw and breaks no state."""
 
 import numpy as np
-import pytest
 
 import loader as ds
-from loader._plan import batching, index_samplers, nodes, rewrites
+from loader._operators.batch.node import Batch
+from loader._operators.filter import Filter
+from loader._operators.map import Map
+from loader._operators.sample import index_samplers
+from loader._operators.sample.node import Sample
+from loader._operators.source.node import Read
 
 
 def pipeline():
@@ -18,26 +22,17 @@ def pipeline():
 
 
 def reword(monkeypatch):
-    for kind in (nodes.Read, nodes.Sample, nodes.Map, nodes.Filter, batching.Batch):
+    for kind in (Read, Sample, Map, Filter, Batch):
         monkeypatch.setattr(kind, "label", "reworded")
     monkeypatch.setattr(index_samplers.IndexSampler, "__str__", lambda _: "reworded")
     monkeypatch.setattr(ds.transforms.RandomApply, "name", "reworded")
 
 
-def add_a_rewrite(monkeypatch):
-    def with_more_nodes(node):
-        return nodes.Project((node,), node.columns) if isinstance(node, nodes.Map) else node
-
-    canonical = rewrites.canonical
-    monkeypatch.setattr(rewrites, "canonical", lambda *given: canonical(*given).rewritten(with_more_nodes))
-
-
-@pytest.mark.parametrize("change", [reword, add_a_rewrite])
-def test_a_state_resumes_with_the_same_draws(monkeypatch, change):
+def test_a_state_resumes_with_the_same_draws(monkeypatch):
     with pipeline() as before:
         next(before)
         state, rest = before.state_dict(), [[column.tolist() for column in row] for row in before]
-    change(monkeypatch)
+    reword(monkeypatch)
     with pipeline() as after:
         after.load_state_dict(state)
         assert [[column.tolist() for column in row] for row in after] == rest

@@ -49,7 +49,7 @@ def _of_pair(pair):
 
 
 def source(kind, files):
-    """The corpora of many blocks have more than one of the released shuffle's windows."""
+    """The corpora of many blocks have more than one shuffle window, and the wide ones several parts."""
     match kind:
         case "parquet":
             return ds.read_parquet(files / "rows.parquet")
@@ -63,6 +63,12 @@ def source(kind, files):
             return ds.from_shards(list(itertools.pairwise(range(1000, 1602, 2))), _rows_between)
         case "long shards":
             return ds.from_shards([(2000, 2600), (2600, 2900)], _rows_between)
+        case "wide/rows.jsonl" | "wide/rows.jsonl.gz":
+            return ds.read_jsonl(files / kind)
+        case "wide/rows.parquet" | "wide/repeated.parquet":
+            return ds.read_parquet(files / kind)
+        case "wide/rows.tar":
+            return ds.read_tar(files / kind).map(_parsed)
         case "items":
             return ds.from_items(list(_rows_between((3000, 3401))))
     return ds.from_items(_generate)

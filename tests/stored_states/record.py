@@ -1,4 +1,4 @@
-"""Records states with the `loader` that is imported: `python -m tests.stored_states.record version_N.json.xz`.
+"""Records the states of the imported `loader`: `python -m tests.stored_states.record version_N.json.xz`.
 
 Run it with a release, before its format changes. Users' checkpoints rest on what it wrote, so a fixture that
 fails is mended in the migrations and never recorded again. `version_2.json.xz` is from commit 680af3d.
@@ -48,6 +48,13 @@ CHOSEN = [
 ]
 
 
+WIDE = [
+    recipe([f"wide/{name}, {order}"], "map_batches, batch", ranks)
+    for name in ("rows.jsonl", "rows.jsonl.gz", "rows.tar", "rows.parquet", "repeated.parquet")
+    for order, ranks in (("shard", [1]), ("shuffle, shard", [2, 3]))
+]
+
+
 def random_recipe(rng):
     branches = []
     for kind in rng.sample(SOURCES, rng.choice([1, 1, 2, 3])):
@@ -85,7 +92,7 @@ def main(name):
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as folder, tarfile.open(FOLDER / "files.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-        recipes = CHOSEN + [random_recipe(rng) for _ in range(60)]
+        recipes = CHOSEN + [random_recipe(rng) for _ in range(60)] + WIDE
         cases = [recorded(each, Path(folder), rng) for each in recipes]
     (FOLDER / name).write_bytes(lzma.compress(json.dumps(cases).encode()))
 

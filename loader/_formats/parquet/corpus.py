@@ -71,7 +71,6 @@ class ParquetCorpus(Corpus):
         self._blocks = np.array(blocks, np.int64).reshape(-1, 5)
         self.row_counts, self.sizes = self._blocks[:, 3].copy(), self._blocks[:, 4].copy()
         self.block_files = self._blocks[:, 0]
-        self.part_counts = np.minimum(self.row_counts, -(-self.sizes // PART_BYTES))
 
     def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
         number, group = self._block(block)

@@ -13,6 +13,7 @@ import contextlib
 import io
 import os
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -280,3 +281,12 @@ class _HttpBody:
     def close(self) -> None:
         if self._process == os.getpid():
             self._loop.call_soon_threadsafe(self._response.close)
+
+
+def _forget_event_loop() -> None:
+    """fsspec before 2025.3.2 would wait for ever on its parent's loop, whose thread a fork lacks."""
+    if asyn := sys.modules.get("fsspec.asyn"):
+        asyn.reset_lock()
+
+
+os.register_at_fork(after_in_child=_forget_event_loop)

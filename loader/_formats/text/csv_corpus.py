@@ -62,7 +62,6 @@ class CsvCorpus(Corpus):
         self.block_files, self._firsts, self.row_counts, self.sizes = (
             np.array(blocks, np.int64).reshape(-1, 4).T
         )
-        self.part_counts = -(-self.sizes // PART_BYTES)
         names = list(scanner.names or ())
         if unknown := [name for name in (*(columns or ()), *types) if name not in names]:
             raise DataError(f"{self.files[0]}: It has no column {unknown[0]!r}. Its columns are {names}.")

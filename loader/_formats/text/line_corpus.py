@@ -12,7 +12,7 @@ import numpy as np
 
 from loader._core.errors import DataError
 from loader._core.weights import weigh
-from loader._formats.corpus import PART_BYTES, UNKNOWN, Corpus, Part, Position, column_of, faulty_block
+from loader._formats.corpus import PART_BYTES, Corpus, Part, Position, column_of, faulty_block
 from loader._formats.storage.background import in_parallel
 from loader._formats.storage.compression import estimated_size
 from loader._formats.storage.data_file import DataFile
@@ -46,9 +46,6 @@ class _LineCorpus(Corpus):
         self.faults = list(self._faults.values())
         self.sizes = np.concatenate(sizes)
         self.block_files = np.repeat(np.arange(len(files)), list(map(len, sizes)))
-        self.part_counts = np.array([UNKNOWN if file.is_streamed else 1 for file in self._files])[
-            self.block_files
-        ]
 
     def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
         number, block = self._block(block)

@@ -1,0 +1,59 @@
+"""Lets a stored state notice that a corpus's files have changed, and say which."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+
+import numpy as np
+
+from loader._core.dtypes import Array
+from loader._formats.corpus import Corpus
+from loader._operators.base.node import Node
+from loader._operators.scan.node import Scan
+
+# With more files than this, neighbours share a checksum, so that the state stays small.
+_MOST_CHECKSUMS = 1024
+
+
+def file_checksums(root: Node) -> list[str]:
+    """A short text for each corpus of a pipeline."""
+    return [_summary(corpus) for corpus in _corpora(root)]
+
+
+def check_files(root: Node, stored: list[str]) -> None:
+    """Raise ValueError unless `stored` is what `file_checksums` gives now."""
+    for corpus, text in zip(_corpora(root), stored, strict=True):
+        if text == _summary(corpus):
+            continue
+        count, _, checksums = text.partition(",")
+        files, size = corpus.files, _group_size(corpus)
+        if count != str(len(files)):
+            raise ValueError(
+                f"The state was saved with {count} files, and now there are {len(files)}, from {files[0]} to "
+                f"{files[-1]}. Give the same files to resume."
+            )
+        differs = np.frombuffer(base64.b64decode(checksums), "<u4") != _checksums(corpus)
+        group = files[int(differs.argmax()) * size :][:size]
+        named = group[0] if len(group) == 1 else f"One of the files from {group[0]} to {group[-1]}"
+        raise ValueError(f"{named} has changed since the state was saved. Give the same files to resume.")
+
+
+def _corpora(root: Node) -> list[Corpus]:
+    return [node.corpus for node in root.walk() if isinstance(node, Scan)]
+
+
+def _group_size(corpus: Corpus) -> int:
+    return max(1, -(-len(corpus.files) // _MOST_CHECKSUMS))
+
+
+def _checksums(corpus: Corpus) -> Array:
+    size = _group_size(corpus)
+    checksums = np.array(corpus.checksums, "<u4")
+    return np.array(
+        [zlib.crc32(checksums[at : at + size].data) for at in range(0, len(checksums), size)], "<u4"
+    )
+
+
+def _summary(corpus: Corpus) -> str:
+    return f"{len(corpus.files)},{base64.b64encode(_checksums(corpus).tobytes()).decode()}"

@@ -1,1 +1,0 @@
-"""Runs a plan: tasks, batching, stream operators, the iterator and its state."""

@@ -1,0 +1,67 @@
+"""Short runs that answer a getter's question. They advance no epoch and no sampler."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+from loader._checkpoint.state import Cursor
+from loader._core import settings
+from loader._core.columns import Row
+from loader._core.errors import pipeline_error
+from loader._core.randomness import globals_preserved
+from loader._core.settings import ErrorSamplesMode
+from loader._execution.run import EpochSlice, Run
+from loader._operators.barrier.node import Barrier
+from loader._operators.base.node import ENDLESS, Node
+from loader._operators.base.passes import Pass
+from loader._operators.base.positions import BEGINNING
+from loader._operators.chain import Repeat
+from loader._plan.planner import Plan
+from workers.executor import ExecutorError
+
+_ROWS_AT_ONCE = 1024
+
+
+def one_pass(root: Node) -> Node:
+    """Return `root`, with its endless repeats made single if it would never end."""
+    if root.length != ENDLESS:
+        return root
+    if isinstance(root, Repeat) and root.count is None:
+        return one_pass(root.input)
+    return root.over(*map(one_pass, root.inputs))
+
+
+def count_rows(root: Node) -> int:
+    """Count the rows of epoch 0. Only what stands before a barrier is run, and bad rows count too."""
+    mode = settings.current.error_samples_mode
+    # REPLACE gives the same count as a run without bad rows, which is what a size states.
+    tolerant = ErrorSamplesMode.REPLACE if mode is ErrorSamplesMode.SKIP else mode
+    plan = Plan(root, dataclasses.replace(settings.current, error_samples_mode=tolerant))
+    run = Run(plan, serial=not any(isinstance(node, Barrier) for node in plan.nodes))
+    with (
+        dry_run(run) as current,
+        contextlib.closing(run.opener.open(plan.root, current, BEGINNING)) as stream,
+    ):
+        return sum(map(len, itertools.takewhile(len, map(stream.read, itertools.repeat(_ROWS_AT_ONCE)))))
+
+
+def first_rows(root: Node, count: int | None) -> Iterator[Row]:
+    """Yield up to `count` rows of epoch 0. A few are made in the calling thread."""
+    run = Run(Plan(root, settings.current), serial=count is not None)
+    with dry_run(run) as current:
+        yield from itertools.islice(run.rows(EpochSlice(current)), count)
+
+
+@contextlib.contextmanager
+def dry_run(run: Run) -> Iterator[Pass]:
+    """Start `run`, give the pass of epoch 0 that advances no sampler, and close it afterwards."""
+    with globals_preserved(), contextlib.closing(run):
+        try:
+            run.start()
+            cursor = Cursor.starting(run.plan.settings, 0, run.plan.root)
+            yield cursor.pass_over(run.plan.root, 0)._replace(dry_run=True)
+        except ExecutorError as error:
+            raise pipeline_error(str(error)) from error

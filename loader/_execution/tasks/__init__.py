@@ -1,0 +1,1 @@
+"""Compiles a plan's stages, and sends tasks through them."""

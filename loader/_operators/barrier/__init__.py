@@ -1,0 +1,1 @@
+"""The operator at which rows come back from the workers to the trainer process."""

@@ -1,0 +1,1 @@
+"""What every operator is made of: nodes, references, positions, streams, tasks and readers."""

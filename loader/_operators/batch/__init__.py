@@ -1,0 +1,1 @@
+"""The operator that groups rows, and stacks, pads or collates each group."""

@@ -1,0 +1,130 @@
+"""The operator that keeps rows once they are made."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+from loader._core.columns import Row
+from loader._core.errors import pipeline_error
+from loader._core.operation import materialize
+from loader._operators.base.node import RowWise
+from loader._operators.base.readers import Context, Reader, ReaderSetup, Rows, RowWiseReader
+from loader._operators.base.refs import (
+    Block,
+    LoadedRow,
+    Refs,
+    RowRef,
+    checksum_of_ref,
+    identity_of,
+    origin_of,
+)
+from workers.shm.store import Location, Store
+
+
+@dataclass(frozen=True, eq=False)
+class Cached(RowWise):
+    """Its input's rows, each made only once. `namespace` sets its keys apart from others in the store."""
+
+    store: Store
+    namespace: tuple[int | str, ...]
+    stream_lengths: dict[object, int]  # by shelf, once a stream has been read to its end
+
+    @property
+    def label(self) -> str:
+        return "cache"
+
+    @property
+    def signature(self) -> str:
+        return "cache"
+
+    def reader(self, stage: int, inputs: Sequence[Reader], setup: ReaderSetup) -> Reader:
+        return CacheReader(self, stage, *inputs)
+
+
+class CacheNamespace:
+    """A cache node's part of its store."""
+
+    def __init__(self, node: Cached) -> None:
+        self.store, self._name = node.store, node.namespace
+        self._stream_lengths = node.stream_lengths
+
+    def name_of(self, ref: RowRef) -> object:
+        """The store's key for a row."""
+        return self._name, identity_of(ref)
+
+    def locate(self, ref: RowRef) -> Location | None:
+        """Where a row is in the store, if it is cached."""
+        return self.store.locate(self.name_of(ref))
+
+    def stand_in(self, ref: RowRef) -> RowRef | None:
+        """If a row is cached, a ref for it on which no earlier fused stage will do any work."""
+        if self.name_of(ref) not in self.store:
+            return None
+        return LoadedRow(origin_of(ref), None, checksum_of_ref(ref), identity_of(ref))
+
+    def instead_of_stream(self, refs: Iterator[RowRef]) -> Generator[RowRef, None, None]:
+        """Yield a stream's refs, without running it if a whole pass of it is cached."""
+        length = self._stream_lengths.get(self._name)
+        if length is not None and all(self.name_of(index) in self.store for index in range(length)):
+            yield from (LoadedRow(index, None, index) for index in range(length))
+            return
+        length = 0
+        for ref in refs:
+            assert isinstance(ref, LoadedRow)
+            yield ref._replace(checksum=length)  # the same as when the stream is not run
+            length += 1
+        self._stream_lengths[self._name] = length
+
+
+class CacheReader(RowWiseReader):
+    """A row that a filter dropped is cached too, as None."""
+
+    def __init__(self, node: Cached, stage: int, source: Reader) -> None:
+        super().__init__(node.label, stage, source)
+        self._namespace = CacheNamespace(node)
+
+    def read(self, ref: RowRef, context: Context) -> Row | None:
+        location = self._namespace.locate(ref)
+        if location is None:
+            return self.apply(ref, self.input.read(ref, context), context)
+        context.note_row(origin_of(ref))
+        return self._namespace.store.read(location)
+
+    def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
+        refs, namespace = list(refs), self._namespace
+        locations = list(map(namespace.locate, refs))
+        if as_batch and all(locations):
+            # All at once: between one large copy and the next, Python would run with cold caches.
+            rows = list(map(namespace.store.read, filter(None, locations)))
+            if all(rows):
+                return Block(list(map(list, zip(*rows, strict=True))), list(map(origin_of, refs)))
+        first_places: dict[object, int] = {}
+        for place, ref in enumerate(refs):
+            if locations[place] is None:
+                first_places.setdefault(namespace.name_of(ref), place)
+        missing = set(first_places.values())
+        made = self.input.rows([refs[place] for place in sorted(missing)], context) if missing else iter(())
+
+        def row_at(place: int, ref: RowRef, location: Location | None) -> Row | None:
+            if location is None:
+                return self.apply(ref, next(made), context) if place in missing else self.read(ref, context)
+            context.note_row(origin_of(ref))
+            return namespace.store.read(location)
+
+        return map(row_at, itertools.count(), refs, locations)
+
+    def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
+        row = row and list(map(materialize, row))
+        try:
+            self._namespace.store.add(self._namespace.name_of(ref), row)
+        except (pickle.PicklingError, TypeError) as error:
+            context.status.stage = self.stage  # or an error mode would take it for the input's bad row
+            message = f"The row cannot be cached, since it cannot be pickled: {error}."
+            raise pipeline_error(message, self.label, origin_of(ref)) from error
+        return row
+
+    def describe_row(self, ref: RowRef) -> str:
+        return "" if isinstance(ref, LoadedRow) else self.input.describe_row(ref)

@@ -1,0 +1,198 @@
+"""The operators that give several passes one after another: repeat and concat."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from loader._core.columns import Row, is_empty_list
+from loader._core.dtypes import Array, ColumnSpec
+from loader._core.errors import pipeline_error
+from loader._core.operation import Specs
+from loader._operators.base.lazy_tables import recently_used
+from loader._operators.base.node import ENDLESS, Engine, Node, known_lengths
+from loader._operators.base.orders import Order, from_parts
+from loader._operators.base.passes import Pass
+from loader._operators.base.positions import BEGINNING, Position
+from loader._operators.base.readers import Context, Reader, ReaderSetup
+from loader._operators.base.refs import ConcatRef, Refs, RowRef
+from loader._operators.base.streams import Stream, Stretch
+from loader._operators.batch.stacking import type_name
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Node):
+    """`count` passes, each shuffled anew. None never ends."""
+
+    count: int | None
+
+    @property
+    def label(self) -> str:
+        return f"repeat({self.count or ''})"
+
+    @cached_property
+    def length(self) -> int | None:
+        n = self.input.length
+        if n is None:
+            return None if self.count else ENDLESS
+        return min(n * (self.count or ENDLESS), ENDLESS)
+
+    @property
+    def signature(self) -> str:
+        return f"repeat({self.count or ''})"
+
+    @property
+    def is_replayed(self) -> bool:
+        # The user's code may keep state from one part to the next.
+        return any(node.has_replay for node in self.inputs)
+
+    def order(self, current: Pass) -> Order:
+        repetition = recently_used(lambda number: self.input.order(current.repetition(number)))
+        return lambda positions: from_parts(repetition, *np.divmod(positions, self.input.length or 1))
+
+    def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
+        def repetition(number: int, at: Position) -> Stream:
+            return engine.open(self.input, current.repetition(number), at)
+
+        return ChainStream(start, repetition, self.count, names_parts=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Node):
+    """The inputs one after another."""
+
+    @property
+    def label(self) -> str:
+        return "concat"
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        for node in self.inputs:
+            if node.columns != self.input.columns:
+                raise pipeline_error(
+                    "The parts of a concat need the same columns in the same order, "
+                    f"got {list(self.input.columns)} and {list(node.columns)}.",
+                    self.label,
+                )
+        return self.input.columns
+
+    @cached_property
+    def specs(self) -> Specs:
+        by_column = zip(*(node.specs for node in self.inputs), strict=True)
+        return tuple(reduce(ColumnSpec.either, specs) for specs in by_column)
+
+    @cached_property
+    def length(self) -> int | None:
+        lengths = known_lengths(self.inputs)
+        return min(sum(lengths), ENDLESS) if len(lengths) == len(self.inputs) or ENDLESS in lengths else None
+
+    @property
+    def signature(self) -> str:
+        return "concat"
+
+    @property
+    def is_replayed(self) -> bool:
+        # The user's code may keep state from one part to the next.
+        return any(node.has_replay for node in self.inputs)
+
+    @cached_property
+    def positional(self) -> Node | None:
+        inputs = [node.positional for node in self.inputs if node.positional is not None]
+        return self.over(*inputs) if len(inputs) == len(self.inputs) else None
+
+    def input_pass(self, number: int, current: Pass) -> Pass:
+        return current.branch(number)
+
+    def order(self, current: Pass) -> Order:
+        starts = [0]
+        for node in self.inputs[:-1]:
+            starts.append(min(starts[-1] + (node.length or 0), ENDLESS))
+        offsets = np.array(starts)
+
+        @functools.cache
+        def part(number: int) -> Order:
+            order = self.inputs[number].order(current.branch(number))
+            return lambda positions: [ConcatRef(number, ref) for ref in order(positions)]
+
+        def order(positions: Array) -> list[RowRef]:
+            numbers = np.searchsorted(offsets, positions, side="right") - 1
+            return from_parts(part, numbers, positions - offsets[numbers])
+
+        return order
+
+    def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
+        def part(number: int, at: Position) -> Stream:
+            return engine.open(self.inputs[number], current.branch(number), at)
+
+        return ChainStream(start, part, len(self.inputs), names_parts=True)
+
+    def reader(self, stage: int, inputs: Sequence[Reader], setup: ReaderSetup) -> Reader:
+        return ConcatReader(stage, inputs)
+
+
+class ChainStream(Stream):
+    """The rows of `total` parts, one after another. Without a total, they end with a part that is empty.
+
+    Its state is the number of the part that is open. Its first input position is that part's. After a change
+    of ranks, more follow, at which the next parts begin.
+    """
+
+    def __init__(
+        self,
+        start: Position,
+        open_part: Callable[[int, Position], Stream],
+        total: int | None,
+        names_parts: bool,
+    ) -> None:
+        super().__init__(start)
+        self._open_part, self._total, self._names_parts = open_part, total, names_parts
+        (self._part,) = start.state or (0,)
+        self._starts = start.inputs
+        self._is_empty = False
+        self._begin()
+
+    def _more(self, count: int) -> Stretch | None:
+        while self.inputs:
+            if stretch := self.inputs[0].read(count):
+                self._is_empty = False
+                return self._own(stretch)
+            self.inputs.pop().close()
+            self._part += 1
+            if self._part != self._total and not (self._total is None and self._is_empty):
+                self._begin()
+        return None
+
+    def _begin(self) -> None:
+        start, self._is_empty = (self._starts[0], False) if self._starts else (BEGINNING, True)
+        self._starts = self._starts[1:]
+        self.inputs.append(self._open_part(self._part, start))
+
+    def _own(self, stretch: Stretch) -> Stretch:
+        first, part, later, at = self.made, self._part, self._starts, stretch.at
+        rows: Refs = [ConcatRef(part, ref) for ref in stretch.rows] if self._names_parts else stretch.rows
+        return Stretch(rows, lambda count: Position(first + count, (part,), (at(count), *later)))
+
+
+class ConcatReader(Reader):
+    """Reads from the part that a ref names, and notes each part's layout for the trainer to compare."""
+
+    def __init__(self, stage: int, inputs: Sequence[Reader]) -> None:
+        self.stage = stage
+        self._inputs = inputs
+
+    def read(self, ref: RowRef, context: Context) -> Row | None:
+        assert isinstance(ref, ConcatRef)
+        part, inner = ref
+        row: Row | None = self._inputs[part].read(inner, context)
+        if row is not None and (self.stage, part) not in context.layouts and not any(map(is_empty_list, row)):
+            context.layouts[self.stage, part] = [
+                (type_name(value), len(getattr(value, "shape", ()))) for value in row
+            ]
+        return row
+
+    def describe_row(self, ref: RowRef) -> str:
+        return self._inputs[ref.part].describe_row(ref.row) if isinstance(ref, ConcatRef) else ""

@@ -1,0 +1,83 @@
+"""The operator that leaves rows out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from loader._core.columns import Row
+from loader._core.compiled import row_loops
+from loader._core.operation import name_of
+from loader._operators.base.column_mapping import positions_of
+from loader._operators.base.node import ENDLESS, RowWise, Stage, signature_of
+from loader._operators.base.readers import Context, Reader, ReaderSetup, Rows, RowWiseReader, copies_of
+from loader._operators.base.refs import Refs, RowRef
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Stage, RowWise):
+    """The rows for which `predicate` is true. Without `input_columns` it gets them all."""
+
+    predicate: Callable[..., Any]
+    input_columns: tuple[str, ...] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"filter({name_of(self.predicate)})"
+
+    @cached_property
+    def positions(self) -> tuple[int, ...]:
+        """Where the predicate's arguments are."""
+        return positions_of(self.input.columns, self.input_columns or self.input.columns, self.label)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        _ = self.positions
+        return self.input.columns
+
+    @cached_property
+    def length(self) -> int | None:
+        return ENDLESS if self.input.length == ENDLESS else None
+
+    @cached_property
+    def indexed(self) -> bool:
+        return False
+
+    @property
+    def user_code(self) -> bool:
+        return True
+
+    @property
+    def signature(self) -> str:
+        return f"filter({signature_of(self.predicate)})"
+
+    @property
+    def users_objects(self) -> Sequence[object]:
+        return [self.predicate]
+
+    def reader(self, stage: int, inputs: Sequence[Reader], setup: ReaderSetup) -> Reader:
+        return FilterReader(self, stage, *inputs)
+
+
+class FilterReader(RowWiseReader):
+    """Turns the rows that the predicate rejects into None."""
+
+    def __init__(self, node: Filter, stage: int, source: Reader) -> None:
+        super().__init__(node.label, stage, source)
+        self.predicate, self.positions = node.predicate, node.positions
+
+    def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
+        if row is None:
+            return None
+        context.status.stage = self.stage
+        try:
+            return row if self.predicate(*copies_of(row, self.positions)) else None
+        except (Exception, SystemExit) as error:
+            self.fail(error, ref)
+
+    def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
+        if row_loops:
+            return row_loops.FilteredRows(self, refs, context, rows)
+        return super()._applied(refs, rows, context)

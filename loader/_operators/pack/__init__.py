@@ -1,0 +1,1 @@
+"""The operator that joins and cuts sequences into rows of one length."""

@@ -1,0 +1,118 @@
+"""The pack node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from loader._core import checks
+from loader._core.dtypes import ColumnSpec
+from loader._core.operation import Specs
+from loader._operators.base.column_mapping import positions_of
+from loader._operators.base.node import ENDLESS, Engine, Node, Unfinished
+from loader._operators.base.passes import Pass
+from loader._operators.base.pending import Trail
+from loader._operators.base.positions import Pending, Position
+from loader._operators.base.streams import Stream
+from loader._operators.pack.sequences import ADDED_NAMES, PackSpec
+from loader._operators.pack.streams import BestFitStream, InGroup, InSequence, SplitStream
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Node):
+    """Rows of `size` tokens, from the columns or keys `names`. `pad_values` has one for each of them."""
+
+    size: int
+    names: tuple[str, ...]
+    method: str
+    pad_values: tuple[float, ...]
+
+    @property
+    def label(self) -> str:
+        return f"pack({self.size}, {self.method})"
+
+    @cached_property
+    def positions(self) -> tuple[int, ...]:
+        """Where the packed columns are, in an input that has columns."""
+        return positions_of(self.input.columns, self.names, self.label)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        if self.input.has_items:
+            return self.input.columns
+        _ = self.positions
+        return (*self.names, *ADDED_NAMES)
+
+    @cached_property
+    def specs(self) -> Specs:
+        if self.has_items:
+            return (ColumnSpec(),)
+        added = ColumnSpec((self.size,), np.dtype(np.int32))
+        return (*[ColumnSpec((self.size,))] * len(self.names), added, added)
+
+    @cached_property
+    def length(self) -> int | None:
+        return ENDLESS if self.input.length == ENDLESS else None
+
+    @cached_property
+    def indexed(self) -> bool:
+        return False
+
+    @property
+    def signature(self) -> str:
+        return f"pack({self.size}, {list(self.names)}, {self.method})"
+
+    @cached_property
+    def spec(self) -> PackSpec:
+        """What its stream needs to know."""
+        positions = () if self.has_items else self.positions
+        return PackSpec(self.label, self.size, self.names, self.pad_values, positions)
+
+    def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
+        (source,) = self.open_inputs(current, start, engine)
+        kind = SplitStream if self.method == "split" else BestFitStream
+        return kind(start, source, Trail(self.input.reopening_rows), self.spec, engine.differs)
+
+    def unfinished(self, position: Position) -> Unfinished:
+        if not position.state:
+            return Unfinished()
+        if self.method == "split":
+            cut = InSequence(*position.state)
+            start, spent, rows = (
+                position._replace(state=cut._replace(is_last=True)),
+                1,
+                -(-cut.left // self.size),
+            )
+        else:
+            group = InGroup(*position.state)
+            start, spent, rows = position, group.sequences, group.rows - group.used
+        return Unfinished(spent, (Pending(start, tuple(range(start.number, start.number + rows))),))
+
+
+def pack_builder(
+    length: object, column: object, method: object, pad_value: object
+) -> Callable[[tuple[Node, ...]], Node]:
+    """Check the arguments of `pack`, and return what builds its node."""
+    names = checks.column_names("column", column)
+    if clashing := set(names) & set(ADDED_NAMES):
+        raise ValueError(f"pack makes '{clashing.pop()}' itself. Rename that column first.")
+    if method not in ("split", "best_fit"):
+        raise ValueError(f"method must be 'split' or 'best_fit', got {method!r:.80}.")
+    pads: Mapping[str, Any]
+    pads = pad_value if isinstance(pad_value, Mapping) else dict.fromkeys(names, pad_value)
+    if unknown := [name for name in pads if name not in names]:
+        raise ValueError(f"pad_value names {unknown}, but the packed columns are {list(names)}.")
+    for value in pads.values():
+        if not isinstance(value, int | float | np.number | np.bool_):
+            raise checks.wrong_type("pad_value", value, "a number")
+    return partial(
+        Pack,
+        size=checks.integer("length", length, 1, checks.INT32_MAX),
+        names=names,
+        method=str(method),
+        pad_values=tuple(pads.get(name, 0) for name in names),
+    )

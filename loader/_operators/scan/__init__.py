@@ -1,0 +1,1 @@
+"""The operator that reads a corpus, and shuffles and shards it as it reads."""
