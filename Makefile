@@ -16,7 +16,7 @@ TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/t
 # The tests that lean on a dependency's version. They run a second time, with the oldest that is allowed.
 OLDEST_TESTS := tests/formats/test_parquet.py tests/formats/test_mindrecord.py tests/formats/test_example.py \
 	tests/formats/test_tfrecord_files.py tests/vision/test_decoding.py tests/vision/test_image_formats.py \
-	tests/engine/test_errors.py \
+	tests/engine/test_errors.py tests/sources/test_urls.py tests/formats/test_json_lines.py \
 	tests/interop/torch_loader/test_hugging_face_streams.py \
 	tests/interop/trainers/test_accelerate.py::test_two_processes \
 	tests/interop/trainers/test_hugging_face.py::test_a_checkpoint_without_a_position_resumes_by_skipping \

@@ -29,6 +29,7 @@ assert all(os.getpid() not in batch["pid"] for batch in batches), "the map did n
 explanation = data.explain()
 assert ("in place of the compiled modules" in explanation) == (build == "plain"), explanation
 
-schema = ds.Schema()
-schema.add_column("label", "int32", [])
-assert ds.transforms.ParseExample(schema)(b"\n\x10\n\x0e\n\x05label\x12\x05\x1a\x03\n\x01\x07") == 7
+if build == "compiled":  # the plain parser needs the records extra
+    schema = ds.Schema()
+    schema.add_column("label", "int32", [])
+    assert ds.transforms.ParseExample(schema)(b"\n\x10\n\x0e\n\x05label\x12\x05\x1a\x03\n\x01\x07") == 7

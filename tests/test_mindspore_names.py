@@ -60,7 +60,7 @@ def test_the_engines_paths(package, path, name):
 
 def test_loader_mindspore_has_the_same_names_and_modules():
     assert set(ds.__all__) - set(for_mindspore.__all__) == {"Tensor"}
-    for name in set(ds.__all__) - {"Tensor"}:
+    for name in set(ds.__all__) - {"Tensor", "vision"}:
         ours, plain = getattr(for_mindspore, name), getattr(ds, name)
         if isinstance(plain, type) and issubclass(plain, SourceDataset):
             assert issubclass(ours, plain) and issubclass(ours, for_mindspore.MindSporeMixin)
@@ -68,11 +68,13 @@ def test_loader_mindspore_has_the_same_names_and_modules():
             assert ours.__wrapped__ is plain
         else:
             assert ours is plain
-    for path in ["config", "text.utils", "transforms.c_transforms", "vision", "vision.py_transforms"]:
+    for path in ["config", "text.utils", "transforms.c_transforms", "vision.py_transforms"]:
         assert importlib.import_module(f"loader.mindspore.{path}") is importlib.import_module(
             f"loader.{path}"
         )
     assert ds.transforms.vision is ds.vision
+    assert for_mindspore.vision.CenterCrop is ds.vision.c_transforms.CenterCrop
+    assert for_mindspore.vision.Resize is ds.vision.Resize
 
 
 @pytest.mark.parametrize(

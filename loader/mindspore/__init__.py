@@ -22,7 +22,9 @@ add_alias(f"{__name__}.config", loader.config)
 add_alias(f"{__name__}.samplers", samplers := loader.samplers)
 add_alias(f"{__name__}.text", loader.text, ["transforms", "utils"])
 add_alias(f"{__name__}.transforms", loader.transforms, ["c_transforms", "py_transforms", "transforms"])
-add_alias(f"{__name__}.vision", loader.vision, ["c_transforms", "py_transforms", "transforms", "utils"])
+vision = importlib.import_module(f"{__name__}.vision")
+add_alias(f"{__name__}.vision", vision, ["c_transforms", "py_transforms", "utils"])
+add_alias(f"{__name__}.vision.transforms", vision)
 
 if not TYPE_CHECKING:
     del Tensor  # noqa: F821

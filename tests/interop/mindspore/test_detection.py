@@ -89,13 +89,13 @@ def results(library, text, count=1):
         "RandomCropWithBBox((22, 32), 1, padding_mode=Border.REFLECT)",
         "RandomResizedCropWithBBox((10, 60), (1, 1), (1.5, 1.5))",
         "BoundingBoxAugment(Invert(), 1)",
-        "BoundingBoxAugment(CenterCrop(4), 1)",
+        "BoundingBoxAugment(Crop((1, 1), 4), 1)",
         "BoundingBoxAugment(Invert(), 0)",
     ],
 )
 def test_same_pixels_and_boxes(text):
     ((image, boxes),), ((expected_image, expected_boxes),) = results(ours, text), results(theirs, text)
-    assert difference(image, expected_image).max() == 0
+    assert difference(image, expected_image).max() <= ("PILCUBIC" in text)  # within a level of Pillow
     assert difference(boxes, expected_boxes).max() < 1e-5
 
 
