@@ -57,8 +57,9 @@ package:
 docs: .venvs/docs/ready
 	.venvs/docs/bin/mkdocs build --strict
 
-bench: .venvs/peers/bench-ready .venvs/mindspore/ready
-	$(PEERS)/python -m benchmarks --mindspore-python $(MINDSPORE)/python $(ARGS)
+bench: .venvs/peers/bench-ready .venvs/mindspore/ready .venvs/torchvision/ready
+	$(PEERS)/python -m benchmarks --mindspore-python $(MINDSPORE)/python \
+		--torchvision-python .venvs/torchvision/bin/python $(ARGS)
 
 soak: .venvs/test/ready
 	$(TEST)/python -m tests.faults.soak $(ARGS)
@@ -69,7 +70,7 @@ fuzz: .venvs/fuzz/ready
 clean:
 	rm -rf .venvs build dist loader/_native/*.so workers/_native/*.so
 
-# LitData brings torchvision, which no race uses. Its CUDA build fails to import beside a CPU build of torch.
+# LitData brings torchvision, whose CUDA build fails to import beside a CPU build of torch.
 .venvs/peers/bench-ready: requirements/bench.txt .venvs/peers/ready
 	$(PEERS)/pip install -q -r $<
 	$(PEERS)/pip uninstall -q -y torchvision

@@ -103,4 +103,6 @@ class TextFileDataset(MindSporeMixin, loader.TextFileDataset):
 
 
 class VOCDataset(MindSporeMixin, loader.VOCDataset):
-    """`loader.VOCDataset`, for MindSpore."""
+    """`loader.VOCDataset`, for MindSpore. As there, a decoded mask has its palette's colours."""
+
+    _mask_columns = ()

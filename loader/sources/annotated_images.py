@@ -61,6 +61,8 @@ class _AnnotatedSource(IndexedSource):
 class _AnnotatedDataset(SourceDataset):
     """The base of `CocoDataset` and `VOCDataset`."""
 
+    _mask_columns: tuple[str, ...] = ("target",)
+
     def __init__(
         self,
         images: AnnotatedImages,
@@ -84,7 +86,8 @@ class _AnnotatedDataset(SourceDataset):
     def _rows(self) -> Node:
         rows = super()._rows()
         for column in self._file_columns if self.decode else ():
-            rows = Map((rows,), (Decode(),), (column,))
+            decode = Decode(kinds="mask" if column in self._mask_columns else None)
+            rows = Map((rows,), (decode,), (column,))
         return rows
 
 
@@ -168,7 +171,7 @@ class VOCDataset(_AnnotatedDataset):
         num_samples: The most rows to give, per shard.
         num_parallel_workers: The number of processes that read rows.
         shuffle: Whether each epoch has a new order. None means True, unless there is a `sampler`.
-        decode: Whether "image" and "target" are RGB arrays, or their files' bytes as uint8.
+        decode: Whether "image" is an RGB array and "target" one of class numbers, or both are bytes.
         sampler: A sampler or a list of indices, in place of `shuffle` and shards.
         num_shards: The number of equal parts to divide the rows into.
         shard_id: The part to give.

@@ -70,6 +70,7 @@ class MindDataset(SourceDataset):
         if sampler is None and mode not in (Shuffle.FALSE, Shuffle.GLOBAL):
             chosen = FileSampler(source, mode, num_samples, check_shards(num_shards, shard_id))
         super().__init__(source, sampler=chosen, num_parallel_workers=num_parallel_workers, cache=cache)
+        self.dataset_files = dataset_files  # MindSpore's SummaryCollector reads it
 
 
 class MindFiles:

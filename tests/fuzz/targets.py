@@ -24,7 +24,7 @@ from loader._formats.records.mindrecord_reader import open_set, select_fields
 from loader._formats.records.mindrecord_rows import RowCodec
 from loader._formats.storage.data_file import LocalFile
 from loader.vision import Inter
-from loader.vision.resizing import resize, sampled_rows
+from loader.vision.resampling import resize, sampled_rows
 from tests.formats.examples import (
     check_against_twin,
     example,

@@ -170,7 +170,7 @@ def test_voc_masks_and_decrypt(tmp_path):
         write_voc(tmp_path), shuffle=False, decode=True, decrypt=decrypt, num_parallel_workers=1
     )
     image, target = data[1]
-    assert image.shape == target.shape == (24, 32, 3) and len(np.unique(target.reshape(-1, 3), axis=0)) == 4
+    assert image.shape == (24, 32, 3) and target.shape == (24, 32) and len(np.unique(target)) == 4
     assert paths == ["JPEGImages/a.jpg", "SegmentationClass/a.png"]
 
 

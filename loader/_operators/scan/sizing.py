@@ -63,6 +63,10 @@ class Sizing(NamedTuple):
         rounds = min(MOST_ROUNDS, part_bytes // _SMALLEST_SLICE_BYTES)
         return cls(budget, part_bytes, MOST_PARTS, max(1, width), rounds, ahead)
 
+    def bytes_in(self, number: int) -> int:
+        """How full the buffer is in a round. It starts a quarter full, so that a pass begins soon."""
+        return min(self.buffer_bytes, self.buffer_bytes // 4 + number * self.buffer_bytes // self.rounds)
+
     def rows_between_entries(self, sizes: Array, row_counts: Array) -> Array:
         """For each block, how far apart the places are at which a shuffle enters it."""
         entries = min(self.width, _FEWEST_ENTRIES)

@@ -144,7 +144,7 @@ class ScanStream(GeneratedStream):
         """Fill the buffer for a round."""
         sizing, buffer = self._sizing, list(state.buffer)
         nbytes = sum(loaded.nbytes for loaded in self._loaded)
-        while len(buffer) < sizing.most_parts and nbytes < sizing.buffer_bytes:
+        while len(buffer) < sizing.most_parts and nbytes < sizing.bytes_in(state.round):
             seed = self._tools.seed + state.round * _SEEDS_PER_ROUND + len(buffer)
             if (found := supply.next_portion(seed if self._tools.is_shuffled else 0)) is None:
                 break
@@ -157,7 +157,7 @@ class ScanStream(GeneratedStream):
             self._loaded.append(loaded)
             nbytes += loaded.nbytes
         if supply.is_empty and buffer:
-            # The last rows leave evenly, so a corpus that fits in the buffer is shuffled perfectly.
+            # The last rows leave evenly, so a corpus that is read at once is shuffled perfectly.
             left = sum(
                 loaded.nbytes * (portion.stop - portion.start) // max(1, len(loaded.rows))
                 for loaded, (portion, _) in zip(self._loaded, buffer, strict=True)

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import loader as ours
+import loader.mindspore as for_mindspore
 from tests.interop.mindspore.observing import observe
 from tests.sources.annotated_samples import ANNOTATIONS, IMAGES, write_coco, write_voc
 from tests.vision.support import build, difference, photograph
@@ -45,7 +46,8 @@ def test_coco(tmp_path, task, decode):
 )
 def test_voc(tmp_path, options):
     root = write_voc(tmp_path)
-    assert_same_dataset(lambda ds: named(ds.VOCDataset(root, shuffle=False, extra_metadata=True, **options)))
+    kinds = {theirs: theirs.VOCDataset, ours: for_mindspore.VOCDataset}
+    assert_same_dataset(lambda ds: named(kinds[ds](root, shuffle=False, extra_metadata=True, **options)))
 
 
 def test_classes_and_signatures(tmp_path):
