@@ -41,6 +41,7 @@ nav:
       - caching.md
       - training-loops.md
   - Data:
+      - reading-files.md
       - corpora.md
       - formats.md
       - text-files.md
@@ -69,4 +70,5 @@ nav:
       - benchmarks.md
       - corpus-benchmarks.md
       - architecture.md
+      - CHANGELOG.md
       - CONTRIBUTING.md

@@ -16,7 +16,8 @@ def on_files(files, config):
     def add(name, text):
         files.append(File.generated(config, name, content=text))
 
-    for name, source in {"index.md": "README.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}.items():
+    pages = {"index.md": "README.md", "CHANGELOG.md": "CHANGELOG.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}
+    for name, source in pages.items():
         add(name, (ROOT / source).read_text().replace("](docs/", "]("))
     for path in [ROOT / "LICENSE", *ROOT.glob("examples/*.py")]:
         add(path.relative_to(ROOT).as_posix(), path.read_text())

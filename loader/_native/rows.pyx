@@ -1,7 +1,7 @@
 # cython: boundscheck=True, wraparound=False
 """The loops that a pipeline runs for each row: reading, mapping, filtering, measuring and stacking.
 
-They know only the ordinary values. Any other is handed to the twin in `loader._engine`, which also builds the errors.
+They know only the ordinary values. Any other is handed to the twin in `loader._operators`, which also builds the errors.
 """
 
 cimport numpy as cnp

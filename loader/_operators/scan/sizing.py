@@ -16,11 +16,11 @@ MEMORY_BYTES = 256 << 20
 """The decoded rows that all shuffled corpora of a pipeline hold together."""
 
 MOST_PARTS = 256
-MOST_ROUNDS = 64
+MOST_ROUNDS = 32
 
 _LEAST_BYTES = 256 << 10
 _SMALLEST_PART_BYTES = 128 << 10  # Parquet is several times slower to read in smaller ones
-_SMALLEST_SLICE_BYTES = 16 << 10
+_SMALLEST_SLICE_BYTES = 32 << 10
 _BYTES_PER_OPEN_BLOCK = 2 << 20
 _BYTES_AHEAD_PER_WORKER = 16 << 20
 
