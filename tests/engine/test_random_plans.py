@@ -214,7 +214,10 @@ def check_resume_up_to_the_error(make, wanted):
 
 
 @seeds(60)
-def test_every_plan_resumes_at_every_step(seed):
+def test_every_plan_resumes_at_every_step(seed, monkeypatch):
+    if seed % 2:  # pending rows are then far apart, and their positions are pruned
+        monkeypatch.setattr("loader._operators.base.node._FEWEST_REOPENING_ROWS", 1)
+        monkeypatch.setattr("loader._operators.base.pending._FEWEST_TO_PRUNE", 2)
     mode = MODES[seed % 3]
     grower = Grower(seed, bad_rows=mode.name != "RETURN" or seed % 2 == 0, caches=seed % 5 == 0)
     plan = grower.cached_plan() if grower.caches else grower.plan()
