@@ -90,8 +90,8 @@ class BaseIterator:
 
     @property
     def skipped_rows(self) -> list[SkippedRow]:
-        """The rows that the error mode has skipped or replaced so far, prefetched ones included."""
-        return list(self._progress.skipped)
+        """The latest 1,000 rows that the error mode has skipped or replaced, prefetched ones included."""
+        return list(self._progress.skipped.latest.copy())
 
     @functools.cached_property
     def _has_items(self) -> bool:
@@ -104,7 +104,7 @@ class BaseIterator:
     def stats(self) -> IteratorStats:
         """Rows, time spent waiting, how busy the workers are, memory, restarts, retries and rows left out."""
         run = self._progress.run
-        return self._meter.read(self._workers, len(self._progress.skipped), run.buffered_bytes if run else 0)
+        return self._meter.read(self._workers, self._progress.skipped.total, run.buffered_bytes if run else 0)
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far this iterator has been consumed, as a small dict that survives JSON."""

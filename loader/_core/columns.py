@@ -260,13 +260,15 @@ def copy_nested(value: Any) -> Any:
 
 
 def copy_item(value: Any) -> Any:
-    """Copy the arrays and containers in an item's value, each as the kind that it is."""
+    """Copy the arrays, tensors and containers in an item's value, each as the kind that it is."""
     return mapped(_copy_leaf, value)
 
 
 def _copy_leaf(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return value.clone()
     return value.compute() if type(value) is Deferred else value
 
 

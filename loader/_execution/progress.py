@@ -22,7 +22,7 @@ from loader._core.settings import Settings
 from loader._execution import probes, traps
 from loader._execution.failures import as_dataset_error
 from loader._execution.prefetch import Prefetcher
-from loader._execution.recovery import SkippedRow
+from loader._execution.recovery import SkippedRows
 from loader._execution.run import EpochSlice, InThisThread, Milestone, Run
 from loader._operators.base.node import Node, shards_of
 from loader._operators.project import Project
@@ -76,7 +76,7 @@ class Progress:
         self._first = dataclasses.replace(cursor)
         self._cursor = cursor
         self._num_epochs = self._last_epoch_count = num_epochs
-        self.skipped: list[SkippedRow] = []
+        self.skipped = SkippedRows()
         self.run: Run | None = None
         self._open: _OpenEpoch | None = None
         self._used_up: Cursor | None = None  # that of the last epoch that was found to be at its end

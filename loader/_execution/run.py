@@ -18,7 +18,7 @@ from loader._core.items import Item
 from loader._execution import failures
 from loader._execution.opener import Opener
 from loader._execution.prefetch import Prefetcher
-from loader._execution.recovery import Recovery, SkippedRow
+from loader._execution.recovery import Recovery, SkippedRows
 from loader._execution.runner import Runner
 from loader._execution.short_errors import worded_for
 from loader._execution.tasks import locations
@@ -90,7 +90,7 @@ class Run:
     def __init__(
         self,
         plan: Plan,
-        skipped: list[SkippedRow] | None = None,
+        skipped: SkippedRows | None = None,
         serial: bool = False,
         on_times: Callable[[TaskTimes], None] | None = None,
     ) -> None:

@@ -216,3 +216,11 @@ def test_workers_run_after_and_while_the_trainer_uses_jax(start_method):
     with numbered_batches(20).create_tuple_iterator(framework="jax") as batches:
         assert_intact([image + 0 for image, _ in batches], 20)
     assert busy[0, 0] == 1024
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_map_that_changes_a_tensor_in_place_leaves_the_source_as_it_is(workers):
+    torch = pytest.importorskip("torch")
+    data = ds.from_items([{"x": torch.full((2,), 255.0)} for _ in range(8)])
+    with data.map(lambda x: x.div_(255), "x").batch(8).iterator(num_workers=workers) as batches:
+        assert [float(batch["x"].mean()) for _ in range(4) for batch in batches] == [1.0] * 4

@@ -1,5 +1,6 @@
 """Files and shards through the engine: ranks, crashes, bad input, and what a resume costs."""
 
+import gzip
 import json
 import os
 import random
@@ -7,6 +8,8 @@ import shutil
 import signal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import loader as ds
@@ -230,3 +233,41 @@ def test_explain_and_profile_cover_a_corpus(tmp_path):
     data = corpus("parquet", tmp_path, [9])().shuffle().shard(2, 1).pack(4, "ids").batch(2)
     assert "source(read_parquet), shuffled, shard 1 of 2 -> 5 items" in data.explain()
     assert data.profile(0.5).stages[0].stage == "source(read_parquet)"
+
+
+@pytest.mark.parametrize("workers", [0, 1, 3])
+def test_a_long_stretch_of_blank_lines_loses_no_row(workers, tmp_path):
+    lines = [json.dumps({"n": n, "text": "x" * 1000}) + "\n" for n in range(6000)]
+    lines.insert(1000, (" " * 1023 + "\n") * 4096)
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress("".join(lines).encode(), 1))
+    assert numbers(ds.read_jsonl(tmp_path / "a.jsonl.gz", ["n"]), workers=workers) == list(range(6000))
+
+
+def test_a_damaged_row_group_is_reported_once(tmp_path, caplog):
+    pq.write_table(pa.table({"n": np.arange(200_000)}), tmp_path / "a.parquet", row_group_size=100_000)
+    with (tmp_path / "a.parquet").open("r+b") as file:
+        file.seek(4)
+        file.write(b"\xff" * 64)
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    with ds.read_parquet(tmp_path / "a.parquet").batch(1000).iterator(1) as batches:
+        assert sum(len(batch["n"]) for batch in batches) == batches.stats().skipped_rows == 100_000
+        assert len(batches.skipped_rows) == len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("mode", ["SKIP", "REPLACE"])
+def test_an_endless_pipeline_in_which_every_row_fails_raises(mode, tmp_path, caplog):
+    caplog.set_level("ERROR", "loader")
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode[mode])
+    data = corpus("jsonl", tmp_path, [50])().shuffle().repeat().map(lambda each: each["txet"]).batch(8)
+    with pytest.raises(ds.DatasetError, match="first 1,000 rows have all failed") as caught:
+        run(data)
+    assert "txet" in str(caught.value.__cause__)
+
+
+def test_a_budget_allows_a_long_bad_start_and_the_record_is_bounded(caplog):
+    caplog.set_level("ERROR", "loader")
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    ds.config.set_error_samples_budget(1100)
+    with ds.from_items(range(1102)).map(lambda n: n // (n >= 1100)).iterator(1, num_workers=0) as rows:
+        assert list(rows) == [1100, 1101] and rows.stats().skipped_rows == 1100
+        assert [each.index for each in rows.skipped_rows] == list(range(100, 1100))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loader._core.dtypes import Array
-from loader._core.errors import DatasetError
+from loader._core.errors import DatasetError, pipeline_error
 from loader._core.settings import ErrorSamplesMode
 from loader._operators.barrier import chunks
 from loader._operators.base.node import Engine, Node, Stage, Unfinished
@@ -24,6 +24,12 @@ from loader._operators.base.streams import GeneratedStream, Stream, Stretch
 from loader._operators.base.tasks import LARGEST_TASK_BYTES, Made, Task, Tasks
 from loader._operators.chain import Concat
 from loader._operators.scan.node import Scan
+
+_HOPELESS_ROWS = 1000
+_HOPELESS = (
+    f"The first {_HOPELESS_ROWS:,} rows have all failed, so the fault is likely in the pipeline. "
+    "The last is the cause. To go on past so many, allow them with config.set_error_samples_budget()."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +148,11 @@ class BarrierStream(GeneratedStream):
             done = before
             self._bad += 1
             self._engine.left_out(self._node, self._current, self._bad, error)
+            if (
+                self._bad == number + 1 == _HOPELESS_ROWS
+                and self._engine.settings.error_samples_budget is None
+            ):
+                raise pipeline_error(_HOPELESS, error.stage) from error
             if self._spare is not None:
                 yield self._stretch(self._spare, np.array([number]), self._bad, self._spare_number)
             elif self._replaces:

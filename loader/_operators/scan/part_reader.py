@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,13 +43,13 @@ class Fetched(NamedTuple):
     """A piece's rows in one part.
 
     Attributes:
-        bad: The error of each row that failed. Unless the error mode goes on, `rows` end before the first,
-            and `rest` begins with it.
+        bad: Each error, with the number of rows that it cost. Unless the error mode goes on, `rows` end
+            before the first, and `rest` begins with it.
         rest: What is left of the piece, if anything may be.
     """
 
     rows: Block
-    bad: list[DatasetError]
+    bad: list[tuple[DatasetError, int]]
     nbytes: int
     end: Position
     rest: Piece | None
@@ -149,11 +150,19 @@ class PartReader(Reader):
             rest = None
         return Fetched(
             Block([rows], origins_of(self._scan, piece.block, numbers)),
-            [self._error(fault, piece.block, row) for row, fault in faults],
+            list(self._errors(faults, piece.block)),
             nbytes,
             part.end,
             rest,
         )
+
+    def _errors(
+        self, faults: Sequence[tuple[int, BaseException]], block: int
+    ) -> Iterator[tuple[DatasetError, int]]:
+        """The rows that one piece of damage hides share its fault."""
+        for _, group in itertools.groupby(faults, key=lambda pair: id(pair[1])):
+            (row, fault), *others = group
+            yield self._error(fault, block, row), 1 + len(others)
 
     def _error(self, fault: BaseException, block: int, row: int) -> DatasetError:
         if self._corpus.user_code and not isinstance(fault, DataError):

@@ -254,10 +254,10 @@ class _Supply:
         piece, part = reading.piece, self._fetcher.next_part(reading)
         if part.rest is not None:
             self._open.append(reading)
-        for error in part.bad:
+        for error, rows in part.bad:
             if self._tools.fails:
                 self._error = error  # it follows the part's good rows
             else:
-                self.bad += 1
+                self.bad += rows
                 self._tools.left_out(self.bad, error)
         return piece, part
