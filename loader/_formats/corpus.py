@@ -65,6 +65,7 @@ class Corpus(ABC):
         block_files: The number of each block's file, in the corpora that read files.
         row_counts: The rows of each block. None if only reading can tell.
         sizes: An estimate of each block's decoded bytes. It depends on the files alone.
+        open_bytes: What an open read may hold, if that is more than a decoder's usual buffers.
         faults: What is already known to be wrong. Each is also a block that consists of one bad row.
         user_code: Whether reading runs a function of the user's.
         is_remote: Whether reading waits for a server, so that `prefetch` is worth calling.
@@ -76,6 +77,7 @@ class Corpus(ABC):
     row_counts: Array | None = None
     sizes: Array
     faults: Sequence[Exception] = ()
+    open_bytes = 0
     user_code = False
     is_remote = False
 

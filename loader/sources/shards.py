@@ -28,6 +28,7 @@ class ShardCorpus(Corpus):
     """A position's offset is a checksum of the rows before it, by which a second reading is compared."""
 
     user_code = True
+    open_bytes = 16 << 20  # a guess: the user's function may load a whole shard
 
     def __init__(self, shards: list[Any], read: Callable[[Any], Iterable[Any]]) -> None:
         if not shards:

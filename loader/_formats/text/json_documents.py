@@ -26,6 +26,7 @@ class JsonCorpus(WholeFiles):
     def __init__(self, files: Sequence[DataFile], columns: tuple[str, ...] | None, key: str | None) -> None:
         super().__init__(files, "json", "record")
         self._columns, self._key = columns, key
+        self.open_bytes = int(self.sizes.max())  # a file is parsed whole
 
     def _parts(
         self, file: DataFile, codec: str | None, start: Position, part_bytes: int

@@ -58,7 +58,8 @@ class Sizing(NamedTuple):
         part_bytes = max(_SMALLEST_PART_BYTES, budget // MOST_PARTS)
         usual_block = int(corpus.sizes.sum()) // max(1, len(corpus.sizes))
         width = min(
-            budget // _BYTES_PER_OPEN_BLOCK, max(_FEWEST_LARGE_BLOCKS, _OPEN_BYTES // (usual_block + 1))
+            budget // max(_BYTES_PER_OPEN_BLOCK, corpus.open_bytes),
+            max(_FEWEST_LARGE_BLOCKS, _OPEN_BYTES // (usual_block + 1)),
         )
         rounds = min(MOST_ROUNDS, part_bytes // _SMALLEST_SLICE_BYTES)
         return cls(budget, part_bytes, MOST_PARTS, max(1, width), rounds, ahead)
