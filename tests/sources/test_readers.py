@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import loader as ds
@@ -112,6 +112,7 @@ def test_mutated_input_gives_rows_or_a_dataset_error(tmp_path, kind):
     sound = as_arrow(ROWS[:9]) if kind == "arrow" else TEXTS[kind](ROWS[:9]).encode()
 
     @settings(max_examples=40)
+    @example(221, b"\x01", "plain")  # in Arrow, a batch of terabytes
     @given(
         st.integers(0, len(sound) - 1), st.binary(min_size=1, max_size=2), st.sampled_from(["plain", "zstd"])
     )

@@ -13,6 +13,7 @@ from loader._formats.parquet.batches import BatchCutter, Sized, part_of, sized
 from loader._formats.parquet.schemas import chosen_names
 from loader._formats.storage.compression import damage_of, opened
 from loader._formats.storage.data_file import UNKNOWN_SIZE, DataFile
+from loader._formats.storage.file_version import StorageError
 from loader._formats.whole_files import WholeFiles
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -46,6 +47,13 @@ class ArrowCorpus(WholeFiles):
             yield Part(cutter.row, Position(cutter.row + 1), [], [(cutter.row, fault)], 0, True)
 
     def _batches(self, file: DataFile, codec: str | None) -> Generator[Sized, None, None]:
+        try:
+            yield from self._decoded(file, codec)
+        except MemoryError as error:  # not a bad row, since the file may be sound
+            message = f"{file.name}: A record batch does not fit in memory, or its stated size is damaged."
+            raise StorageError(message) from error
+
+    def _decoded(self, file: DataFile, codec: str | None) -> Generator[Sized, None, None]:
         options = pa.ipc.IpcReadOptions(use_threads=False)
         with opened(file, codec, (0, file.size)) as source:
             if is_stream := not source.peek(6).startswith(b"ARROW1"):
