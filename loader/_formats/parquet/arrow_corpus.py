@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 from collections.abc import Generator, Sequence
 
 from loader._core.errors import DataError
@@ -51,7 +52,7 @@ class ArrowCorpus(WholeFiles):
             yield from self._decoded(file, codec)
         except MemoryError as error:  # not a bad row, since the file may be sound
             message = f"{file.name}: A record batch does not fit in memory, or its stated size is damaged."
-            raise StorageError(message) from error
+            raise StorageError(errno.ENOMEM, message) from error
 
     def _decoded(self, file: DataFile, codec: str | None) -> Generator[Sized, None, None]:
         options = pa.ipc.IpcReadOptions(use_threads=False)
