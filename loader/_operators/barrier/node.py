@@ -116,7 +116,9 @@ class BarrierStream(GeneratedStream):
         self._spare_number = 0
         self._owed: list[tuple[int, int, DatasetError]] = []  # bad rows before any good one, each with `_bad`
         pool = self._workplace.pool
-        self._pace = engine.kept(node, lambda: chunks.Pace(pool.size if pool else 1))
+        pace = chunks.Pace(pool.size if pool else 1)
+        # One that is opened in mid-pass may be wanted for only a few rows, so its tasks start small again.
+        self._pace = pace if start.number else engine.kept(node, lambda: pace)
 
     def close(self) -> None:
         super().close()

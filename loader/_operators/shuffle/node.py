@@ -73,7 +73,8 @@ class ShuffleStream(Stream):
         self._size, self._seed = node.size, seed
         self._length: int | None = start.state[0] if start.state else None
         self._slots = slots_from(start.number, node.size, seed)
-        self._trail = Trail(node.input.reopening_rows)
+        # Its oldest rows lie far apart, and opening the input at each would cost more than reading through.
+        self._trail = Trail(max(node.input.reopening_rows, node.size))
         self._buffer: Refs | None = None
         self._leaving: Array | None = None  # once the input has ended, the order in which the buffer drains
         self._resumed: Array = np.arange(0)  # the input rows that it held at its start, sorted
