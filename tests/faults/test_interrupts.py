@@ -150,9 +150,10 @@ def test_an_interrupt_leaves_direct_calls_their_own_draws(rows):
 
 def test_an_interrupt_just_after_a_pool_has_started_leaves_no_process(tmp_path):
     script = """
-        import _thread
+        import _thread, signal
         from workers.pool.local import Pool
         construct = Pool.__init__
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
         class Fuse:
             __del__ = staticmethod(_thread.interrupt_main)
