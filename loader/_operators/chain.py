@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
 from loader._core.columns import Row, is_empty_list
-from loader._core.dtypes import Array, ColumnSpec
-from loader._core.errors import pipeline_error
-from loader._core.operation import Specs
+from loader._core.dtypes import Array
 from loader._operators.base.lazy_tables import recently_used
-from loader._operators.base.node import ENDLESS, Engine, Node, known_lengths
+from loader._operators.base.node import ENDLESS, Engine, Node, OfLikeParts, known_lengths
 from loader._operators.base.orders import Order, from_parts
 from loader._operators.base.passes import Pass
 from loader._operators.base.positions import BEGINNING, Position
@@ -62,28 +60,12 @@ class Repeat(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Concat(Node):
+class Concat(OfLikeParts):
     """The inputs one after another."""
 
     @property
     def label(self) -> str:
         return "concat"
-
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
-        for node in self.inputs:
-            if node.columns != self.input.columns:
-                raise pipeline_error(
-                    "The parts of a concat need the same columns in the same order, "
-                    f"got {list(self.input.columns)} and {list(node.columns)}.",
-                    self.label,
-                )
-        return self.input.columns
-
-    @cached_property
-    def specs(self) -> Specs:
-        by_column = zip(*(node.specs for node in self.inputs), strict=True)
-        return tuple(reduce(ColumnSpec.either, specs) for specs in by_column)
 
     @cached_property
     def length(self) -> int | None:

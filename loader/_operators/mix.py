@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
-from loader._core.dtypes import ColumnSpec
-from loader._core.errors import DatasetError, pipeline_error
-from loader._core.operation import Specs
-from loader._operators.base.node import ENDLESS, Engine, Node
+from loader._core.errors import DatasetError
+from loader._operators.base.node import ENDLESS, Engine, OfLikeParts
 from loader._operators.base.passes import Pass
 from loader._operators.base.positions import Position
 from loader._operators.base.refs import Block, Refs
@@ -31,7 +29,7 @@ _STRETCH_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Mix(Node):
+class Mix(OfLikeParts):
     """Each input's rows are due at even intervals, and they are taken as they fall due.
 
     It ends when an input has no row for its turn or, if it `drains`, when none has.
@@ -59,22 +57,6 @@ class Mix(Node):
         return [
             (time - (number >= owner) + period) // (2 * period) for number, period in enumerate(self.periods)
         ]
-
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
-        for node in self.inputs:
-            if node.columns != self.input.columns:
-                raise pipeline_error(
-                    "The parts of a mix need the same columns in the same order, "
-                    f"got {list(self.input.columns)} and {list(node.columns)}.",
-                    self.label,
-                )
-        return self.input.columns
-
-    @cached_property
-    def specs(self) -> Specs:
-        by_column = zip(*(node.specs for node in self.inputs), strict=True)
-        return tuple(reduce(ColumnSpec.either, specs) for specs in by_column)
 
     @cached_property
     def length(self) -> int | None:

@@ -119,7 +119,7 @@ class _Compiler:
         self._numbers, self._fused_stage_of, self._fused = plan.numbers, subplan.fused_stage_of, fused
         self._plan, self._timed, self._pools = plan, timed, pools
         caches = [node for node in plan.nodes if isinstance(node, Cached)]
-        self._has_cache = bool(caches)
+        self._has_cache = plan.has_cache
         # What a cache may spare must not count, or the chunks would depend on what it holds.
         spared = {node for cache in caches for node in cache.input.walk()}
         self._weighed = set(plan.nodes) - spared if weighs else set()

@@ -7,10 +7,11 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 
-from loader._core.errors import DatasetError
+from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DatasetError, pipeline_error
 from loader._core.items import ITEM
 from loader._core.operation import Operation, Specs
 from loader._core.settings import Settings
@@ -255,6 +256,26 @@ class RowWise(Node):
     @cached_property
     def positional(self) -> Node | None:
         return self if self.indexed else self.input.positional
+
+
+class OfLikeParts(Node):
+    """The base of nodes whose rows each come from one of several inputs with the same columns."""
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        for node in self.inputs:
+            if node.columns != self.input.columns:
+                raise pipeline_error(
+                    f"The parts of a {type(self).__name__.lower()} need the same columns in the same order, "
+                    f"got {list(self.input.columns)} and {list(node.columns)}.",
+                    self.label,
+                )
+        return self.input.columns
+
+    @cached_property
+    def specs(self) -> Specs:
+        by_column = zip(*(node.specs for node in self.inputs), strict=True)
+        return tuple(reduce(ColumnSpec.either, specs) for specs in by_column)
 
 
 @dataclass(frozen=True, eq=False)
