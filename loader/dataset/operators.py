@@ -4,27 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from numpy.typing import ArrayLike
-
 from loader._core import checks, ranks, settings, unbuilt
 from loader._core.checks import INT32_MAX
-from loader._core.items import ITEM
-from loader._execution import probes
 from loader._formats.text.lines import TextRows
 from loader._operators.base.node import ENDLESS, Node, shards_of
-from loader._operators.batch.measure import Measure
-from loader._operators.batch.node import Batch
-from loader._operators.batch.options import BatchInfo
 from loader._operators.chain import Concat, Repeat
 from loader._operators.filter import Filter
 from loader._operators.item_steps import Spreading
 from loader._operators.map import Map
-from loader._operators.map_batches.node import MapBatches, Unbatch
-from loader._operators.pack.node import Pack, pack_builder
+from loader._operators.pack.node import Pack
 from loader._operators.project import Project, Rename
 from loader._operators.sample.index_samplers import Share
 from loader._operators.shuffle.node import ShuffleBuffer
@@ -33,9 +25,11 @@ from loader._operators.zip import Zip
 from loader._plan import arguments, composites
 from loader.cache import DatasetCache, cached
 from loader.dataset import parquet_writing, peeking, saving
+from loader.dataset.batching import Batching
 from loader.dataset.calls import Call, operator
 from loader.dataset.mindspore_names import MindSporeNames
 from loader.dataset.parallel_text import warn_if_shifted
+from loader.dataset.tokens import Tokens
 from loader.samplers import (
     BuiltinSampler,
     DistributedSampler,
@@ -46,11 +40,10 @@ from loader.samplers import (
 )
 
 Columns = str | Sequence[str]
-PadInfo = dict[str, Any]
 D = TypeVar("D", bound="Dataset")
 
 
-class Dataset(MindSporeNames):
+class Dataset(Batching, Tokens, MindSporeNames):
     """A pipeline of rows. Start one with a source.
 
     The rows of `from_items`, `from_shards` and the `read_*` functions are items: any Python values, usually
@@ -113,155 +106,6 @@ class Dataset(MindSporeNames):
         return mapped if column_order is None else mapped.project(column_order)
 
     @operator
-    def batch(
-        self,
-        batch_size: int | Callable[[BatchInfo], int],
-        drop_remainder: bool = False,
-        num_parallel_workers: int | None = None,
-        *,
-        per_batch_map: Callable[..., Any] | None = None,
-        collate_fn: Callable[..., Any] | None = None,
-        input_columns: Columns | None = None,
-        output_columns: Columns | None = None,
-        python_multiprocessing: bool | None = None,
-        max_rowsize: int | list[int] | None = None,
-        column_order: Columns | None = None,
-    ) -> Dataset:
-        """Stack every `batch_size` rows, or collate them with a function that returns `output_columns`.
-
-        `per_batch_map(column_1, ..., column_n, batch_info)` gets a list of rows for each of `input_columns`,
-        by default for all. `collate_fn(rows)` gets one list of tuples, and the `BatchInfo` if it has a second
-        parameter. The other arguments are those of `map`.
-
-        Of items, numbers and arrays are stacked through dicts, tuples and dataclasses. All else is listed.
-        `collate_fn` gets the list of items, and what it returns is the batch.
-        """
-        build = partial(
-            Batch,
-            size=arguments.batch_size(batch_size),
-            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
-            collator=arguments.collator(per_batch_map, collate_fn, input_columns, output_columns),
-            request=arguments.request(num_parallel_workers, python_multiprocessing, max_rowsize),
-        )
-        batched = BatchDataset([self], build)
-        return batched if column_order is None else batched.project(column_order)
-
-    @operator
-    def padded_batch(
-        self,
-        batch_size: int | Callable[[BatchInfo], int],
-        drop_remainder: bool = False,
-        num_parallel_workers: int | None = None,
-        pad_info: PadInfo | None = None,
-    ) -> Dataset:
-        """Batch, padding the columns in `pad_info={name: (shape, value)}`. `{}` pads all, and None pads none.
-
-        None for a shape or a dimension means the largest in the batch. A smaller shape truncates.
-        Of items, None pads all arrays and lists of numbers.
-        """
-        pad_info = {} if pad_info is None and self._has_items else pad_info
-        build = partial(
-            Batch,
-            size=arguments.batch_size(batch_size),
-            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
-            padding=None if pad_info is None else arguments.padding(pad_info),
-            request=arguments.request(num_parallel_workers),
-        )
-        return BatchDataset([self], build)
-
-    @operator
-    def bucket_batch_by_length(
-        self,
-        column_names: Columns,
-        bucket_boundaries: list[int],
-        bucket_batch_sizes: list[int],
-        element_length_function: Callable[..., int] | None = None,
-        pad_info: PadInfo | None = None,
-        pad_to_bucket_boundary: bool = False,
-        drop_remainder: bool = False,
-    ) -> Dataset:
-        """Batch rows of similar length together, padded. Bucket i holds `b[i-1] <= length < b[i]`.
-
-        The length is `shape[0]` of the one named column, or `element_length_function(*columns)`.
-        `pad_info` is as in `padded_batch`, but None pads all columns.
-        """
-        names = checks.column_names("column_names", column_names)
-        if element_length_function is not None:
-            checks.function("element_length_function", element_length_function)
-        elif len(names) != 1:
-            raise ValueError("Without element_length_function, column_names must name exactly one column.")
-        to_boundary = checks.boolean("pad_to_bucket_boundary", pad_to_bucket_boundary)
-        build = partial(
-            composites.bucketed,
-            measure=partial(Measure, names=names, function=element_length_function),
-            buckets=arguments.buckets(bucket_boundaries, bucket_batch_sizes),
-            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
-            padding=arguments.padding({} if pad_info is None else pad_info, to_boundary),
-        )
-        return Dataset([self], build)
-
-    @operator
-    def batch_by_size(
-        self, max_size: int, size: Callable[..., int] | ArrayLike, *, pad_info: PadInfo | None = None
-    ) -> Dataset:
-        """Batch rows of like size, padded, so that their number times the largest size is at most `max_size`.
-
-        `size` is a function of the row's columns, or an array with a size for each row of the source. With
-        the array and all rows, batches are known beforehand, so a `shard` after this gives equal steps.
-        `pad_info` is as in `padded_batch`, but None pads all columns.
-        """
-        limit = checks.integer("max_size", max_size, 1, INT32_MAX)
-        build = partial(
-            composites.batched_by_size,
-            buckets=composites.buckets_up_to(
-                limit, None if callable(size) else arguments.row_sizes(size, limit)
-            ),
-            size=size if callable(size) else None,
-            padding=arguments.padding({} if pad_info is None else pad_info),
-        )
-        batched = BatchDataset([self], build)
-        batched._node()  # an array that does not fit the source is refused here
-        return batched
-
-    @operator
-    def map_batches(
-        self,
-        function: Callable[[dict[str, Any]], Mapping[str, Any]],
-        batch_size: int = 1000,
-        *,
-        output_columns: Columns | None = None,
-        num_parallel_workers: int | None = None,
-        python_multiprocessing: bool | None = None,
-    ) -> Dataset:
-        """Call `function` on `batch_size` rows as a dict of columns, and give the rows of its result.
-
-        A column is an array, or a list if its values are text, dicts or of different shapes. The result may
-        have any number of rows. Without `output_columns`, their names are learnt from a call on the first
-        batch, in this process. The other arguments are those of `map`.
-        """
-        build = partial(
-            MapBatches,
-            function=checks.function("function", function),
-            size=checks.integer("batch_size", batch_size, 1, INT32_MAX),
-            request=arguments.request(num_parallel_workers, python_multiprocessing),
-        )
-        names = checks.optional_column_names("output_columns", output_columns)
-        if self._has_items and names is not None:
-            raise ValueError(
-                "Of items, map_batches takes no output_columns: they are the keys that it returns."
-            )
-        names = (ITEM,) if self._has_items else names
-
-        def unbatched(inputs: tuple[Node, ...]) -> Node:
-            nonlocal names
-            if names is None:
-                first = next(probes.first_rows(build(inputs, outputs=None), 1), None)
-                names = inputs[0].columns if first is None else tuple(first[0])
-            return Unbatch((build(inputs, outputs=names),), names, inputs[0].is_batched)
-
-        return Dataset([self], unbatched)
-
-    @operator
     def shuffle(self, buffer_size: int | None = None, *, seed: int | None = None) -> Dataset:
         """Put the rows in a new random order each epoch. A `seed` takes the place of the configured one.
 
@@ -293,28 +137,6 @@ class Dataset(MindSporeNames):
         count, number = ranks.check_shards(num_shards, shard_id) or ranks.of_this_process()
         share = Share(num_shards=count, shard_id=number, even=even)
         return Dataset([self], partial(composites.sharded, share=share))
-
-    @operator
-    def pack(
-        self,
-        length: int,
-        column: Columns,
-        *,
-        method: str = "split",
-        pad_value: float | Mapping[str, float] = 0,
-    ) -> Dataset:
-        """Join the sequences in `column` into rows of exactly `length`. No token is lost.
-
-        A row has `column`, `segment_ids` (from 1, and 0 for padding) and `positions`, and nothing else.
-
-        Args:
-            length: The tokens in each row.
-            column: The sequences' name, or several, which are packed alike. Ints become int64.
-            method: "split" puts all end to end and cuts wherever a row is full, so only the last is padded.
-                "best_fit" cuts no sequence that fits in a row, and changes their order a little.
-            pad_value: What to pad with, or that for some columns by name.
-        """
-        return Dataset([self], pack_builder(length, column, method, pad_value))
 
     @operator
     def repeat(self, count: int | None = None) -> Dataset:
@@ -453,6 +275,12 @@ class Dataset(MindSporeNames):
         source = cls((), build)
         source._has_items, source._calls = True, (call,)
         return source
+
+    def _then(self, build: Callable[[tuple[Node, ...]], Node]) -> Dataset:
+        return Dataset([self], build)
+
+    def _then_batch(self, build: Callable[[tuple[Node, ...]], Node]) -> Dataset:
+        return BatchDataset([self], build)
 
     def _as_columns(self) -> Dataset:
         if not self._has_items:

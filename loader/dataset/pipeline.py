@@ -32,6 +32,7 @@ from loader.profiling import Profile, profile
 
 if TYPE_CHECKING:
     from loader._trainers.pipeline_loader import PipelineLoader
+    from loader.dataset.operators import Dataset
 
 _DICT_SPEC = ColumnSpec((0,), np.dtype(object))
 
@@ -250,6 +251,10 @@ class Pipeline(Described):
         """The plan of this dataset as it stands now."""
         inputs = tuple(dataset._node() for dataset in self._inputs)
         return on_items(self._build(inputs), inputs) if self._has_items else self._build(inputs)
+
+    def _then(self, build: Callable[[tuple[Node, ...]], Node]) -> Dataset:
+        """The dataset that `build` makes of this one."""
+        raise NotImplementedError
 
     def _as_columns(self) -> Pipeline:
         """This dataset, or one with a column for each key of its first item."""

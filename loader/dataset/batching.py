@@ -1,0 +1,184 @@
+"""The operators of `Dataset` that make batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from loader._core import checks
+from loader._core.checks import INT32_MAX
+from loader._core.items import ITEM
+from loader._execution import probes
+from loader._operators.base.node import Node
+from loader._operators.batch.measure import Measure
+from loader._operators.batch.node import Batch
+from loader._operators.batch.options import BatchInfo
+from loader._operators.map_batches.node import MapBatches, Unbatch
+from loader._plan import arguments, composites
+from loader.dataset.calls import operator
+from loader.dataset.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from loader.dataset.operators import Dataset
+
+Columns = str | Sequence[str]
+PadInfo = dict[str, Any]
+
+
+class Batching(Pipeline):
+    """A base of `Dataset`."""
+
+    @operator
+    def batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        *,
+        per_batch_map: Callable[..., Any] | None = None,
+        collate_fn: Callable[..., Any] | None = None,
+        input_columns: Columns | None = None,
+        output_columns: Columns | None = None,
+        python_multiprocessing: bool | None = None,
+        max_rowsize: int | list[int] | None = None,
+        column_order: Columns | None = None,
+    ) -> Dataset:
+        """Stack every `batch_size` rows, or collate them with a function that returns `output_columns`.
+
+        `per_batch_map(column_1, ..., column_n, batch_info)` gets a list of rows for each of `input_columns`,
+        by default for all. `collate_fn(rows)` gets one list of tuples, and the `BatchInfo` if it has a second
+        parameter. The other arguments are those of `map`.
+
+        Of items, numbers and arrays are stacked through dicts, tuples and dataclasses. All else is listed.
+        `collate_fn` gets the list of items, and what it returns is the batch.
+        """
+        build = partial(
+            Batch,
+            size=arguments.batch_size(batch_size),
+            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
+            collator=arguments.collator(per_batch_map, collate_fn, input_columns, output_columns),
+            request=arguments.request(num_parallel_workers, python_multiprocessing, max_rowsize),
+        )
+        batched = self._then_batch(build)
+        return batched if column_order is None else batched.project(column_order)
+
+    @operator
+    def padded_batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        pad_info: PadInfo | None = None,
+    ) -> Dataset:
+        """Batch, padding the columns in `pad_info={name: (shape, value)}`. `{}` pads all, and None pads none.
+
+        None for a shape or a dimension means the largest in the batch. A smaller shape truncates.
+        Of items, None pads all arrays and lists of numbers.
+        """
+        pad_info = {} if pad_info is None and self._has_items else pad_info
+        build = partial(
+            Batch,
+            size=arguments.batch_size(batch_size),
+            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
+            padding=None if pad_info is None else arguments.padding(pad_info),
+            request=arguments.request(num_parallel_workers),
+        )
+        return self._then_batch(build)
+
+    @operator
+    def bucket_batch_by_length(
+        self,
+        column_names: Columns,
+        bucket_boundaries: list[int],
+        bucket_batch_sizes: list[int],
+        element_length_function: Callable[..., int] | None = None,
+        pad_info: PadInfo | None = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> Dataset:
+        """Batch rows of similar length together, padded. Bucket i holds `b[i-1] <= length < b[i]`.
+
+        The length is `shape[0]` of the one named column, or `element_length_function(*columns)`.
+        `pad_info` is as in `padded_batch`, but None pads all columns.
+        """
+        names = checks.column_names("column_names", column_names)
+        if element_length_function is not None:
+            checks.function("element_length_function", element_length_function)
+        elif len(names) != 1:
+            raise ValueError("Without element_length_function, column_names must name exactly one column.")
+        to_boundary = checks.boolean("pad_to_bucket_boundary", pad_to_bucket_boundary)
+        build = partial(
+            composites.bucketed,
+            measure=partial(Measure, names=names, function=element_length_function),
+            buckets=arguments.buckets(bucket_boundaries, bucket_batch_sizes),
+            drop_remainder=checks.boolean("drop_remainder", drop_remainder),
+            padding=arguments.padding({} if pad_info is None else pad_info, to_boundary),
+        )
+        return self._then(build)
+
+    @operator
+    def batch_by_size(
+        self, max_size: int, size: Callable[..., int] | ArrayLike, *, pad_info: PadInfo | None = None
+    ) -> Dataset:
+        """Batch rows of like size, padded, so that their number times the largest size is at most `max_size`.
+
+        `size` is a function of the row's columns, or an array with a size for each row of the source. With
+        the array and all rows, batches are known beforehand, so a `shard` after this gives equal steps.
+        `pad_info` is as in `padded_batch`, but None pads all columns.
+        """
+        limit = checks.integer("max_size", max_size, 1, INT32_MAX)
+        build = partial(
+            composites.batched_by_size,
+            buckets=composites.buckets_up_to(
+                limit, None if callable(size) else arguments.row_sizes(size, limit)
+            ),
+            size=size if callable(size) else None,
+            padding=arguments.padding({} if pad_info is None else pad_info),
+        )
+        batched = self._then_batch(build)
+        batched._node()  # an array that does not fit the source is refused here
+        return batched
+
+    @operator
+    def map_batches(
+        self,
+        function: Callable[[dict[str, Any]], Mapping[str, Any]],
+        batch_size: int = 1000,
+        *,
+        output_columns: Columns | None = None,
+        num_parallel_workers: int | None = None,
+        python_multiprocessing: bool | None = None,
+    ) -> Dataset:
+        """Call `function` on `batch_size` rows as a dict of columns, and give the rows of its result.
+
+        A column is an array, or a list if its values are text, dicts or of different shapes. The result may
+        have any number of rows. Without `output_columns`, their names are learnt from a call on the first
+        batch, in this process. The other arguments are those of `map`.
+        """
+        build = partial(
+            MapBatches,
+            function=checks.function("function", function),
+            size=checks.integer("batch_size", batch_size, 1, INT32_MAX),
+            request=arguments.request(num_parallel_workers, python_multiprocessing),
+        )
+        names = checks.optional_column_names("output_columns", output_columns)
+        if self._has_items and names is not None:
+            raise ValueError(
+                "Of items, map_batches takes no output_columns: they are the keys that it returns."
+            )
+        names = (ITEM,) if self._has_items else names
+
+        def unbatched(inputs: tuple[Node, ...]) -> Node:
+            nonlocal names
+            if names is None:
+                first = next(probes.first_rows(build(inputs, outputs=None), 1), None)
+                names = inputs[0].columns if first is None else tuple(first[0])
+            return Unbatch((build(inputs, outputs=names),), names, inputs[0].is_batched)
+
+        return self._then(unbatched)
+
+    def _then_batch(self, build: Callable[[tuple[Node, ...]], Node]) -> Dataset:
+        raise NotImplementedError
