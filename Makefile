@@ -58,8 +58,7 @@ docs: .venvs/docs/ready
 	.venvs/docs/bin/mkdocs build --strict
 
 bench: .venvs/peers/bench-ready .venvs/mindspore/ready .venvs/torchvision/ready
-	$(PEERS)/python -m benchmarks --mindspore-python $(MINDSPORE)/python \
-		--torchvision-python .venvs/torchvision/bin/python $(ARGS)
+	$(PEERS)/python -m benchmarks $(ARGS)
 
 soak: .venvs/test/ready
 	$(TEST)/python -m tests.faults.soak $(ARGS)

@@ -22,9 +22,11 @@ operations, give it `contenders` instead, or as well. `prepare` writes its data 
         ])
     ]
 
+Then run it with `--sweep`, and copy the `winners` that it prints into the workload.
+
 A standard contender is a module in `contenders/` with a list `CONTENDERS`. It runs `job.recipe`.
 
-Every process of a race imports all of these modules, in either environment. So they import a peer
+Every process of a race imports all of these modules, in any environment. So they import a peer
 only inside a function, and make data only in `prepare` or `recipe`. Modules whose names start with
 an underscore are helpers, and are passed over.
 
@@ -32,8 +34,9 @@ an underscore are helpers, and are passed over.
 |---|---|
 | `model`, `recipe` | What a workload and a contender are; finding them |
 | `race` | Starts the contenders of one workload and lets them take turns |
-| `host` | Imports a library once, and forks a trainer process for each of its settings |
-| `consumer` | The timed loop in a trainer process |
-| `report` | Stored results, the tables and the chart |
+| `ratios` | The ratio of two contenders' speeds, with its interval |
+| `host` | Imports a library once, and forks a trainer process for each contender |
+| `consumer` | The loops in a trainer process |
+| `report` | Stored results, and their tables |
 | `claims` | Epoch boundaries, memory and scaling, for this library alone |
 """

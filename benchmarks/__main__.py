@@ -4,94 +4,87 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
+import signal
 import sys
 import time
+from pathlib import Path
 
-from benchmarks import claims, report
-from benchmarks.model import BUILD, Contender, Workload, all_workloads
-from benchmarks.race import Rules, Track, log
+from benchmarks import report
+from benchmarks.model import Unavailable, Workload, all_workloads
+from benchmarks.race import Track, lanes_in, lanes_of, log
 
 
-def parse_arguments(workloads: list[str]) -> argparse.Namespace:
+def parse_arguments(names: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add(
-        "-w",
-        "--workloads",
-        nargs="+",
-        choices=workloads,
-        default=workloads,
-        metavar="NAME",
-        help="%(choices)s",
-    )
-    add("-c", "--contenders", nargs="+", metavar="TEXT", help="only those with TEXT in their name or role")
-    add("--mindspore-python", type=os.path.abspath, help="the interpreter that has MindSpore")
-    add("--torchvision-python", type=os.path.abspath, help="the interpreter that has torchvision")
+    add("-w", "--workloads", nargs="+", choices=names, default=names, metavar="NAME", help="%(choices)s")
+    add("-c", "--contenders", nargs="+", default=(), metavar="TEXT", help="those with TEXT in name or role")
+    add("--against", type=Path, metavar="CHECKOUT", help="also race the library of another, built checkout")
     add("--workers", type=int, default=2, help="workers for each contender (default: 2)")
-    add("--runs", type=int, help="timed runs of each contender (default: 3)")
-    add("--seconds", type=float, help="the length of a run, rounded to whole epochs (default: 0.7)")
-    add("--quick", action="store_true", help="one run of 0.3 s, and no peers with the tuned allocator")
-    add("--all-settings", action="store_true", help="try every setting, not only those that can win")
+    add("--seconds", type=float, default=28, help="the longest that a workload's rounds take (default: 28)")
+    add("--no-loop", action="store_true", help="leave out the training loop")
+    add("--sweep", action="store_true", help="try every setting of every peer, and print the winners")
+    add("--missing", action="store_true", help="only the workloads that have no stored result")
+    add("--write", action="store_true", help="rewrite the pages' tables after each workload")
     arguments = parser.parse_args()
-    if arguments.runs is None:
-        arguments.runs = 1 if arguments.quick else 3
-    if arguments.seconds is None:
-        arguments.seconds = 0.3 if arguments.quick else 0.7
-    if min(arguments.workers, arguments.runs, arguments.seconds) <= 0:
-        parser.error("--workers, --runs and --seconds must be positive")
+    arguments.is_whole = not (
+        arguments.contenders or arguments.against or arguments.no_loop or arguments.sweep
+    )
+    if min(arguments.workers, arguments.seconds) <= 0:
+        parser.error("--workers and --seconds must be positive")
+    if arguments.write and not arguments.is_whole:
+        parser.error("--write needs whole races: no -c, --against, --no-loop or --sweep")
+    if arguments.against and not (arguments.against / "loader").is_dir():
+        parser.error(f"{arguments.against} is no checkout of this library")
     return arguments
 
 
-def choose(workload: Workload, texts: list[str] | None) -> list[Contender]:
-    return [
-        contender
-        for contender in workload.all_contenders().values()
-        if not texts or any(text.lower() in f"{contender.name} {contender.role}".lower() for text in texts)
-    ]
+def run(track: Track, workload: Workload, arguments: argparse.Namespace) -> report.Result:
+    """Race one workload, and store its result if the race was whole and nothing failed."""
+    lanes, earlier_failures = lanes_of(workload, arguments.contenders), track.failures
+    if arguments.against:
+        lanes += lanes_in(arguments.against.resolve(), lanes)
+    entries = track.race(workload, lanes, arguments.seconds, train=not arguments.no_loop)
+    result = {
+        "workload": workload.name,
+        "title": workload.title,
+        "conditions": report.conditions(arguments.workers),
+        "entries": entries,
+        "left_out": sorted({lane.contender.name for lane in lanes} - {entry["name"] for entry in entries}),
+    }
+    if arguments.is_whole and track.failures == earlier_failures:
+        report.store(result)
+    print(report.details([result]), end="\n\n", flush=True)
+    return result
 
 
 def main() -> int:
     workloads = all_workloads()
     arguments = parse_arguments(list(workloads))
-    rules = Rules(
-        interpreters={
-            "peers": sys.executable,
-            "mindspore": arguments.mindspore_python,
-            "torchvision": arguments.torchvision_python,
-        },
-        workers=arguments.workers,
-        runs=arguments.runs,
-        seconds=arguments.seconds,
-        tuned_peers=not arguments.quick,
-        all_settings=arguments.all_settings,
-    )
-    worth_storing = not arguments.quick and not arguments.contenders and rules.runs >= 3
-    results, began = [], time.perf_counter()
-    with contextlib.closing(Track(rules)) as track:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no stopped contender is left behind
+    results = []
+    with contextlib.closing(Track(arguments.workers)) as track:
         for workload in map(workloads.get, arguments.workloads):
+            if arguments.missing and report.stored(workload)["entries"]:
+                continue
             log(f"{workload.name}: {workload.title}")
-            start, earlier_failures = time.perf_counter(), track.failures
-            contenders = choose(workload, arguments.contenders)
-            entries = track.race(workload, contenders)
-            log(f"  took {time.perf_counter() - start:.0f} s")
-            if entries:
-                left_out = {each.name for each in contenders} - {entry["name"] for entry in entries}
-                results.append(report.result_of(workload, rules, entries, sorted(left_out)))
-                if worth_storing and track.failures == earlier_failures:
-                    report.store(results[-1])
-    if not results:
-        log("No contender ran.")
-        return 1
-    print(report.summary(results), report.details(results), sep="\n\n")
-    if worth_storing:
-        if set(arguments.workloads) == set(workloads):
-            print("", claims.measure(rules.workers), sep="\n")
-        report.draw_chart(results, BUILD / "chart.svg")
-        log(
-            f"The chart and the results are in {BUILD}. It took {(time.perf_counter() - began) / 60:.0f} min."
-        )
-    return 1 if track.failures else 0
+            start = time.perf_counter()
+            try:
+                workload.ensure_files()
+            except Unavailable as reason:
+                log(f"{workload.name} is left out: {reason}")
+                continue
+            if arguments.sweep:
+                lanes = lanes_of(workload, ["ours", *(arguments.contenders or ["peer"])])
+                print(f"{workload.name}: winners={track.sweep(workload, lanes)}", flush=True)
+            else:
+                results.append(run(track, workload, arguments))
+            if arguments.write:
+                report.write_pages()
+            log(f"{workload.name} took {time.perf_counter() - start:.0f} s")
+    if results:
+        print(report.summary(results))
+    return 1 if track.failures or not all(result["entries"] for result in results) else 0
 
 
 if __name__ == "__main__":

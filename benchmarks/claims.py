@@ -114,17 +114,14 @@ def in_fresh_process(function, *arguments):
 
 
 def measure(workers, seconds=LONG_RUN_SECONDS):
-    """Run every trial, and store and return their table."""
+    """Run every trial, and return their table."""
     rows = [
         in_fresh_process(between_epochs, workers),
         in_fresh_process(long_run, workers, seconds),
         in_fresh_process(slow_consumer, workers, seconds / 4),
         ten_times_the_rows(workers),
     ]
-    table = report.table(["Claim", "Trial", "Measured"], rows)
-    report.CLAIMS.parent.mkdir(parents=True, exist_ok=True)
-    report.CLAIMS.write_text(table)
-    return table
+    return report.table(["Claim", "Trial", "Measured"], rows)
 
 
 def main():

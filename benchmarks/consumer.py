@@ -1,8 +1,9 @@
-"""The loop that stands in for a trainer: it reads every page of every batch, and counts rows."""
+"""The loops that stand in for a trainer: one that only reads batches, and one that is bound by Python."""
 
 from __future__ import annotations
 
 import mmap
+import statistics
 import time
 from collections.abc import Iterable, Iterator
 
@@ -10,8 +11,11 @@ import numpy as np
 
 from benchmarks.model import Batch
 
-# Untimed at the start of each turn, so that nothing made during the pause is counted.
-LEAD_IN_SECONDS = 0.07
+WARM_UP_SECONDS = 0.3
+STEP_SECONDS = 0.02
+SETTLING_STEPS, TIMED_STEPS = 25, 150
+# Like a small torch call, a NumPy call on this many items lets go of the interpreter lock.
+_WEIGHTS = np.ones(1024, np.float32)
 
 
 def read(batch: Batch) -> int:
@@ -22,44 +26,41 @@ def read(batch: Batch) -> int:
     return len(batch[0])
 
 
+def step() -> None:
+    """Make small calls until this thread has had 20 ms of CPU time. Any more on the clock was lost."""
+    end = time.thread_time() + STEP_SECONDS
+    while time.thread_time() < end:
+        for _ in range(10):
+            np.multiply(_WEIGHTS, _WEIGHTS)
+
+
 class Consumer:
-    """Reads a contender's epochs as one stream, a turn at a time."""
+    """Reads a contender's epochs as one stream of batches."""
 
     def __init__(self, epochs: Iterator[Iterable[Batch]], epoch_rows: int) -> None:
         self._epoch_rows = epoch_rows
-        self._row_counts = self._read_all(epochs)
+        self.row_counts = self._read_all(epochs)
 
     def warm_up(self) -> float:
-        """Build the loader and read one epoch. Return the seconds until the first batch had been read."""
+        """Build the loader and read one epoch at least. Return the seconds until the first batch."""
         start = time.perf_counter()
-        rows = next(self._row_counts)
-        first_batch = time.perf_counter() - start
-        while rows <= self._epoch_rows:
-            rows += next(self._row_counts)
-        return first_batch
+        rows = next(self.row_counts)
+        first_batch = time.perf_counter()
+        while rows <= self._epoch_rows or time.perf_counter() < first_batch + WARM_UP_SECONDS:
+            rows += next(self.row_counts)
+        return first_batch - start
 
-    def run(self, seconds: float) -> dict[str, float]:
-        """Time the whole number of epochs' worth of rows that comes nearest to `seconds`."""
-        self._lead_in()
-        rows = epochs = 0
-        elapsed = 0.0
-        start, cpu_start = time.perf_counter(), time.process_time()
-        while epochs == 0 or elapsed + elapsed / epochs / 2 < seconds:
-            epochs += 1
-            while rows < epochs * self._epoch_rows:
-                rows += next(self._row_counts)
-            elapsed = time.perf_counter() - start
-        return {"rows_per_second": rows / elapsed, "trainer_cpu": (time.process_time() - cpu_start) / elapsed}
-
-    def _lead_in(self) -> None:
-        end = time.perf_counter() + LEAD_IN_SECONDS
-        while time.perf_counter() < end:
-            next(self._row_counts)
-        # A deadline mostly passes during a stall, behind which finished batches queue up. Starting there
-        # would count them for free, so a run starts as it ends: at a count of rows.
-        rows = 0
-        while rows < self._epoch_rows // 3:
-            rows += next(self._row_counts)
+    def train(self, steps_per_batch: int) -> dict[str, float]:
+        """Time steps together with their batches. Return the mean and the worst, in seconds."""
+        times = []
+        for number in range(SETTLING_STEPS + TIMED_STEPS):
+            start = time.perf_counter()
+            if number % steps_per_batch == 0:
+                next(self.row_counts)
+            step()
+            times.append(time.perf_counter() - start)
+        timed = times[SETTLING_STEPS:]
+        return {"mean": statistics.mean(timed), "worst": max(timed), "steps_per_batch": steps_per_batch}
 
     def _read_all(self, epochs: Iterator[Iterable[Batch]]) -> Iterator[int]:
         for epoch in epochs:

@@ -33,12 +33,14 @@ class Contender:
     Attributes:
         epochs: A generator function, called as `epochs(job, **settings)`. It builds the loader and then
             yields, without end, one iterable of batches for each epoch. It is closed after the race.
-        role: A `"peer"` counts towards the fastest peer, and runs again with the allocator tuned. The
-            `"bare"` loop always has it tuned. A `"reference"` is only shown.
-        settings: The variants worth trying, as keyword arguments. The best is reported.
+        role: A `"peer"` counts towards the fastest peer. The `"bare"` loop is the ceiling, and has the tuned
+            allocator. A `"reference"` is only shown. A workload's first of `"ours"` is in the summary.
+        settings: The variants that a sweep tries, as keyword arguments. A race runs the first, unless the
+            workload names a winner.
         imports: Modules to import before the clock starts. Contenders with the same list share the cost.
-        environment: Which interpreter runs it.
+        environment: Which interpreter runs it: the harness's own, or that of this name beside it.
         launcher: Words to put before that interpreter's command, such as `("env", "NAME=value")`.
+        checkout: Another checkout, from which it imports this library.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Contender:
     imports: tuple[str, ...] = ()
     environment: Literal["peers", "mindspore", "torchvision"] = "peers"
     launcher: tuple[str, ...] = ()
+    checkout: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -61,10 +64,9 @@ class Workload:
         prepare: Fills an empty folder with data files. It runs once; delete the folder to run it again.
             It raises `Unavailable` if this machine lacks what they are made from.
         contenders: Its own contenders. One with the name of a standard contender takes its place.
-        shortlist: By contender name, the settings that can win here, as found with `--all-settings`.
-            Contenders that are not named run all of theirs.
-        waits: Whether its time goes on waiting, so that batches come in bursts. Its runs are then twice
-            as long, and the peers are not run again with the allocator tuned.
+        winners: The peers that race, each with the setting that `--sweep` found best. `"tuned": True` in a
+            setting stands for the tuned allocator. If there are none, every peer races.
+        waits: Whether its rows wait. The start of each turn is then not counted.
         position: Its place in the table.
     """
 
@@ -74,7 +76,7 @@ class Workload:
     recipe: Callable[[Path], Recipe] | None = None
     prepare: Callable[[Path], None] | None = None
     contenders: Sequence[Contender] = ()
-    shortlist: Mapping[str, Sequence[Settings]] = field(default_factory=dict)
+    winners: Mapping[str, Settings] = field(default_factory=dict)
     waits: bool = False
     position: int = 100
 

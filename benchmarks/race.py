@@ -1,52 +1,45 @@
-"""Runs the contenders of one workload in turn, and keeps the best setting of each."""
+"""Lets the contenders of one workload take short turns, until their ratios are known."""
 
 from __future__ import annotations
 
 import contextlib
-import statistics
+import dataclasses
+import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from benchmarks.host import Failed, Host, Trainer
+from benchmarks.consumer import STEP_SECONDS
+from benchmarks.host import Failed, Host, Stretch, Trainer
 from benchmarks.model import Contender, Settings, Unavailable, Workload
+from benchmarks.ratios import BLOCKS, ratio, speed
 
-# A setting that makes less than this share of its contender's best is given no further turn.
-STILL_IN_THE_RACE = 0.85
-
-
-@dataclass(frozen=True)
-class Rules:
-    interpreters: Mapping[str, str | None]
-    workers: int
-    runs: int
-    seconds: float
-    tuned_peers: bool
-    all_settings: bool
+STRETCH_SECONDS = 0.15
+# A wait ends while its process is stopped. So where rows wait, the start of a turn is not counted.
+LEAD_IN_SECONDS = 0.1
+WANTED_ERROR = 0.05
+FEWEST_ROUNDS = 2 * BLOCKS
+# The training loop asks for at most this share of what the loader can make.
+TRAINING_LOAD = 1 / 3
+DROP_IN, DROP_IN_RIVAL = "loader.torch", "PyTorch"
 
 
-@dataclass
+@dataclass(eq=False)
 class Lane:
-    """One contender with one allocator and one setting."""
+    """One contender with one setting. `tuned` among its settings stands for the tuned allocator."""
 
     contender: Contender
-    tuned: bool
     settings: Settings
     trainer: Trainer | None = None
-    first_batch: float = 0.0
-    runs: list[dict[str, float]] = field(default_factory=list)
+    stretches: list[Stretch] = field(default_factory=list)
+    figures: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def entry(self) -> tuple[str, bool]:
-        return self.contender.name, self.tuned
-
-    @property
-    def speed(self) -> float:
-        return self.median("rows_per_second")
-
-    def median(self, figure: str) -> float:
-        return statistics.median(run[figure] for run in self.runs)
+    def timings(self) -> list[tuple[int, float]]:
+        return [(stretch.rows, stretch.seconds) for stretch in self.stretches]
 
     def retire(self) -> None:
         if self.trainer is not None:
@@ -54,78 +47,118 @@ class Lane:
             self.trainer = None
 
     def __str__(self) -> str:
-        allocator = " (tuned allocator)" if self.tuned else ""
-        return f"{self.contender.name}{allocator} {describe(self.settings)}".strip()
+        return f"{self.contender.name} {describe(self.settings)}".strip()
+
+
+def lanes_of(workload: Workload, texts: Sequence[str] = ()) -> list[Lane]:
+    """A race's lanes, this library's first. With `texts`, the contenders that have one in name or role."""
+    lanes = []
+    for contender in workload.all_contenders().values():
+        if texts:
+            runs = any(text.lower() in f"{contender.name} {contender.role}".lower() for text in texts)
+        else:
+            runs = contender.role != "peer" or not workload.winners or contender.name in workload.winners
+        if runs:
+            lanes.append(Lane(contender, workload.winners.get(contender.name, contender.settings[0])))
+    return sorted(lanes, key=lambda lane: lane.contender.role != "ours")
+
+
+def lanes_in(checkout: Path, lanes: Sequence[Lane]) -> list[Lane]:
+    """This library's lanes again, with the library of another checkout."""
+    other = {"role": "reference", "checkout": checkout}
+    ours = [lane for lane in lanes if lane.contender.role == "ours"]
+    return [Lane(dataclasses.replace(lane.contender, **other), lane.settings) for lane in ours]
 
 
 class Track:
     """Holds the hosts from one workload to the next, so that each import is made once."""
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
         self.failures = 0
         self._hosts: dict[tuple[Any, ...], Host] = {}
 
-    def race(self, workload: Workload, contenders: Sequence[Contender]) -> list[dict[str, Any]]:
-        """Return the figures of each contender that finished, once for each allocator."""
-        try:
-            workload.ensure_files()
-        except Unavailable as reason:
-            log(f"{workload.name} is left out: {reason}")
-            return []
-        lanes = [lane for contender in contenders for lane in self._lanes(workload, contender)]
-        seconds = self.rules.seconds * (2 if workload.waits else 1)
-        try:
-            self._warm_up(workload, lanes)
-            for _ in range(self.rules.runs):
-                for lane in _running(lanes):
-                    with self._reporting(lane):
-                        lane.runs.append(lane.trainer.run(seconds))
-                _retire_behind(lanes, STILL_IN_THE_RACE)
-            _retire_behind(lanes, 1.0)
+    def race(
+        self, workload: Workload, lanes: list[Lane], seconds: float, train: bool
+    ) -> list[dict[str, Any]]:
+        """Return the figures of each lane that finished. No round begins after `seconds` of them."""
+        with self._started(workload, lanes):
+            end, rounds = time.perf_counter() + seconds, 0
+            racing = _running(lanes)
+            while racing and (rounds < BLOCKS or time.perf_counter() < end):
+                self._round(workload, racing)
+                rounds += 1
+                if rounds >= FEWEST_ROUNDS and rounds % BLOCKS == 0:
+                    racing = _undecided(_running(racing))
+            for lane in _running(lanes):
+                lane.figures["pss"] = lane.trainer.pss()
+            if train:
+                self._train(_running(lanes))
             return [_figures(lane) for lane in _running(lanes)]
-        finally:
-            for lane in lanes:
-                lane.retire()
+
+    def sweep(self, workload: Workload, lanes: list[Lane]) -> dict[str, Settings]:
+        """Run each setting of each peer beside the first lane. Return each peer's best, the fastest first."""
+        pace, found = lanes[0], []
+        peers = [lane.contender for lane in lanes if lane.contender.role == "peer"]
+        allocators = [{}] if workload.waits else [{}, {"tuned": True}]
+        trials = [Lane(peer, {**each, **a}) for peer in peers for each in peer.settings for a in allocators]
+        with self._started(workload, [pace]):
+            for lane in trials:
+                pace.stretches.clear()
+                with self._started(workload, [lane]):
+                    while lane.trainer and pace.trainer and len(lane.stretches) < BLOCKS:
+                        self._round(workload, [pace, lane])
+                    if lane.trainer and pace.trainer:
+                        found.append((ratio(lane.timings, pace.timings), lane))
+                        log(f"  {found[-1][0]} of {pace.contender.name}: {lane}")
+        winners: dict[str, Settings] = {}
+        for _, lane in sorted(found, key=lambda pair: pair[0], reverse=True):
+            winners.setdefault(lane.contender.name, lane.settings)
+        return winners
 
     def close(self) -> None:
         for host in self._hosts.values():
             host.close()
 
-    def _lanes(self, workload: Workload, contender: Contender) -> list[Lane]:
-        settings = contender.settings
-        if not self.rules.all_settings:
-            settings = workload.shortlist.get(contender.name, settings)
-        allocators = [contender.role == "bare"]
-        if contender.role == "peer" and self.rules.tuned_peers and not workload.waits:
-            allocators.append(True)
-        return [Lane(contender, tuned, setting) for tuned in allocators for setting in settings]
-
-    def _warm_up(self, workload: Workload, lanes: Sequence[Lane]) -> None:
+    @contextlib.contextmanager
+    def _started(self, workload: Workload, lanes: Sequence[Lane]) -> Iterator[None]:
         # The imports run side by side, and all have ended before anything is timed.
-        ready = list(lanes)
-        steps: list[Callable[[Lane], object]] = [self._host, lambda lane: self._host(lane).wait()]
-        for step in steps:
-            waiting, ready = ready, []
-            for lane in waiting:
+        for host in [self._host(lane) for lane in lanes]:
+            host.wait()
+        try:
+            for lane in lanes:
+                settings = {name: value for name, value in lane.settings.items() if name != "tuned"}
                 with self._reporting(lane):
-                    step(lane)
-                    ready.append(lane)
-        for lane in ready:
+                    lane.trainer = self._host(lane).fork()
+                    job = workload.name, lane.contender.name, settings, self.workers
+                    lane.figures["first_batch"] = lane.trainer.warm_up(*job)
+            yield
+        finally:
+            for lane in lanes:
+                lane.retire()
+
+    def _round(self, workload: Workload, lanes: Sequence[Lane]) -> None:
+        for lane in _running(lanes):
             with self._reporting(lane):
-                lane.trainer = self._host(lane).fork()
-                lane.first_batch = lane.trainer.warm_up(
-                    workload.name, lane.contender.name, lane.settings, self.rules.workers
-                )
+                lead_in = LEAD_IN_SECONDS if workload.waits else 0
+                lane.stretches.append(lane.trainer.run(lead_in, STRETCH_SECONDS))
+
+    def _train(self, lanes: Sequence[Lane]) -> None:
+        """Run the training loop over this library and the fastest peer, all at one pace."""
+        chosen = [lane for lane in lanes if lane.contender.role == "ours" or lane.contender.checkout]
+        chosen += _fastest_peers(lanes)[:1]
+        paces = [speed([(each.batches, each.seconds) for each in lane.stretches]) for lane in chosen]
+        for lane in chosen:
+            with self._reporting(lane):
+                steps = math.ceil(1 / (TRAINING_LOAD * max(min(paces), 1) * STEP_SECONDS))
+                lane.figures["steps"] = lane.trainer.train(steps)
 
     def _host(self, lane: Lane) -> Host:
         contender = lane.contender
-        interpreter = self.rules.interpreters[contender.environment]
-        if interpreter is None:
-            raise Unavailable(f"no --{contender.environment}-python was given")
-        key = ((*contender.launcher, interpreter), contender.imports, lane.tuned)
+        tuned = lane.settings.get("tuned", contender.role == "bare")
+        key = (contender.launcher, contender.environment, contender.imports, tuned, contender.checkout)
         if key not in self._hosts:
-            self._hosts[key] = Host(*key)
+            self._hosts[key] = Host(contender, tuned)
         return self._hosts[key]
 
     @contextlib.contextmanager
@@ -153,26 +186,36 @@ def _running(lanes: Sequence[Lane]) -> list[Lane]:
     return [lane for lane in lanes if lane.trainer is not None]
 
 
-def _retire_behind(lanes: Sequence[Lane], share: float) -> None:
-    running = _running(lanes)
-    for lane in running:
-        if lane.speed < share * max(other.speed for other in running if other.entry == lane.entry):
-            log(f"  {lane.speed:>10,.0f} rows/s  {lane}: not its best")
-            lane.retire()
+def _fastest_peers(lanes: Sequence[Lane]) -> list[Lane]:
+    peers = [lane for lane in lanes if lane.contender.role == "peer"]
+    return sorted(peers, key=lambda peer: ratio(lanes[0].timings, peer.timings))
+
+
+def _undecided(lanes: Sequence[Lane]) -> list[Lane]:
+    """The lanes that need more rounds. A peer that is surely slower than the fastest needs none."""
+    if not lanes:
+        return []
+    ours, peers = lanes[0], _fastest_peers(lanes)
+    pairs = [(ours, lane) for lane in lanes if lane.contender.role == "bare"]
+    for peer in peers:
+        lead = ratio(peers[0].timings, peer.timings)
+        if lead.value * (1 - lead.error) <= 1:
+            pairs.append((ours, peer))
+    for first in (lane for lane in lanes if lane.contender.role == "ours"):
+        name = first.contender.name
+        rivals = [name, DROP_IN_RIVAL] if name == DROP_IN else [name]  # Its namesake is of another checkout.
+        pairs += [(first, lane) for lane in lanes if lane.contender.name in rivals]
+    unknown = [pair for pair in pairs if ratio(pair[0].timings, pair[1].timings).error > WANTED_ERROR]
+    return [lane for lane in lanes if any(lane in (ours, *pair) for pair in unknown)]
 
 
 def _figures(lane: Lane) -> dict[str, Any]:
     contender = lane.contender
-    speeds = [run["rows_per_second"] for run in lane.runs]
-    log(f"  {lane.speed:>10,.0f} rows/s  {lane}: {min(speeds):,.0f} to {max(speeds):,.0f}")
     return {
-        "name": contender.name,
+        "name": f"{contender.name} in {contender.checkout}" if contender.checkout else contender.name,
         "role": contender.role,
-        "tuned": lane.tuned,
         "settings": describe(lane.settings),
-        "rows_per_second": lane.speed,
-        "runs": speeds,
-        "trainer_cpu": lane.median("trainer_cpu"),
-        "pss": lane.trainer.pss(),
-        "first_batch": lane.first_batch,
+        "stretches": lane.timings,
+        "trainer_cpu": speed([(stretch.cpu_seconds, stretch.seconds) for stretch in lane.stretches]),
+        **lane.figures,
     }

@@ -8,49 +8,74 @@ import pytest
 from benchmarks import report
 from benchmarks.consumer import Consumer
 from benchmarks.model import ROOT, all_workloads
+from benchmarks.ratios import ratio
 
 
-def entry(name, role, speed, tuned=False):
-    figures = {"rows_per_second": speed, "trainer_cpu": 0.1, "pss": 2**20, "first_batch": 0.01}
-    return {"name": name, "role": role, "tuned": tuned, "settings": "", **figures}
+def entry(name, role, speeds, **others):
+    figures = {
+        "stretches": [(speed, 1) for speed in speeds],
+        "trainer_cpu": 0.1,
+        "pss": 2**20,
+        "first_batch": 0.01,
+    }
+    return {"name": name, "role": role, "settings": "", **figures, **others}
 
 
 def result(entries, left_out=()):
-    texts = {"workload": "w", "title": "rows, batches of 4", "conditions": "a machine", "date": "today"}
-    return {**texts, "entries": entries, "left_out": left_out}
+    return {"workload": "w", "title": "Rows", "conditions": "Here.", "entries": entries, "left_out": left_out}
 
 
-@pytest.mark.parametrize(("tuned", "cells"), [(200, "slow | **1.50x**"), (60, "PyTorch | **3.00x**")])
-def test_the_ratio_is_to_the_fastest_peer_under_either_allocator(tuned, cells):
-    entries = [
-        entry("loader.torch", "ours", 400),
-        entry("us", "ours", 300),
-        entry("slow", "peer", 50),
-        entry("slow", "peer", tuned, tuned=True),
-        entry("PyTorch", "peer", 80),
-        entry("PyTorch", "peer", 100, tuned=True),
-        entry("bare loop", "bare", 1000, tuned=True),
+def test_each_ratio_is_over_the_rounds_that_both_ran():
+    entries = [  # The machine halves its speed when the slower peer has left the race.
+        entry("us", "ours", [400] * 8 + [200] * 8, steps={"mean": 0.021, "worst": 0.03}),
+        entry("loader.torch", "ours", [320] * 8 + [160] * 8),
+        entry("PyTorch", "peer", [160] * 8),
+        entry("Grain", "peer", [200] * 8 + [100] * 8),
+        entry("bare loop", "bare", [500] * 8 + [250] * 8),
     ]
-    assert f"| `w` | rows | 300 | {cells} |" in report.summary([result(entries)])
-    assert "4.00x to 4.00x" in report.summary([result(entries)])
+    text = report.summary([result(entries)])
+    assert "| `w` | Rows | 300 | Grain | **2.00x ± 0.00** | 80% ± 0 | 1.05x | 30 ms |" in text
+    assert "2.00x to 2.00x" in text
+
+
+def test_an_interval_holds_the_true_ratio_19_times_in_20():
+    random, held = np.random.default_rng(0), 0
+    for _ in range(400):
+        machine = np.exp(random.normal(0, 0.1, 32).cumsum() / 2)
+        found = ratio(
+            *([(rows, 1) for rows in machine * random.normal(mean, mean / 10, 32)] for mean in (15, 10))
+        )
+        held += abs(found.value - 1.5) <= found.value * found.error
+    assert 0.92 <= held / 400 <= 0.98
 
 
 def test_what_did_not_run_is_named():
-    assert "| `w` | rows | not measured |" in report.summary([result([])])
-    assert "Could not run here: Grain." in report.details([result([entry("us", "ours", 1)], ["Grain"])])
+    assert "not measured" in report.summary([result([])])
+    assert "Could not run on `w`: Grain." in report.details([result([entry("us", "ours", [1])], ["Grain"])])
 
 
-@pytest.mark.parametrize("page", [report.README, report.PAGE], ids=lambda page: page.name)
-def test_the_pages_list_every_workload_where_the_report_writes(page):
-    text = page.read_text()
-    rewritten = report.filled(text, {"summary": "New."})
-    assert all(f"| `{name}` |" in text and f"| `{name}` |" not in rewritten for name in all_workloads())
-    assert "<!-- summary: start -->\n\nNew.\n\n<!-- summary: end -->" in rewritten
+def test_the_pages_have_the_marks_that_the_report_writes_between(tmp_path, monkeypatch):
+    for name in ("README", "PAGE"):
+        (tmp_path / name).write_text(getattr(report, name).read_text())
+        monkeypatch.setattr(report, name, tmp_path / name)
+    monkeypatch.setattr(report, "RESULTS", tmp_path)
+    report.store(
+        {**result([entry("us", "ours", [3] * 8), entry("Grain", "peer", [2] * 8)]), "workload": "text"}
+    )
+    assert report.write_pages() == [name for name in all_workloads() if name != "text"]
+    assert all("Grain | **1.50x ± 0.00** |" in page.read_text() for page in (report.README, report.PAGE))
 
 
-@pytest.mark.parametrize("name", ["tiny-getitems", "tiny-map-batches"])
-def test_the_ways_to_scale_tiny_rows_give_the_same_batch(name):
-    (wanted,), (found,) = (all_workloads()[each].recipe(None).load([5, 3, 8]) for each in ("tiny-rows", name))
+def test_every_winner_is_a_setting_of_a_peer():
+    for workload in all_workloads().values():
+        for name, winner in workload.winners.items():
+            setting = {key: value for key, value in winner.items() if key != "tuned"}
+            assert setting in workload.all_contenders()[name].settings, (workload.name, name)
+
+
+def test_the_ways_to_scale_tiny_rows_give_the_same_batch():
+    names = "tiny-rows", "tiny-map-batches"
+    (wanted,), (found,) = (all_workloads()[name].recipe(None).load([5, 3, 8]) for name in names)
     for ours, theirs in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
@@ -61,7 +86,7 @@ def test_a_contender_that_loses_rows_is_refused():
 
 
 def test_a_quick_race_reports_this_library_and_the_bare_loop():
-    arguments = ["--quick", "-w", "ocr-collator", "-c", "batchloader", "bare"]
+    arguments = ["--seconds", "1", "--no-loop", "-w", "ocr-collator", "-c", "batchloader", "bare"]
     command = [sys.executable, "-m", "benchmarks", *arguments]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=100)
     assert result.returncode == 0, result.stderr

@@ -2,45 +2,48 @@
 
 import itertools
 import multiprocessing
+import threading
 import time
 
 import numpy as np
 
 from benchmarks.model import Contender
 
-POLL_SECONDS = 0.003
+POLL_SECONDS = 0.005
 EPOCHS_OF_TASKS = 4
 
 
-def run_bare(make_step, tasks, job):
+def run_bare(make_step, tasks, job, threads=1):
     """The epochs of a bare loop. Workloads with no recipe can build theirs on this.
 
-    Each process calls `make_step()` once. Whenever it is free it takes the next of `tasks`, going round
-    and round, and calls `step(task)`, which does the work and returns the number of rows made.
+    Each thread of each process calls `make_step()` once. It then goes round and round `tasks`, from a
+    place of its own, and calls `step(task)`, which does the work and returns the number of rows made.
     """
     context = multiprocessing.get_context("fork")
-    lock, taken = context.Lock(), context.RawValue("q")
-    made = context.RawArray("q", job.workers)
+    hands = job.workers * threads
+    made = context.RawArray("q", hands)
 
-    def work(worker):
+    def work(hand):
         step = make_step()
-        while True:
-            with lock:
-                number = taken.value
-                taken.value = number + 1
-            made[worker] += step(tasks[number % len(tasks)])
+        for task in itertools.islice(itertools.cycle(tasks), hand * len(tasks) // hands, None):
+            made[hand] += step(task)
+
+    def run_process(worker):
+        for thread in range(1, threads):
+            threading.Thread(target=work, args=(worker * threads + thread,), daemon=True).start()
+        work(worker * threads)
 
     def epoch(counted, end):
         while counted < end:
+            if sum(made) < end:
+                time.sleep(POLL_SECONDS)
             if rows := min(sum(made), end) - counted:
                 counted += rows
                 yield (np.empty((rows, 0)),)
-            elif all(process.is_alive() for process in processes):
-                time.sleep(POLL_SECONDS)
-            else:
+            elif not all(process.is_alive() for process in processes):
                 raise RuntimeError("A process of the bare loop died.")
 
-    processes = [context.Process(target=work, args=(worker,)) for worker in range(job.workers)]
+    processes = [context.Process(target=run_process, args=(worker,)) for worker in range(job.workers)]
     try:
         for process in processes:
             process.start()
@@ -85,11 +88,35 @@ def collating_step(recipe):
     return step
 
 
-def epochs(job):
-    recipe = job.recipe
+def of_operations(operations, values, batch_size, job):
+    """Run this library's operations, fused as in a pipeline, on values in memory and into one batch."""
+    from loader._core.columns import Deferred
+    from loader._operators.fusion import fused
+
+    steps = fused(operations)
+
+    def made_from(value):
+        for operation in steps:
+            value = operation.run(value)
+        return value
+
+    def step(place):
+        row = made_from(values[place])
+        if isinstance(row, Deferred):
+            row.write(batch[place % batch_size])
+        else:
+            batch[place % batch_size] = row
+        return 1
+
+    sample = made_from(values[0])
+    batch = np.empty((batch_size, *sample.shape), sample.dtype)
+    return run_bare(lambda: step, range(len(values)), job)
+
+
+def of_recipe(recipe, job, threads=1):
     make_step = stacking_step if recipe.only_stacks else collating_step
     tasks = list(itertools.islice(recipe.tasks(), EPOCHS_OF_TASKS * recipe.tasks_per_epoch))
-    yield from run_bare(lambda: make_step(recipe), tasks, job)
+    return run_bare(lambda: make_step(recipe), tasks, job, threads)
 
 
-CONTENDERS = [Contender("bare loop", epochs, role="bare")]
+CONTENDERS = [Contender("bare loop", lambda job: of_recipe(job.recipe, job), role="bare")]

@@ -1,4 +1,4 @@
-"""The image recipes in OpenCV and NumPy, for the loaders that have no image operations of their own."""
+"""The image recipe in OpenCV and NumPy, for the loaders that have no image operations of their own."""
 
 import functools
 import math
@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 
-SIDE, SHORTER_SIDE = 224, 256
+SIDE = 224
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 AREAS, RATIOS = (0.08, 1.0), (3 / 4, 4 / 3)
 
@@ -44,14 +44,6 @@ def for_training(encoded):
     return normalized_planes(cv2.flip(image, 1) if random.random() < 0.5 else image)
 
 
-def for_evaluation(encoded):
-    cv2 = opencv()
-    image = cv2.imdecode(encoded, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-    height, width = (side * SHORTER_SIDE // min(image.shape[:2]) for side in image.shape[:2])
-    top, left = (height - SIDE) // 2, (width - SIDE) // 2
-    return normalized_planes(cv2.resize(image, (width, height))[top : top + SIDE, left : left + SIDE])
-
-
 def random_box(height, width):
     """The (top, left, height, width) of a crop, distributed as MindSpore's RandomCropDecodeResize has it."""
     for _ in range(10):
@@ -62,12 +54,6 @@ def random_box(height, width):
             return random.randint(0, height - rows), random.randint(0, width - columns), rows, columns
     rows, columns = min(height, round(width / RATIOS[0])), min(width, round(height * RATIOS[1]))
     return (height - rows) // 2, (width - columns) // 2, rows, columns
-
-
-def central_box(height, width):
-    """The part of the image that the evaluation recipe keeps."""
-    side = min(height, width) * SIDE // SHORTER_SIDE
-    return (height - side) // 2, (width - side) // 2, side, side
 
 
 def normalized_planes(bgr):

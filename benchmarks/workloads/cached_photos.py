@@ -1,21 +1,27 @@
-"""Decoded JPEGs from a cache, which the warm-up epoch fills, against decoding them every epoch."""
+"""Decoded JPEGs from a cache, which the warm-up epoch fills."""
 
-import functools
-
+from benchmarks.contenders import bare_loop
 from benchmarks.contenders.batchloader import epochs_of
 from benchmarks.model import Contender, Workload, grid, in_epochs
+from benchmarks.recipe import Recipe
 from benchmarks.workloads import photos
 from benchmarks.workloads._photos_opencv import Files
 
 BATCH_SIZE = 16
-COLD = "batchloader, no cache"
 
 
-def with_loader(job, cached):
+def with_loader(job):
     import loader as ds
 
     data = ds.ImageFolderDataset(str(job.folder), shuffle=True, decode=True, num_parallel_workers=job.workers)
-    yield from epochs_of((data.cache() if cached else data).batch(BATCH_SIZE))
+    yield from epochs_of(data.cache().batch(BATCH_SIZE))
+
+
+def copying_alone(job):
+    from loader import vision
+
+    rows = [(vision.Decode()(file), 0) for file in photos.contents(job)]
+    return bare_loop.of_recipe(Recipe(rows, ["image", "label"], BATCH_SIZE), job)
 
 
 def with_tf_data(job, parallel_batches):
@@ -34,26 +40,15 @@ def with_tf_data(job, parallel_batches):
 WORKLOADS = [
     Workload(
         "cached-photos",
-        f"500x375 JPEGs, decoded once and cached, shuffled anew each epoch, batches of {BATCH_SIZE}",
+        "500x375 JPEGs, decoded once and cached, shuffled anew each epoch",
         rows=photos.SMALL_ROWS,
         prepare=photos.small,
         contenders=[
-            Contender(
-                "batchloader",
-                functools.partial(with_loader, cached=True),
-                role="ours",
-                imports=("loader",),
-            ),
-            Contender(
-                COLD, functools.partial(with_loader, cached=False), role="reference", imports=("loader",)
-            ),
-            Contender(
-                "tf.data",
-                with_tf_data,
-                settings=grid(parallel_batches=[False, True]),
-                imports=("tensorflow",),
-            ),
+            Contender("batchloader", with_loader, "ours", imports=("loader",)),
+            Contender("tf.data", with_tf_data, "peer", grid(parallel_batches=[False, True]), ("tensorflow",)),
+            Contender("bare loop", copying_alone, "bare", imports=("loader",)),
         ],
-        position=23,
+        winners={"tf.data": {"parallel_batches": True, "tuned": True}},
+        position=24,
     )
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.model import Workload, grid
+from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
 ROWS = 1024
@@ -20,20 +20,18 @@ class ReadyImages:
         return self.images[index % DISTINCT_IMAGES], index % 1000
 
 
-SHORTLIST = {
-    "Grain": grid(mode="threads", prefetch=[2, 16]),
-    "MindSpore": grid(mode="threads", unit="batch", prefetch=2),
-    "PyTorch": grid(collate="default", prefetch=8),
-    "SPDL": grid(mode="threads", prefetch=[1, 2]),
-    "SPDL arenas": grid(prefetch=2),
+WINNERS = {
+    "SPDL": {"mode": "threads", "prefetch": 2, "tuned": True},
+    "SPDL arenas": {"prefetch": 2, "tuned": True},
+    "PyTorch": {"collate": "default", "prefetch": 8, "tuned": True},
 }
 WORKLOADS = [
     Workload(
         "large-batches",
-        "ready 3x224x224 float32 rows, batches of 64",
+        "Ready 3x224x224 float32 rows, batches of 64",
         rows=ROWS,
         recipe=lambda folder: Recipe(ReadyImages(), ["image", "label"], batch_size=64),
-        shortlist=SHORTLIST,
+        winners=WINNERS,
         position=2,
     )
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.model import Workload, grid
+from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
 ROWS = 1024
@@ -42,20 +42,17 @@ def recipe(folder):
     return Recipe(Lines(), ["image", "label"], batch_size=8, collate=pad_and_mask, output_columns=outputs)
 
 
-SHORTLIST = {
-    "Grain": grid(mode="threads", prefetch=[2, 16]),
-    "MindSpore": grid(mode="threads", unit="batch", prefetch=16),
-    "PyTorch": grid(collate="tensors", prefetch=8),
-    "SPDL": grid(mode="threads", prefetch=[2, 8]),
-    "SPDL arenas": grid(prefetch=[2, 8]),
+WINNERS = {
+    "Grain": {"mode": "threads", "prefetch": 16, "tuned": True},
+    "PyTorch": {"collate": "tensors", "prefetch": 8, "tuned": True},
 }
 WORKLOADS = [
     Workload(
         "ocr-collator",
-        "images of 40-160 by 100-640 floats, padded and masked by `per_batch_map`, batches of 8",
+        "Images of many sizes, padded and masked by a Python collator",
         rows=ROWS,
         recipe=recipe,
-        shortlist=SHORTLIST,
+        winners=WINNERS,
         position=3,
     )
 ]

@@ -1,8 +1,6 @@
-"""Two of the workloads again, beside Ray Data, with the workers on another node than the trainer."""
+"""The pure Python workload again, beside Ray Data, with the workers on another node than the trainer."""
 
 import contextlib
-import dataclasses
-import functools
 import itertools
 import os
 import sys
@@ -10,17 +8,15 @@ import sys
 import numpy as np
 
 from benchmarks import ray_sandbox
-from benchmarks.contenders import batchloader
-from benchmarks.model import Contender, Job, Unavailable, grid, in_epochs
-from benchmarks.workloads import photos, pure_python
+from benchmarks.contenders import bare_loop, batchloader
+from benchmarks.model import Contender, Unavailable, Workload, grid, in_epochs
+from benchmarks.workloads import pure_python
 
 # Ray delivers in bursts, so an epoch here is several passes over the data.
 PASSES = 3
 OBJECT_STORE_BYTES = 2 << 30
 # Ray Data is fastest on one stream that never ends. This many blocks outlast a race.
 BLOCKS = 2000
-
-BASES = {"ray-imagenet": photos.WORKLOADS[0], "ray-pure-python": pure_python.WORKLOADS[0]}
 
 
 @contextlib.contextmanager
@@ -41,18 +37,9 @@ def two_nodes(cpus):
         node.kill()
 
 
-def with_loader(job, base, executor="ray", same_functions=False):
-    import loader
-
-    base_job = Job(BASES[base], job.workers)
-    if base == "ray-imagenet" and not same_functions:
-        data = photos.pipeline(loader, base_job)
-    else:
-        data = batchloader.pipeline(base_job.recipe, job.workers)
-    with (
-        two_nodes(job.workers) if executor == "ray" else contextlib.nullcontext(),
-        data.repeat(PASSES).create_tuple_iterator(output_numpy=True, executor=executor) as iterator,
-    ):
+def with_loader(job):
+    data = batchloader.pipeline(pure_python.recipe(job.folder), job.workers).repeat(PASSES)
+    with two_nodes(job.workers), data.create_tuple_iterator(output_numpy=True, executor="ray") as iterator:
         while True:
             yield iterator
 
@@ -70,9 +57,9 @@ class LoadBatch:
         return dict(zip(self.recipe.columns, columns, strict=True))
 
 
-def with_ray_data(job, base, compute, block, prefetch):
+def with_ray_data(job, compute, block, prefetch):
     """`compute` is `"tasks"` or `"actors"`. A task makes `block` batches."""
-    recipe = Job(BASES[base], job.workers).recipe
+    recipe = pure_python.recipe(job.folder)
     size = recipe.batch_size
     # Ray Data holds CPUs back for its other operators, so it is offered more than its workers use.
     with two_nodes(2 * job.workers):
@@ -94,39 +81,24 @@ def with_ray_data(job, base, compute, block, prefetch):
         yield from in_epochs(batches, job.rows // size)
 
 
-def on_two_nodes(name, position, blocks, shortlist, *others):
-    base = BASES[name]
-
-    def contender(title, epochs, **options):
-        launcher = (sys.executable, "-m", "benchmarks.ray_sandbox")
-        return Contender(title, functools.partial(epochs, base=name), launcher=launcher, **options)
-
-    ray_data = grid(compute=["tasks", "actors"], block=blocks, prefetch=[1, 4])
-    contenders = [
-        contender("batchloader on Ray", with_loader, role="ours"),
-        contender("Ray Data", with_ray_data, settings=ray_data),
-        contender(
-            "batchloader, local pool", functools.partial(with_loader, executor="local"), role="reference"
-        ),
-        *(contender(title, epochs, role="reference") for title, epochs in others),
-    ]
-    return dataclasses.replace(
-        base,
-        name=name,
-        title=f"{base.title}; the workers are on a second Ray node",
-        rows=PASSES * base.rows,
-        recipe=None,
-        contenders=contenders,
-        shortlist={"Ray Data": shortlist},
-        position=position,
-    )
+def computing_alone(job):
+    return bare_loop.of_recipe(pure_python.recipe(job.folder), job)
 
 
-SAME_FUNCTIONS = (
-    "batchloader on Ray, with Ray Data's functions",
-    functools.partial(with_loader, same_functions=True),
-)
+SANDBOX = (sys.executable, "-m", "benchmarks.ray_sandbox")
+RAY_DATA = grid(compute=["tasks", "actors"], block=[16, 48, 96], prefetch=[1, 4])
 WORKLOADS = [
-    on_two_nodes("ray-imagenet", 90, [1, 3, 8], grid(compute="actors", block=1, prefetch=1), SAME_FUNCTIONS),
-    on_two_nodes("ray-pure-python", 91, [16, 48, 96], grid(compute="actors", block=48, prefetch=4)),
+    Workload(
+        "ray-pure-python",
+        "0.5 ms of pure Python for each row, on a second Ray node",
+        rows=PASSES * pure_python.ROWS,
+        prepare=pure_python.calibrate,
+        contenders=[
+            Contender("batchloader", with_loader, "ours", imports=("loader",), launcher=SANDBOX),
+            Contender("Ray Data", with_ray_data, "peer", RAY_DATA, launcher=SANDBOX),
+            Contender("bare loop", computing_alone, "bare"),
+        ],
+        winners={"Ray Data": {"compute": "actors", "block": 48, "prefetch": 4}},
+        position=90,
+    )
 ]

@@ -1,28 +1,24 @@
-"""Folders of JPEG photographs, through MindSpore's ImageNet recipes, whose resizing is not antialiased.
+"""Folders of JPEG photographs, through MindSpore's ImageNet recipe, whose resizing is not antialiased.
 
 All contenders do equal work: their crops have one distribution, and all decode with libjpeg's accurate
 DCT and smooth upsampling. TensorFlow's defaults differ in both crops and DCT, so they are not used.
 """
 
 import os
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.contenders import bare_loop
 from benchmarks.contenders.batchloader import epochs_of
-from benchmarks.model import Contender, Unavailable, Workload, grid, in_epochs
+from benchmarks.model import Contender, Workload, grid, in_epochs
 from benchmarks.recipe import Recipe
 from benchmarks.workloads import _photos_opencv as plain
-from benchmarks.workloads._photos_opencv import MEAN, SHORTER_SIDE, SIDE, STD
+from benchmarks.workloads._photos_opencv import MEAN, SIDE, STD
 
-SMALL_ROWS, LARGE_ROWS = 1024, 40
+SMALL_ROWS, BATCH_SIZE = 1024, 64
 CLASSES = 8
 QUALITY = 90
 CROPS_DRAWN_AHEAD = 16_384
-
-# The photographs of Debian's lomiri-wallpapers-16.04, by the names of their authors. The rest are drawings.
-WALLPAPERS = Path("/usr/share/backgrounds")
-PHOTOGRAPHERS = ("Berasategi", "Klootwijk", "Bolly", "Mede", "Engelhardt")
 
 
 def write_folder(folder, images, rows):
@@ -51,28 +47,28 @@ def small(folder, rows=SMALL_ROWS):
     write_folder(folder, images, rows)
 
 
-def large(folder):
-    from PIL import Image
+def contents(job):
+    return [file for file, _ in plain.Files(job.folder)]
 
-    paths = sorted(path for path in WALLPAPERS.glob("*.jpg") if path.stem.endswith(PHOTOGRAPHERS))
-    if not paths:
-        raise Unavailable("it needs Debian's package lomiri-wallpapers-16.04")
-    write_folder(folder, [Image.open(path) for path in paths], LARGE_ROWS)
+
+def operations(vision, planes_first=False):
+    steps = [vision.RandomCropDecodeResize(SIDE), vision.RandomHorizontalFlip()]
+    if planes_first:
+        return [*steps, vision.HWC2CHW(), vision.Normalize(MEAN, STD, is_hwc=False)]
+    return [*steps, vision.Normalize(MEAN, STD), vision.HWC2CHW()]
 
 
 def pipeline(ds, job, planes_first=False):
     """The same program for this library and for MindSpore."""
-    vision = ds.vision
-    if job.recipe.transform is plain.for_training:
-        operations = [vision.RandomCropDecodeResize(SIDE), vision.RandomHorizontalFlip()]
-    else:
-        operations = [vision.Decode(), vision.Resize(SHORTER_SIDE), vision.CenterCrop(SIDE)]
-    if planes_first:
-        operations += [vision.HWC2CHW(), vision.Normalize(MEAN, STD, is_hwc=False)]
-    else:
-        operations += [vision.Normalize(MEAN, STD), vision.HWC2CHW()]
     data = ds.ImageFolderDataset(str(job.folder), shuffle=True, num_parallel_workers=job.workers)
-    return data.map(operations, "image", num_parallel_workers=job.workers).batch(job.recipe.batch_size)
+    data = data.map(operations(ds.vision, planes_first), "image", num_parallel_workers=job.workers)
+    return data.batch(BATCH_SIZE)
+
+
+def ceiling(job):
+    from loader import vision
+
+    return bare_loop.of_operations(operations(vision), contents(job), BATCH_SIZE, job)
 
 
 def with_loader(job):
@@ -91,14 +87,14 @@ def with_mindspore(job, planes_first, prefetch):
         yield iterator
 
 
-def rows_with_boxes(files, choose_box):
+def rows_with_boxes(files):
     """Shuffled epochs of paths, labels and crops. Drawn before the race, they cost tf.data nothing."""
     import tensorflow as tf
 
     shapes = [tf.image.extract_jpeg_shape(tf.io.read_file(path)).numpy().tolist() for path in files.paths]
     rng = np.random.default_rng()
     order = np.concatenate([rng.permutation(len(files)) for _ in range(CROPS_DRAWN_AHEAD // len(files))])
-    boxes = np.array([choose_box(*shapes[row][:2]) for row in order], np.int32)
+    boxes = np.array([plain.random_box(*shapes[row][:2]) for row in order], np.int32)
     return np.take(files.paths, order), np.take(files.labels, order), boxes
 
 
@@ -112,59 +108,36 @@ def with_tf_data(job, scale_by, autotune):
 
     def load(path, label, box):
         image = tf.image.decode_and_crop_jpeg(tf.io.read_file(path), box, 3, dct_method="INTEGER_ACCURATE")
-        image = tf.image.resize(image, (SIDE, SIDE))
-        if training:
-            image = tf.image.random_flip_left_right(image)
+        image = tf.image.random_flip_left_right(tf.image.resize(image, (SIDE, SIDE)))
         return scale(image, label) if scale_by == "row" else (image, label)
 
-    # For evaluation this is TensorFlow's own recipe: crop first, for nearly the same pixels with less work.
-    training = job.recipe.transform is plain.for_training
-    rows = rows_with_boxes(job.recipe.source, plain.random_box if training else plain.central_box)
+    rows = rows_with_boxes(job.recipe.source)
     calls = tf.data.AUTOTUNE if autotune else job.workers
     data = tf.data.Dataset.from_tensor_slices(rows).repeat()
-    data = data.map(load, calls, deterministic=False).batch(job.recipe.batch_size)
+    data = data.map(load, calls, deterministic=False).batch(BATCH_SIZE)
     if scale_by == "batch":
         data = data.map(scale, calls)
-    yield from in_epochs(data.prefetch(2), job.rows // job.recipe.batch_size)
+    yield from in_epochs(data.prefetch(2), job.rows // BATCH_SIZE)
 
 
-def with_dali(job, crop_first, prefetch):
-    """DALI's CPU operators. With `crop_first` it decodes only the crop, and evaluates as tf.data does."""
+def with_dali(job, prefetch):
+    """DALI's CPU operators, which decode only the crop."""
     from nvidia.dali import fn, pipeline_def, types
 
-    files, training = job.recipe.source, job.recipe.transform is plain.for_training
-    linear = {"interp_type": types.INTERP_LINEAR, "antialias": False}
-    crops = {"random_area": plain.AREAS, "random_aspect_ratio": plain.RATIOS}
-
-    def resized(encoded):
-        if not crop_first:
-            images = fn.decoders.image(encoded, adjust_orientation=False)
-            if training:
-                return fn.random_resized_crop(images, size=(SIDE, SIDE), **crops, **linear)
-            return fn.resize(images, resize_shorter=SHORTER_SIDE, **linear)
-        if training:
-            images = fn.decoders.image_random_crop(encoded, adjust_orientation=False, **crops)
-        else:
-            shape = fn.peek_image_shape(encoded, adjust_orientation=False, dtype=types.FLOAT)
-            side = fn.reductions.min(shape[:2]) * (SIDE / SHORTER_SIDE)
-            images = fn.decoders.image_crop(encoded, crop_h=side, crop_w=side, adjust_orientation=False)
-        return fn.resize(images, size=(SIDE, SIDE), **linear)
+    files = job.recipe.source
 
     @pipeline_def(
-        batch_size=job.recipe.batch_size,
-        num_threads=job.workers,
-        device_id=None,
-        prefetch_queue_depth=prefetch,
+        batch_size=BATCH_SIZE, num_threads=job.workers, device_id=None, prefetch_queue_depth=prefetch
     )
     def graph():
         encoded, labels = fn.readers.file(files=files.paths, labels=files.labels, shuffle_after_epoch=True)
-        mirror = fn.random.coin_flip() if training else 0
-        planes = fn.crop_mirror_normalize(
-            resized(encoded), crop=(SIDE, SIDE), mean=MEAN, std=STD, mirror=mirror
+        images = fn.decoders.image_random_crop(
+            encoded, adjust_orientation=False, random_area=plain.AREAS, random_aspect_ratio=plain.RATIOS
         )
-        return planes, labels
+        images = fn.resize(images, size=(SIDE, SIDE), interp_type=types.INTERP_LINEAR, antialias=False)
+        return fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=fn.random.coin_flip()), labels
 
-    yield from in_epochs(dali_batches(graph()), job.rows // job.recipe.batch_size)
+    yield from in_epochs(dali_batches(graph()), job.rows // BATCH_SIZE)
 
 
 def dali_batches(pipe):
@@ -187,50 +160,22 @@ CONTENDERS = [
         settings=grid(scale_by=["row", "batch"], autotune=[False, True]),
         imports=("tensorflow",),
     ),
-    Contender(
-        "DALI",
-        with_dali,
-        settings=grid(crop_first=[True, False], prefetch=[1, 2, 4]),
-        imports=("nvidia.dali",),
-    ),
+    Contender("DALI", with_dali, settings=grid(prefetch=[1, 2, 4]), imports=("nvidia.dali",)),
+    Contender("bare loop", ceiling, role="bare", imports=("loader",)),
 ]
-SHORTLIST = {
-    "MindSpore": grid(planes_first=[False, True], prefetch=[64]),
-    "tf.data": [{"scale_by": "batch", "autotune": False}, {"scale_by": "row", "autotune": True}],
-    "DALI": grid(crop_first=[True], prefetch=[1, 2]),
-    "PyTorch": grid(collate=["default"], prefetch=[2, 8]),
-    "Grain": grid(mode=["threads", "processes"], prefetch=[2]),
-    "SPDL": grid(mode=["threads"], prefetch=[1, 2]),
-    "SPDL arenas": grid(prefetch=[2]),
-}
-
-
-def recipe(transform, batch_size):
-    return lambda folder: Recipe(plain.Files(folder), ["image", "label"], batch_size, transform)
-
-
-EQUAL_WORK = "the same crop distribution and decoding quality for all"
 WORKLOADS = [
     Workload(
         "imagenet",
-        "500x375 JPEGs, random resized crop to 224, flip, normalize, channels first, batches of 64; "
-        + EQUAL_WORK,
+        "500x375 JPEGs: bilinear crop to 224, flip, normalize",
         rows=SMALL_ROWS,
-        recipe=recipe(plain.for_training, 64),
+        recipe=lambda folder: Recipe(plain.Files(folder), ["image", "label"], BATCH_SIZE, plain.for_training),
         prepare=small,
         contenders=CONTENDERS,
-        shortlist=SHORTLIST,
+        winners={
+            "Grain": {"mode": "threads", "prefetch": 2, "tuned": True},
+            "SPDL": {"mode": "threads", "prefetch": 1, "tuned": True},
+            "PyTorch": {"collate": "default", "prefetch": 2, "tuned": True},
+        },
         position=20,
-    ),
-    Workload(
-        "imagenet-evaluation",
-        "500x375 JPEGs, resize to 256, centre crop to 224, normalize, channels first, batches of 64; "
-        "the same decoding quality for all, but tf.data and DALI crop before they resize",
-        rows=SMALL_ROWS,
-        recipe=recipe(plain.for_evaluation, 64),
-        prepare=small,
-        contenders=CONTENDERS,
-        shortlist=SHORTLIST,
-        position=21,
-    ),
+    )
 ]

@@ -4,7 +4,7 @@ import timeit
 
 import numpy as np
 
-from benchmarks.model import Workload, grid
+from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
 ROWS = 1024
@@ -38,21 +38,19 @@ def recipe(folder):
     return Recipe(Computed(int((folder / "steps").read_text())), ["features", "label"], batch_size=32)
 
 
-SHORTLIST = {
-    "Grain": grid(mode="pipes", prefetch=16),
-    "MindSpore": grid(mode="processes", unit="batch", prefetch=16),
-    "PyTorch": grid(collate="arrays", prefetch=8),
-    "SPDL": grid(mode="processes", prefetch=2),
-    "SPDL arenas": grid(prefetch=8),
+WINNERS = {
+    "Grain": {"mode": "pipes", "prefetch": 16, "tuned": True},
+    "SPDL arenas": {"prefetch": 8, "tuned": True},
+    "PyTorch": {"collate": "arrays", "prefetch": 8, "tuned": True},
 }
 WORKLOADS = [
     Workload(
         "pure-python",
-        "0.5 ms of pure Python per row, batches of 32",
+        "0.5 ms of pure Python for each row",
         rows=ROWS,
         recipe=recipe,
         prepare=calibrate,
-        shortlist=SHORTLIST,
+        winners=WINNERS,
         position=4,
     )
 ]

@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 
+from benchmarks.contenders import bare_loop
 from benchmarks.contenders.batchloader import epochs_of
 from benchmarks.model import Contender, Workload, grid, in_epochs
 
@@ -16,6 +17,7 @@ TOKEN_FEATURES = {
     "label": ("int64", []),
 }
 IMAGE_ROWS, IMAGE_BATCH, IMAGE_SIZE = 1024, 32, (224, 224)
+IMAGE_FEATURES = {"image": ("uint8", [-1]), "label": ("int64", [])}
 
 
 def write_examples(folder, rows, make_features):
@@ -58,11 +60,24 @@ def files_of(job):
     return sorted(map(str, job.folder.glob("*.tfrecord")))
 
 
-def source(ds, job, features, workers):
-    """The same call for this library and for MindSpore."""
+def records_of(job):
+    """The payloads of one file. Each has its length and a checksum before it, and a checksum after."""
+    with open(files_of(job)[0], "rb") as file:
+        while header := file.read(12):
+            yield file.read(int.from_bytes(header[:8], "little"))
+            file.read(4)
+
+
+def schema_of(ds, features):
     schema = ds.Schema()
     for name, (kind, shape) in features.items():
         schema.add_column(name, kind, shape)
+    return schema
+
+
+def source(ds, job, features, workers):
+    """The same call for this library and for MindSpore."""
+    schema = schema_of(ds, features)
     return ds.TFRecordDataset(files_of(job), schema, shuffle=False, num_parallel_workers=workers)
 
 
@@ -71,9 +86,26 @@ def tokens(ds, job, workers):
 
 
 def images(ds, job, workers):
-    data = source(ds, job, {"image": ("uint8", [-1]), "label": ("int64", [])}, workers)
+    data = source(ds, job, IMAGE_FEATURES, workers)
     operations = [ds.vision.Decode(), ds.vision.Resize(IMAGE_SIZE)]
     return data.map(operations, "image", num_parallel_workers=workers).batch(IMAGE_BATCH)
+
+
+def parsing_alone(job):
+    import loader as ds
+
+    parse, records = ds.transforms.ParseExample(schema_of(ds, TOKEN_FEATURES)), list(records_of(job))
+    batches = [records[start : start + TOKEN_BATCH] for start in range(0, len(records), TOKEN_BATCH)]
+    return bare_loop.run_bare(lambda: lambda batch: len(parse.apply(batch)[0]), batches, job)
+
+
+def decoding_alone(job):
+    import loader as ds
+
+    parse = ds.transforms.ParseExample(schema_of(ds, IMAGE_FEATURES))
+    files = [parse(record)[0] for record in records_of(job)]
+    operations = [ds.vision.Decode(), ds.vision.Resize(IMAGE_SIZE)]
+    return bare_loop.of_operations(operations, files, IMAGE_BATCH, job)
 
 
 def tf_tokens(tf, records, calls):
@@ -96,7 +128,7 @@ def tf_images(tf, records, calls):
     return records.map(parse, calls).batch(IMAGE_BATCH, drop_remainder=True)
 
 
-def contenders(pipeline, tf_pipeline, batch_size):
+def contenders(pipeline, tf_pipeline, ceiling, batch_size):
     def ours(job):
         import loader as ds
 
@@ -135,28 +167,27 @@ def contenders(pipeline, tf_pipeline, batch_size):
             imports=("mindspore.dataset",),
             environment="mindspore",
         ),
+        Contender("bare loop", ceiling, role="bare", imports=("loader",)),
     ]
 
 
 WORKLOADS = [
     Workload(
         "records",
-        "TFRecord Examples of 128 ids, a mask, 32 floats and a label, batches of 256",
+        "TFRecord Examples of 128 ids, a mask, 32 floats and a label",
         rows=TOKEN_ROWS,
         prepare=write_tokens,
-        contenders=contenders(tokens, tf_tokens, TOKEN_BATCH),
-        shortlist={
-            "tf.data": grid(autotune=[False, True], parallel_reads=[False]),
-            "MindSpore": grid(prefetch=[256]),
-        },
-        position=20,
+        contenders=contenders(tokens, tf_tokens, parsing_alone, TOKEN_BATCH),
+        winners={"tf.data": {"autotune": False, "parallel_reads": False, "tuned": True}},
+        position=22,
     ),
     Workload(
-        "image_records",
-        "TFRecord Examples of JPEGs, decoded and resized to 224, batches of 32",
+        "image-records",
+        "TFRecord Examples of JPEGs, decoded and resized to 224",
         rows=IMAGE_ROWS,
         prepare=write_images,
-        contenders=contenders(images, tf_images, IMAGE_BATCH),
-        position=21,
+        contenders=contenders(images, tf_images, decoding_alone, IMAGE_BATCH),
+        winners={"tf.data": {"autotune": True, "parallel_reads": False}},
+        position=23,
     ),
 ]

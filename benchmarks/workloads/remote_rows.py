@@ -1,6 +1,5 @@
 """An object store: every read waits, and then takes some Python, so both must be spread out."""
 
-import asyncio
 import time
 
 import numpy as np
@@ -33,23 +32,12 @@ class Remote(Computed):
         return super().__getitem__(index)
 
 
-class AwaitedRemote(Computed):
-    async def __getitem__(self, index):
-        await asyncio.sleep(WAIT_SECONDS)
-        return super().__getitem__(index)
-
-
 def recipe(folder, source=Remote):
     return Recipe(source(folder), ["features", "label"], batch_size=256)
 
 
-def awaited(job, threads):
-    return _overlapping.with_loader(recipe(job.folder, AwaitedRemote), job, threads)
-
-
 def computing_alone(job):
-    job.recipe = recipe(job.folder, Computed)
-    return bare_loop.epochs(job)
+    return bare_loop.of_recipe(recipe(job.folder, Computed), job)
 
 
 THREADS = [128, 256, 512]
@@ -57,25 +45,20 @@ BY_ROW = grid(threads=THREADS, processes=[False, True], unit="row")
 WORKLOADS = [
     Workload(
         "remote-rows",
-        "each row waits 30 ms, then takes 0.3 ms of Python, batches of 256",
+        "Each read waits 30 ms, then takes 0.3 ms of Python",
         rows=ROWS,
         prepare=pure_python.calibrate,
         contenders=[
             *_overlapping.contenders(
                 recipe,
-                ours=grid(threads=[256, 512]),
+                ours=grid(threads=512),
                 grain=BY_ROW,
                 spdl=BY_ROW,
                 pytorch=grid(threads=[256, 512], workers=[2, 4, 8]),
             ),
-            Contender("batchloader, async def", awaited, "reference", grid(threads=512), ("loader",)),
             Contender("bare loop", computing_alone, "bare"),
         ],
-        shortlist={
-            "Grain": grid(threads=128, processes=True, unit="row"),
-            "SPDL": grid(threads=[128, 256], processes=True, unit="row"),
-            "PyTorch": grid(threads=[256, 512], workers=8),
-        },
+        winners={"PyTorch": {"threads": 256, "workers": 8}},
         waits=True,
         position=5,
     )

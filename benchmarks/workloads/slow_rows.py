@@ -4,7 +4,8 @@ import time
 
 import numpy as np
 
-from benchmarks.model import Workload, grid
+from benchmarks.contenders import bare_loop
+from benchmarks.model import Contender, Workload, grid
 from benchmarks.recipe import Recipe
 from benchmarks.workloads import _overlapping
 
@@ -26,34 +27,31 @@ def recipe(folder):
 
 THREADS = 64
 OVERLAPPING = grid(threads=THREADS, processes=[False, True], unit=["row", "batch"])
-SHORTLIST = {
-    "Grain": grid(mode="threads", prefetch=16),
-    "MindSpore": grid(mode="processes", unit="batch", prefetch=16),
-    "PyTorch": grid(collate="arrays", prefetch=8),
-    "SPDL": [*grid(mode="threads", prefetch=2), *grid(mode="processes", prefetch=8)],
-    "SPDL arenas": grid(prefetch=8),
-}
+
+
+def in_any_order(job):
+    return bare_loop.of_recipe(recipe(job.folder), job, THREADS // job.workers)
+
+
 WORKLOADS = [
     Workload(
-        "slow-rows",
-        "one row in 128 sleeps 60 ms, the others 0.1 ms, batches of 16",
-        rows=ROWS,
-        recipe=recipe,
-        shortlist=SHORTLIST,
-        waits=True,
-        position=5,
-    ),
-    Workload(
         "slow-rows-overlapped",
-        f"`slow-rows` with {THREADS} reads at once and in order, batches of 16",
+        f"One read in 128 waits 60 ms and the others 0.1 ms, {THREADS} at once and in order",
         rows=ROWS,
-        contenders=_overlapping.contenders(
-            recipe,
-            ours=grid(threads=THREADS),
-            grain=OVERLAPPING,
-            spdl=OVERLAPPING,
-            pytorch=grid(threads=THREADS, workers=[4, 16, THREADS]),
-        ),
+        contenders=[
+            *_overlapping.contenders(
+                recipe,
+                ours=grid(threads=THREADS),
+                grain=OVERLAPPING,
+                spdl=OVERLAPPING,
+                pytorch=grid(threads=THREADS, workers=[4, 16, THREADS]),
+            ),
+            Contender("bare loop", in_any_order, "bare"),
+        ],
+        winners={
+            "PyTorch": {"threads": THREADS, "workers": THREADS},
+            "Grain": {"threads": THREADS, "processes": True, "unit": "batch"},
+        },
         waits=True,
         position=5,
     ),

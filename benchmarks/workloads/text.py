@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from benchmarks.model import Workload, grid
+from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
 ROWS = 4096
@@ -64,21 +64,19 @@ def recipe(folder):
     )
 
 
-SHORTLIST = {
-    "Grain": grid(mode="pipes", prefetch=16),
-    "MindSpore": grid(mode="threads", unit="row", prefetch=16),
-    "PyTorch": grid(collate="arrays", prefetch=2),
-    "SPDL": grid(mode="processes", prefetch=2),
-    "SPDL arenas": grid(prefetch=2),
+WINNERS = {
+    "SPDL": {"mode": "processes", "prefetch": 2},
+    "SPDL arenas": {"prefetch": 2},
+    "PyTorch": {"collate": "arrays", "prefetch": 2, "tuned": True},
 }
 WORKLOADS = [
     Workload(
         "text",
-        "a Python tokenizer, `filter` and `bucket_batch_by_length`, batches of 32",
+        "A Python tokenizer, a filter, and buckets by length",
         rows=lambda job: read_corpus(job.folder)["kept"],
         recipe=recipe,
         prepare=write_corpus,
-        shortlist=SHORTLIST,
+        winners=WINNERS,
         position=6,
     )
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.model import Workload, grid
+from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
 ROWS = 16384
@@ -28,17 +28,6 @@ def scale(image):
     return image.astype(np.float32) / 255
 
 
-class ScaledDigits(Digits):
-    """Reads and scales a batch's rows in one call."""
-
-    def __getitem__(self, index):
-        return self.__getitems__([index])[0]
-
-    def __getitems__(self, indices):
-        indices = np.array(indices)
-        return list(zip(scale(self.images[indices % ROWS]), (indices % 10).tolist(), strict=True))
-
-
 def scale_batch(batch):
     return {"image": scale(batch["image"]), "label": batch["label"]}
 
@@ -47,41 +36,30 @@ def recipe(folder, rows=ROWS):
     return Recipe(Digits(rows), COLUMNS, BATCH_SIZE, transform=scale)
 
 
-SHORTLIST = {
-    "Grain": grid(mode=["threads", "processes"], prefetch=16),
-    "MindSpore": grid(mode="processes", unit="batch", prefetch=16),
-    "PyTorch": grid(collate="arrays", prefetch=8),
-    "SPDL": grid(mode="threads", prefetch=1),
-    "SPDL arenas": grid(prefetch=2),
+WINNERS = {
+    "SPDL arenas": {"prefetch": 2},
+    "PyTorch": {"collate": "arrays", "prefetch": 8, "tuned": True},
 }
-BY_BATCH_SHORTLIST = {
-    **SHORTLIST,
-    "MindSpore": grid(mode=["threads", "processes"], unit="batch", prefetch=16),
-    "PyTorch": grid(collate=["tensors", "arrays"], prefetch=8),
+BY_BATCH_WINNERS = {
+    **WINNERS,
+    "SPDL arenas": {"prefetch": 2, "tuned": True},
+    "Grain": {"mode": "threads", "prefetch": 16, "tuned": True},
 }
 WORKLOADS = [
     Workload(
         "tiny-rows",
-        "28x28 uint8 rows, a map that scales them to float32, batches of 256",
+        "28x28 images, scaled one by one",
         rows=ROWS,
         recipe=recipe,
-        shortlist=SHORTLIST,
-        position=1,
-    ),
-    Workload(
-        "tiny-getitems",
-        "28x28 uint8 rows, read and scaled by the source's `__getitems__`, batches of 256",
-        rows=4 * ROWS,
-        recipe=lambda folder: Recipe(ScaledDigits(4 * ROWS), COLUMNS, BATCH_SIZE),
-        shortlist=BY_BATCH_SHORTLIST,
+        winners=WINNERS,
         position=1,
     ),
     Workload(
         "tiny-map-batches",
-        "28x28 uint8 rows, read one by one and scaled by `map_batches`, batches of 256",
+        "28x28 images, scaled a batch at a time",
         rows=4 * ROWS,
         recipe=lambda folder: Recipe(Digits(4 * ROWS), COLUMNS, BATCH_SIZE, transform_batch=scale_batch),
-        shortlist=BY_BATCH_SHORTLIST,
+        winners=BY_BATCH_WINNERS,
         position=1,
     ),
 ]
