@@ -8,14 +8,13 @@ import hashlib
 import os
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import numpy.random  # NumPy would load it on first use, which is in every worker
 
-from loader._core import mindspore_seed
+from loader._core import generators, mindspore_seed
 from loader._core.settings import UNSEEDED
 
 T = TypeVar("T")
@@ -55,39 +54,38 @@ def _seed_for_mindspore() -> int | None:
 
 
 @contextlib.contextmanager
-def globals_preserved() -> Iterator[None]:
-    """Put the global generators back as they were when the block ends."""
-    state = _GlobalState.capture()
+def globals_preserved(held: Sequence[Any] = ()) -> Iterator[None]:
+    """Put the global generators, and those in `held`, back as they were when the block ends."""
+    states = generators.capture(held)
     try:
         yield
     finally:
-        state.restore()
+        generators.restore(held, states)
 
 
-class _GlobalState(NamedTuple):
-    python: tuple[Any, ...]
-    numpy: Any
-    torch: Any
+class HeldGenerators(list[Any]):
+    """The generators that some objects of the user's hold. Their copies draw alike until they are seeded."""
 
-    @classmethod
-    def capture(cls) -> _GlobalState:
-        torch = sys.modules.get("torch")
-        return cls(
-            random.getstate(), np.random.get_state(), torch and torch.default_generator.get_state().numpy()
-        )
+    def __init__(self, holder: object) -> None:
+        super().__init__(generators.held_generators(holder))
+        self._numbers = generators.twin_numbers(self)
 
-    def restore(self) -> None:
-        random.setstate(self.python)
-        np.random.set_state(self.numpy)
-        if self.torch is not None and (torch := sys.modules.get("torch")):
-            torch.default_generator.set_state(torch.from_numpy(self.torch.copy()))
+    def seed(self, *seed: object) -> None:
+        """Seed each with its own hash of `seed`."""
+        for generator, number in zip(self, self._numbers, strict=True):
+            generators.reseed(generator, _digest(*seed, "held", number))
 
 
 class DrawState(NamedTuple):
-    """Where a task's random numbers stand, so that another task can go on from there."""
+    """Where a task's random numbers stand, so that another task can go on from there.
+
+    Attributes:
+        generators: Those of the built-in operations, by stream.
+        of_users: The states of those that the user's code draws from, if the task seeds them.
+    """
 
     generators: dict[int, np.random.Generator]
-    of_globals: _GlobalState | None
+    of_users: list[Any] | None
 
 
 class Draws:
@@ -113,15 +111,13 @@ class Draws:
         finally:
             _active.set(outer)
 
-    def save(self, with_globals: bool) -> DrawState:
-        """Where its generators stand, and perhaps the global ones."""
-        return DrawState(self._generators, _GlobalState.capture() if with_globals else None)
+    def save(self, held: Sequence[Any] | None) -> DrawState:
+        """Where its generators stand. Unless `held` is None, also those and the global ones."""
+        return DrawState(self._generators, None if held is None else generators.capture(held))
 
     def restore(self, state: DrawState) -> None:
-        """Go on from a saved state, which stays as it is."""
+        """Have its generators go on from a saved state, which stays as it is."""
         self._generators = copy.deepcopy(state.generators)
-        if state.of_globals is not None:
-            state.of_globals.restore()
 
     def generator(self, stream: int | None) -> np.random.Generator:
         """Return a stream's generator. Operations that the planner cannot see share their stage's."""

@@ -89,7 +89,7 @@ class Dispatcher:
 
     def _inline(self, fused: FusedStage, place: Place, tasks: Tasks) -> Tasks:
         def as_in_a_worker(task: Task) -> StageResult:
-            with globals_preserved():
+            with globals_preserved(fused.held):
                 return self._run_here(fused, task, True)
 
         run = as_in_a_worker if place.in_workers else functools.partial(self._run_here, fused)
@@ -108,7 +108,7 @@ class Dispatcher:
         steps = fused.steps(task, status, place.in_workers, wake)
         watch = self._runner.watchdog.watching(task, status)
         steps = each_step_within(lambda: watch, steps)
-        return each_step_within(globals_preserved, steps) if place.in_workers else steps
+        return each_step_within(lambda: globals_preserved(fused.held), steps) if place.in_workers else steps
 
     def _executor_for(self, fused: FusedStage, place: Place, stack: contextlib.ExitStack) -> Executor[Any]:
         runner = self._runner

@@ -6,13 +6,15 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from loader._core import generators
 from loader._core.columnar import weigh
 from loader._core.errors import DatasetError
-from loader._core.randomness import DrawState, seed_globals
+from loader._core.randomness import DrawState, HeldGenerators, seed_globals
 from loader._core.settings import Settings
 from loader._execution.concurrency.calls import CallGroup, CallPool
 from loader._execution.results import TaskResult, start_worker
@@ -81,6 +83,7 @@ class FusedStage:
     Attributes:
         weighing: Like `advance`, and it notes the size of every stage's rows.
         seeding_id: What seeds the global generators: the number of its last stage with user code.
+        users_objects: Those of its stages that run in turn, and `overlapping_objects` those of the others.
         tolerated: The stages whose failures the error mode covers.
         is_last: Whether it finishes its subplan's rows.
         delivers: Whether those go to the consumer, and not to a barrier.
@@ -90,6 +93,8 @@ class FusedStage:
     advance: Advance
     weighing: Advance
     seeding_id: int | None
+    users_objects: list[object]
+    overlapping_objects: list[object]
     tolerated: frozenset[int]
     timed: bool
     is_last: bool
@@ -101,6 +106,15 @@ class FusedStage:
     def pools(self) -> list[CallPool]:
         """Those of its concurrent stages."""
         return [pool for phase in self.phases for pool in phase.pools.values()]
+
+    @cached_property
+    def held(self) -> HeldGenerators:
+        """The generators in `users_objects`. Each process finds its own, since a module may make them."""
+        return HeldGenerators(self.users_objects)
+
+    @cached_property
+    def _held_by_calls(self) -> HeldGenerators:
+        return HeldGenerators(self.overlapping_objects)
 
     def run(self, task: Task, status: TaskStatus, seeds_globals: bool) -> StageResult:
         """Advance a task's references. Earlier ones keep their results when one fails.
@@ -117,6 +131,8 @@ class FusedStage:
         """Like `run`, with a pause before each phase and before the rest."""
         running = _Running(self, task, status, seeds_globals)
         awaited: list[CallGroup] = []
+        if seeds_globals:  # calls draw from these in any order, but never as another task's do
+            self._held_by_calls.seed(task.seed, task.subplan, task.chunks)
 
         def is_ready() -> bool:
             return all(map(CallGroup.is_ready, awaited))
@@ -146,7 +162,7 @@ class FusedStage:
                 break
             largest_row = max(largest_row, context.largest_row)
             if len(results) < end or (task.is_unfinished and end == len(refs)):
-                draws = context.save(running.seeds_globals)
+                draws = context.save(self.held if running.seeds_globals else None)
             if len(results) < end or nbytes > _TASK_BYTES or task.by_chunk:
                 break
         times = running.stopwatch.finish() if running.stopwatch else None
@@ -217,7 +233,7 @@ class _Running:
             if self.stopwatch is not None:
                 context.stopwatch = self.stopwatch
             if task.draws is not None and not first:
-                context.restore(task.draws._replace(of_globals=None))
+                context.restore(task.draws)
                 self._draws[0] = task.draws
             self._chunks.append((context, self.refs[first : first + count]))
             first += count
@@ -229,10 +245,11 @@ class _Running:
         for number, (context, refs) in enumerate(self._chunks):
             if sets_globals:
                 draws = self._draws.get(number)
-                if draws is None or draws.of_globals is None:
+                if draws is None or draws.of_users is None:
                     seed_globals(context.seed, self._fused.seeding_id)
+                    self._fused.held.seed(context.seed, self._fused.seeding_id)
                 else:
-                    draws.of_globals.restore()
+                    generators.restore(self._fused.held, draws.of_users)
             yield context, refs
 
     def start_calls(self, phase: Phase, groups: dict[int, CallGroup]) -> None:
@@ -252,7 +269,7 @@ class _Running:
             context.run(start_chunk, context, refs, item)
             item += len(refs)
             if uses_globals:
-                self._draws[number] = context.save(with_globals=True)
+                self._draws[number] = context.save(self._fused.held)
 
 
 @dataclass(frozen=True)
