@@ -88,4 +88,4 @@ def cached(rows: Node | None, cache: DatasetCache | None) -> Callable[[tuple[Nod
             headline=SYNTAX_HEADLINE,
         )
     cache = DatasetCache() if cache is None else checks.instance("cache", cache, DatasetCache)
-    return partial(Cached, store=cache._store, namespace=(os.getpid(), next(_namespaces)), stream_lengths={})
+    return partial(Cached, store=cache._store, namespace=(os.getpid(), next(_namespaces)), passes={})

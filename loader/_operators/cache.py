@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import pickle
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from loader._core.columns import Row
 from loader._core.errors import pipeline_error
@@ -24,13 +25,20 @@ from loader._operators.base.refs import (
 from workers.shm.store import Location, Store
 
 
+class WholePass(NamedTuple):
+    """A stream's rows without their values, and whether it is sure to give the same again."""
+
+    refs: list[LoadedRow]
+    repeats: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Cached(RowWise):
     """Its input's rows, each made only once. `namespace` sets its keys apart from others in the store."""
 
     store: Store
     namespace: tuple[int | str, ...]
-    stream_lengths: dict[object, int]  # by shelf, once a stream has been read to its end
+    passes: dict[object, WholePass]  # by namespace, once a stream has been read to its end
 
     @property
     def label(self) -> str:
@@ -49,7 +57,6 @@ class CacheNamespace:
 
     def __init__(self, node: Cached) -> None:
         self.store, self._name = node.store, node.namespace
-        self._stream_lengths = node.stream_lengths
 
     def name_of(self, ref: RowRef) -> object:
         """The store's key for a row."""
@@ -65,18 +72,8 @@ class CacheNamespace:
             return None
         return LoadedRow(origin_of(ref), None, checksum_of_ref(ref), identity_of(ref))
 
-    def instead_of_stream(self, refs: Iterator[RowRef]) -> Generator[RowRef, None, None]:
-        """Yield a stream's refs, without running it if a whole pass of it is cached."""
-        length = self._stream_lengths.get(self._name)
-        if length is not None and all(self.name_of(index) in self.store for index in range(length)):
-            yield from (LoadedRow(index, None, index) for index in range(length))
-            return
-        length = 0
-        for ref in refs:
-            assert isinstance(ref, LoadedRow)
-            yield ref._replace(checksum=length)  # the same as when the stream is not run
-            length += 1
-        self._stream_lengths[self._name] = length
+    def instead_of_stream(self, refs: Generator[RowRef, None, None]) -> Generator[RowRef, None, None]:
+        return refs
 
 
 class CacheReader(RowWiseReader):
@@ -89,7 +86,7 @@ class CacheReader(RowWiseReader):
     def read(self, ref: RowRef, context: Context) -> Row | None:
         location = self._namespace.locate(ref)
         if location is None:
-            return self.apply(ref, self.input.read(ref, context), context)
+            return self._made(ref, lambda: self.input.read(ref, context), context)
         context.note_row(origin_of(ref))
         return self._namespace.store.read(location)
 
@@ -110,11 +107,18 @@ class CacheReader(RowWiseReader):
 
         def row_at(place: int, ref: RowRef, location: Location | None) -> Row | None:
             if location is None:
-                return self.apply(ref, next(made), context) if place in missing else self.read(ref, context)
+                return (
+                    self._made(ref, made.__next__, context) if place in missing else self.read(ref, context)
+                )
             context.note_row(origin_of(ref))
             return namespace.store.read(location)
 
         return map(row_at, itertools.count(), refs, locations)
+
+    def _made(self, ref: RowRef, make: Callable[[], Row | None], context: Context) -> Row | None:
+        before = context.unrepeatable
+        row = make()
+        return self.apply(ref, row, context) if context.unrepeatable == before else row
 
     def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
         row = row and list(map(materialize, row))

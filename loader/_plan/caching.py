@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from loader._core.operation import Operation
-from loader._operators.barrier.node import Barrier
+from loader._operators.barrier.node import Barrier, scan_under
 from loader._operators.base.node import Node, Stage
 from loader._operators.batch.node import Batch
 from loader._operators.cache import Cached
+from loader._operators.cache_hashing import CachedStream, KnownByValue
 from loader._operators.chain import Concat
 from loader._operators.filter import Filter
 from loader._operators.map import Map
 from loader._operators.mix import Mix
+from loader._operators.pack.node import Pack
 from loader._operators.project import Project
-from loader._operators.sample.node import FixedOrder
 from loader._operators.source.node import Read
 from loader._operators.zip import Zip
 
@@ -56,14 +57,13 @@ def sink_caches(root: Node) -> Node:
                 isinstance(node, Batch) and node.user_code
             ):
                 namespace = (*cache.namespace, _stage_name(node, branch))
-                return dataclasses.replace(cache, inputs=(under_cache(node, branch),), namespace=namespace)
+                own = dataclasses.replace(cache, inputs=(under_cache(node, branch),), namespace=namespace)
+                return own.over(_by_value(own.input, own))
             return _on_inputs(sink, node, branch)
 
         def under_cache(node: Node, branch: Branch) -> Node:
             if isinstance(node, Barrier):
                 return sink(node, branch)  # its rows are made before any key above it is known
-            if isinstance(node, Read) and not node.indexed:
-                return FixedOrder((node,), 0)  # a stream's rows are known only by their position
             return _on_inputs(under_cache, node, branch)
 
         return sink(cache.input, ())
@@ -92,9 +92,20 @@ def _stage_name(node: Node, branch: Branch) -> str:
     return hashlib.blake2b(repr((branch, stages)).encode(), digest_size=16).hexdigest()
 
 
+def _by_value(node: Node, cache: Cached | None) -> Node:
+    """Have rows known by their values wherever their place may hold another row next time.
+
+    `cache` is the one whose rows are one for one those of `node`, if any.
+    """
+    if isinstance(node, Read) and not node.indexed:
+        return CachedStream((node,), cache)
+    if isinstance(node, Pack) or ((scan := scan_under(node)) and scan.corpus.user_code):
+        return KnownByValue((node,))
+    if isinstance(node, Cached | CachedStream | KnownByValue):
+        return node
+    cache = None if isinstance(node, Batch | Zip | Concat | Mix | Barrier) else cache
+    return node.over(*(_by_value(child, cache) for child in node.inputs))
+
+
 def stream_under(cache: Cached) -> Read | None:
-    """The stream whose rows are one for one this cache's, so that a full cache need not read it at all."""
-    node = cache.input
-    while node.inputs and not isinstance(node, Batch | Zip | Concat | Mix | Barrier):
-        node = node.input
-    return node if isinstance(node, Read) and not node.indexed else None
+    return None

@@ -202,7 +202,7 @@ class RandomOrder(Container):
 
 
 def not_random(function: F) -> F:
-    """Mark a function as free of randomness, as MindSpore's cache requires. Nothing here needs the mark."""
+    """Mark a function as free of randomness, so that a cache keeps its results without a check."""
     function.random = False  # type: ignore[attr-defined]
     return function
 

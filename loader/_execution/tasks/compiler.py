@@ -35,6 +35,7 @@ from loader._operators.base.refs import (
 )
 from loader._operators.batch.node import Batch
 from loader._operators.cache import Cached, CacheNamespace
+from loader._operators.cache_guard import FreezeGuard, needs_a_guard
 from loader._operators.chain import Concat
 from loader._operators.map import Map
 from loader._operators.scan.node import Scan
@@ -124,8 +125,9 @@ class _Compiler:
         caches = [node for node in plan.nodes if isinstance(node, Cached)]
         self._has_cache = plan.has_cache
         # What a cache may spare must not count, or the chunks would depend on what it holds.
-        spared = {node for cache in caches for node in cache.input.walk()}
-        self._weighed = set(plan.nodes) - spared if weighs else set()
+        spared = {node: plan.numbers[cache] for cache in caches for node in cache.input.walk()}
+        self._weighed = set(plan.nodes) - set(spared) if weighs else set()
+        self._guarded = {node: cache for node, cache in spared.items() if needs_a_guard(node)}
 
     def reader(self, node: Node, in_place: bool = False) -> Reader:
         """With `in_place`, a batch made here reaches the trainer as it is, so it is made in the arena."""
@@ -138,6 +140,8 @@ class _Compiler:
             passes_on = in_place and not node.user_code and not isinstance(node, Batch | Zip)
             inputs = [self.reader(child, passes_on) for child in node.inputs]
             reader = self._reader_over(node, inputs, in_place)
+            if node in self._guarded:
+                reader = FreezeGuard(reader, node, self._guarded[node])
             if self._timed and reader not in inputs:
                 reader = TimedReader(self._numbers[node], reader, node.is_batched)
         return WeighingReader(reader) if node in self._weighed else reader

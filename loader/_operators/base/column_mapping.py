@@ -33,8 +33,9 @@ def distinct(columns: Sequence[str], stage: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class ColumnMapping:
-    """The positions that a stage reads, the names that it writes, and the positions that it leaves."""
+    """The names and positions that a stage reads, the names that it writes, and the positions it leaves."""
 
+    names: tuple[str, ...]
     inputs: tuple[int, ...]
     outputs: tuple[str, ...]
     untouched: tuple[int, ...]
@@ -47,8 +48,8 @@ class ColumnMapping:
         """Wire a stage into `columns`. Its outputs are named like its inputs by default."""
         positions, names = positions_of(columns, inputs, stage), tuple(outputs or inputs)
         untouched = tuple(position for position in range(len(columns)) if position not in positions)
-        arranged = cls(positions, names, untouched).arrange(list(columns), names)
-        return cls(positions, names, untouched, distinct(arranged, stage))
+        arranged = cls(tuple(inputs), positions, names, untouched).arrange(list(columns), names)
+        return cls(tuple(inputs), positions, names, untouched, distinct(arranged, stage))
 
     def arrange(self, row: list[T], results: Sequence[T]) -> list[T]:
         """Put results in their inputs' places or, if their number differs, first. `row` is used up."""

@@ -55,6 +55,7 @@ class Context(Draws):
     Attributes:
         groups: The task's concurrent calls, by stage.
         calls_of: How many earlier calls of this chunk were for the same stage and row.
+        unrepeatable: Counts the rows that may be made otherwise next time, so that no cache keeps them.
     """
 
     __slots__ = (
@@ -66,6 +67,7 @@ class Context(Draws):
         "retries",
         "status",
         "stopwatch",
+        "unrepeatable",
     )
     # These belong to the readers that `_execution` puts in front of the operators' own.
     stopwatch: Any
@@ -77,7 +79,7 @@ class Context(Draws):
         super().__init__(seed, lambda: status.stage)
         self.status, self.reads_in_bulk = status, reads_in_bulk
         self.layouts: Layouts = {}
-        self.largest_row = 0
+        self.largest_row = self.unrepeatable = 0
 
     def note_row(self, origin: Origin) -> None:
         """Mark the source row that the next stages work on."""

@@ -49,7 +49,7 @@ class BatchReader(Reader):
                 batch = self._from_rows(cast(Iterator[Row], rows), len(ref.rows))
                 context.status.stage = self._stage
             if self._collator:
-                return self._collate(self._collator, batch, ref)
+                return self._collate(self._collator, batch, ref, context)
             for position in self._kept:
                 batch[position] = self._pad(position, batch[position], ref)
         except DatasetError:
@@ -90,14 +90,15 @@ class BatchReader(Reader):
             shape = to_bucket_boundary(shape, self._boundaries, ref)
         return padded_column(name, rows, shape, fill, self._allocate)
 
-    def _collate(self, collator: Collator, batch: Row, ref: BatchRef) -> Row:
+    def _collate(self, collator: Collator, batch: Row, ref: BatchRef, context: Context) -> Row:
         mapping = self._mapping
         assert mapping is not None
         arguments: list[Any] = [batch[position] for position in mapping.inputs]
         if collator.takes_rows:
             arguments = [list(zip(*arguments, strict=True))]
+        info = BatchInfo(ref.epoch, ref.number)
         if collator.takes_info:
-            arguments.append(BatchInfo(ref.epoch, ref.number))
+            arguments.append(info)
         try:
             items = _split(collator.function(*arguments), collator, mapping.outputs)
             items = [_converted(item) for item in items]
@@ -106,6 +107,7 @@ class BatchReader(Reader):
         except (Exception, SystemExit) as error:
             advice = _advice(collator, [self._names[position] for position in mapping.inputs], arguments)
             raise user_error(error, self._label, origin_of(ref), advice=advice) from error
+        context.unrepeatable += info._was_read
         if len(items) != len(mapping.outputs):
             raise DataError(
                 f"{collator.argument} returned {len(items)} values for the {len(mapping.outputs)} output "

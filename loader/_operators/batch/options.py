@@ -16,18 +16,21 @@ from loader._operators.base.column_mapping import ColumnMapping
 class BatchInfo:
     """Tells a collator or a batch size function which batch it is making."""
 
-    __slots__ = ("_batch", "_epoch")
+    __slots__ = ("_batch", "_epoch", "_was_read")
 
     def __init__(self, epoch: int, batch: int) -> None:
         self._epoch = epoch
         self._batch = batch
+        self._was_read = False
 
     def get_batch_num(self) -> int:
         """The batch's number in its pass, from 0."""
+        self._was_read = True
         return self._batch
 
     def get_epoch_num(self) -> int:
         """The iterator's epoch, from 0."""
+        self._was_read = True
         return self._epoch
 
     def __repr__(self) -> str:
