@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from loader._core import checks
@@ -18,7 +18,7 @@ from loader._operators.batch.node import Batch
 from loader._operators.batch.options import Collator
 from loader._operators.sample.user_sampler import PassCount, UserSampler
 from loader._operators.source.kinds import Source
-from loader._operators.source.user_source import Types, UserRows, UserStream
+from loader._operators.source.user_source import Types, UserRows, UserStream, has_random_access
 from loader._plan import arguments
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
 from loader.schema import Schema, schema_columns
@@ -49,7 +49,8 @@ class GeneratorDataset(SourceDataset):
         num_samples: The most rows of an epoch, for each shard. 0 or None means all.
         num_parallel_workers: With more than one, the source runs in worker processes. With `concurrency` or
             an `async def __getitem__`, the default is the configured number.
-        shuffle: Unless False, a random-access source is read in a new order each epoch.
+        shuffle: Unless False, a random-access source is read in a new order each epoch. True is an error
+            for an iterable.
         sampler: A sampler, or an iterable of indices.
         num_shards: The number of trainers that share the data. Each gets ceil(n / num_shards) rows.
         shard_id: This trainer's number, from 0.
@@ -82,7 +83,7 @@ class GeneratorDataset(SourceDataset):
         concurrency: int | None = None,
         retries: int = 0,
     ) -> None:
-        random_access = hasattr(source, "__getitem__") and isinstance(source, Sized)
+        random_access = has_random_access(source)
         if not (random_access or callable(source) or isinstance(source, Iterable)):
             if hasattr(source, "__getitem__"):
                 raise RuntimeError("A source with __getitem__ needs __len__ too.")
@@ -106,6 +107,11 @@ class GeneratorDataset(SourceDataset):
         else:
             if check_shards(num_shards, shard_id) or sampler is not None or batch_sampler is not None:
                 raise ValueError("Samplers and num_shards need a source with __getitem__ and __len__.")
+            if shuffle:
+                raise ValueError(
+                    "shuffle=True needs a source with __getitem__ and __len__: an iterable can only be read "
+                    "in order. Leave shuffle out, and call .shuffle(buffer_size) on the dataset."
+                )
             arguments.refuse_for_a_stream(concurrency, retries)
             rows = UserStream(
                 source, columns, types, checks.optional_integer("num_samples", num_samples) or None
@@ -117,32 +123,17 @@ class GeneratorDataset(SourceDataset):
         super().__init__(
             rows, chosen, num_parallel_workers, processes, max_rowsize, None, concurrency, retries
         )
-        if not random_access:
-            _warn_of_unused(shuffle, num_parallel_workers)
+        if not random_access and (num_parallel_workers or 1) > 1:
+            logger.warning(
+                "This GeneratorDataset's source is an iterable, which one thread reads in order, so "
+                "num_parallel_workers does not speed it up. Move the slow work into .map()."
+            )
         self.source = source
         self.column_names = list(columns)
 
     def _node(self) -> Node:
         rows = super()._node()
         return rows if self._batches is None else Batch((rows,), self._batches[0], collator=self._batches[1])
-
-
-def _warn_of_unused(shuffle: bool | None, workers: int | None) -> None:
-    """Say which arguments a stream cannot honour."""
-    problems, cures = [], []
-    if shuffle:
-        problems.append("shuffle=True does not shuffle it")
-        cures.append("call .shuffle(buffer_size) on the dataset")
-    if workers is not None and workers > 1:
-        problems.append(f"num_parallel_workers={workers} does not read it in parallel")
-        cures.append(f"move the slow work into .map(..., num_parallel_workers={workers})")
-    if problems:
-        logger.warning(
-            "This GeneratorDataset's source is a generator or another iterable, which is read in order by "
-            "one thread, so %s. Give it a source with __getitem__ and __len__, or else %s.",
-            " and ".join(problems),
-            " and ".join(cures),
-        )
 
 
 def _declared_columns(names: object, types: object, schema: Any) -> tuple[tuple[str, ...], Types | None]:

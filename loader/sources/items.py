@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from loader._operators.mix import LARGEST_RATIO, Mix
 from loader._operators.scan.node import Scan
 from loader._operators.source.kinds import Source
 from loader._operators.source.node import Read
-from loader._operators.source.user_source import UserRows, UserStream
+from loader._operators.source.user_source import UserRows, UserStream, has_random_access
 from loader._plan import arguments
 from loader.dataset import Dataset
 from loader.dataset.calls import Call, suggests_names
@@ -59,7 +58,7 @@ def from_items(source: Any, *, concurrency: int | None = None, retries: int = 0)
             f"from_items needs a sequence or an iterable of rows, got {type(source).__name__}. {cure}"
         )
     rows: Source
-    if _has_random_access(source):
+    if has_random_access(source):
         rows = _IndexedItems(records_of(source), (ITEM,), None)
     elif callable(source) or isinstance(source, Iterable):
         arguments.refuse_for_a_stream(concurrency, retries)
@@ -120,9 +119,3 @@ def mix(datasets: Sequence[Dataset], weights: Sequence[float], *, stop: str = "f
     mixed = Dataset(inputs, partial(Mix, weights=used, drains=stop == "last"))
     mixed._calls = (Call.of("mix", [parts, shares], {"stop": stop}),)
     return mixed
-
-
-def _has_random_access(source: object) -> bool:
-    # torch's iterable datasets inherit a `__getitem__` that only raises.
-    streams = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
-    return hasattr(source, "__getitem__") and isinstance(source, Sized) and not isinstance(source, streams)

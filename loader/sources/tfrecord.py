@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from loader._core.operation import Specs
 from loader._core.paths import faults_reported
 from loader._core.ranks import check_shards
 from loader._formats.records import example_columns, tfrecord
+from loader._formats.records.example import find_features
 from loader._formats.records.example_columns import Feature
 from loader._formats.storage.locations import Location, find_dataset_files, for_random_access
 from loader._formats.storage.options import Storage
@@ -37,6 +39,7 @@ __all__ = ["TFRecordDataset"]
 
 _SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec")
 _CACHED_SHUFFLE_ROWS = 10_000
+_RECORDS_SEARCHED, _SIMILARITY = 10_000, 0.8
 # Larger records gain nothing from being read together, and would leave the cache before their turn.
 _LARGEST_MEAN_BYTES = 32 * 1024
 
@@ -159,18 +162,40 @@ class _Files:
                 f"Each of the {self.shards[0]} shards needs a file of its own, but there are only "
                 f"{len(self.paths)}. Pass shard_equal_rows=True to deal rows instead."
             )
-        for number, path in enumerate(self.paths):
-            records = self._records(path)
-            for record in records:
-                later = itertools.chain(records, *map(self._records, self.paths[number + 1 :]))
+        for path in self.paths:
+            for first in self._records([path]):
                 try:
-                    return self.parser.features_for(record, later)
+                    features = self.parser.features_for(first, self._records(self.paths))
+                    _refuse_misspelt([feature.name for feature in features], first, self._records(self.paths))
                 except DataError as error:
                     raise tfrecord.record_error(path.name, 0, error) from None
+                return features
         raise DataError(f"There are no records in {', '.join(path.name for path in self.paths):.500}.")
 
-    def _records(self, path: Location) -> Iterator[bytes]:
-        yield from tfrecord.stream_records(path.file(), self.compression, self.verify)
+    def _records(self, paths: list[Location]) -> Iterator[bytes]:
+        for path in paths:
+            yield from tfrecord.stream_records(path.file(), self.compression, self.verify)
+
+
+def _refuse_misspelt(names: list[str], first: bytes, records: Iterator[bytes]) -> None:
+    """Raise for a name that no record has, if they have a similar one. It would be read as empty lists."""
+    found = [name.decode(errors="replace") for name in find_features(first)]
+    unread = {name.lower(): name for name in found if name not in names}
+    suspects = {
+        name: unread[similar[0]]
+        for name in names
+        if name not in found and (similar := difflib.get_close_matches(name.lower(), unread, 1, _SIMILARITY))
+    }
+    for record in itertools.islice(records, _RECORDS_SEARCHED if suspects else 0):
+        present = find_features(record)
+        suspects = {name: meant for name, meant in suspects.items() if name.encode() not in present}
+        if not suspects:
+            return
+    for name, meant in suspects.items():
+        raise DataError(
+            f"Feature '{name}' is in none of the first {_RECORDS_SEARCHED:,} records, which have '{meant}'. "
+            f"Correct the schema or, if both names are right, read '{meant}' too."
+        )
 
 
 class _IndexedRecords(FileRows):

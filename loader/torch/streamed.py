@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Iterator
 
 from loader._core.checksums import chained
-from loader._execution.failures import logger, replay_differs
+from loader._core.errors import pipeline_error
+from loader._execution.failures import replay_differs
 from loader._execution.runner import Runner
 from loader.torch.cursor import Cursor
 from loader.torch.steps import Batches, Step, Steps
@@ -23,7 +25,10 @@ class _Stream:
         self, runner: Runner, fetcher: StreamFetcher, number: int, cursor: Cursor, prefetch: int
     ) -> None:
         self.number, self.taken = number, cursor.counts[number]
-        self.first_checksums: list[int] = []
+        self._received = self.taken
+        self._early: deque[tuple[Step | None, bool]] = deque()  # received, and not yet taken
+        self._first_checksums: list[int] = []
+        self._goes_on = True
         self._runner, self._fetcher, self._cursor, self._prefetch = runner, fetcher, cursor, prefetch
         self._checksum = cursor.checksums[number]
         self._state = cursor.states[number] if fetcher.work.saves_state else ""
@@ -32,6 +37,16 @@ class _Stream:
 
     def next(self) -> tuple[Step | None, bool]:
         """The next step, if there is one, and whether the stream goes on after it."""
+        self.taken += 1
+        return self._early.popleft() if self._early else self._receive()
+
+    def first_checksums(self, count: int) -> list[int]:
+        """Those of its first `count` batches, which it waits for."""
+        while self._goes_on and len(self._first_checksums) < count:
+            self._early.append(self._receive())
+        return self._first_checksums[:count]
+
+    def _receive(self) -> tuple[Step | None, bool]:
         while (fetched := self.batches.next()) and fetched[-1].lacks_state:
             # The worker was replaced. These tasks were sent before the state that it needs was known.
             self.batches.close()
@@ -45,17 +60,18 @@ class _Stream:
             cure = "Seed its shuffling, from `get_worker_info().seed` or the global generators."
             replay_differs(self._runner.settings, whose, cure)
         self._checksum = 0 if before is None else chained(before, notes.checksum)
-        self.taken += 1
-        if len(self.first_checksums) < _BATCHES_COMPARED:
-            self.first_checksums.append(notes.checksum)
+        self._received += 1
+        self._goes_on = not notes.ends_stream
+        if len(self._first_checksums) < _BATCHES_COMPARED:
+            self._first_checksums.append(notes.checksum)
         if notes.ends_stream and failure is None:
             self._cursor.last_states[self.number] = notes.state
             return None, False
         step = Step(self.number, task.number, self._checksum, notes.rows, batch, failure, notes.state)
-        return step, not notes.ends_stream
+        return step, self._goes_on
 
     def _batches_from_here(self) -> Batches[StreamTask]:
-        feed = feed_from(self._tasks(self.taken))
+        feed = feed_from(self._tasks(self._received))
         return Batches(self._runner, self._fetcher, feed, self._prefetch, worker_id=self._worker_id)
 
     def _tasks(self, start: int) -> Iterator[StreamTask]:
@@ -76,7 +92,7 @@ class StreamedEpoch:
         self._streams = [_Stream(runner, fetcher, n, cursor, prefetch) for n in range(len(cursor.counts))]
         self._live = list(self._streams)
         self._any_order_from = None if in_order else runner.pool
-        self._compares_streams = len(self._streams) > 1 and not (cursor.epoch or cursor.consumed)
+        self._compares_streams = not cursor.consumed
 
     def start(self) -> None:
         """Set the workers going."""
@@ -89,12 +105,12 @@ class StreamedEpoch:
         live = self._live
         while live:
             stream = self._whose_turn(live)
+            if self._compares_streams and not stream.taken:
+                self._refuse_a_copy(stream)
             step, goes_on = stream.next()
             if not goes_on:
                 live.remove(stream)
                 stream.batches.close()
-            if self._compares_streams:
-                self._warn_of_copies()
             if step is not None:
                 yield step
 
@@ -119,14 +135,15 @@ class StreamedEpoch:
             by_ticket[ticket] = stream
         return by_ticket[self._any_order_from.wait(list(by_ticket))]
 
-    def _warn_of_copies(self) -> None:
-        first, second = (stream.first_checksums for stream in self._streams[:2])
-        if min(len(first), len(second)) == _BATCHES_COMPARED:
-            self._compares_streams = False
-            # Batches that are all alike may be so on purpose, or be of a kind that has no checksum.
-            if first == second and len(set(first) - {0}) > 1:
-                logger.warning(
-                    "Every worker's copy of the iterable dataset gives the same rows, so an epoch has each "
-                    "row %d times. In __iter__, keep one worker's share, by get_worker_info().",
-                    len(self._streams),
-                )
+    def _refuse_a_copy(self, stream: _Stream) -> None:
+        """Raise if a stream begins with the same batches as one that the loop has had batches from."""
+        for other in self._streams:
+            if other.taken and other.first_checksums(1) == stream.first_checksums(1):
+                checksums = stream.first_checksums(_BATCHES_COMPARED)
+                # Batches that are all alike may be so on purpose, or be of a kind that has no checksum.
+                if len(set(checksums) - {0}) > 1 and checksums == other.first_checksums(_BATCHES_COMPARED):
+                    raise pipeline_error(
+                        f"The workers {other.number} and {stream.number} get the same rows from their copies "
+                        "of the iterable dataset, so an epoch would repeat them. In __iter__, keep one "
+                        "worker's share by torch.utils.data.get_worker_info(), or pass num_workers=1."
+                    )

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import tempfile
 import threading
 import time
 import zipfile
@@ -366,6 +367,29 @@ def test_a_file_that_was_open_at_the_fork_has_an_offset_in_each_worker(tmp_path,
     data.output_shapes()
     assert all(is_right and rows[number] for number, (is_right,) in enumerate(data))
     rows.handle.close()
+
+
+@pytest.mark.parametrize("mode", ["w+b", "a+b", "w+"])
+@pytest.mark.parametrize("make", [tempfile.TemporaryFile, tempfile.NamedTemporaryFile])
+def test_a_file_that_is_open_for_writing_too_has_an_offset_in_each_worker(make, mode):
+    def row(index):
+        file.seek(9000 * index)
+        time.sleep(0.001)
+        return int(file.read(9000))
+
+    with make(mode) as file:
+        text = "".join(f"{index:9000}" for index in range(60))
+        file.write(text.encode() if "b" in mode else text)
+        file.flush()
+        assert first_column(source(row, 60, workers=3)) == list(range(60))
+
+
+@pytest.mark.parametrize(("mode", "heading"), [("w", "-1\n"), ("a+", "-1\n"), ("w+", "")])
+def test_workers_do_not_overwrite_each_others_lines_in_a_log(tmp_path, mode, heading):
+    with open(tmp_path / "log", mode, buffering=1) as log:
+        log.write(heading)
+        first_column(source(lambda index: time.sleep(0.002) or log.write(f"{index}\n"), workers=3))
+    assert sorted(map(int, (tmp_path / "log").read_text().split())) == list(range(-bool(heading), 16))
 
 
 def test_workers_find_an_open_file_where_the_trainer_left_it(tmp_path):

@@ -124,10 +124,24 @@ def test_random_access_sources_shuffle_anew_each_epoch_by_default():
 @pytest.mark.parametrize(
     "make", [lambda: lambda: iter(range(5)), lambda: (i for i in range(5)), lambda: Stated(5, 5)]
 )
-def test_iterable_sources_ignore_shuffle_and_serve_every_epoch(make):
-    dataset = ds.GeneratorDataset(make(), "a", shuffle=True, num_parallel_workers=2)
+def test_iterable_sources_serve_every_epoch(make):
+    dataset = ds.GeneratorDataset(make(), "a", num_parallel_workers=2)
     assert len(dataset) == 5
     assert epochs(dataset, 2) == [[0, 1, 2, 3, 4]] * 2
+
+
+@pytest.mark.parametrize("source", [lambda: iter(range(5)), iter(range(5)), Stated(5, 5), {1, 2}])
+def test_an_iterable_refuses_to_be_shuffled(source):
+    with pytest.raises(ValueError, match=r"shuffle=True needs .* \.shuffle\(buffer_size\)"):
+        ds.GeneratorDataset(source, "a", shuffle=True)
+
+
+def test_an_iterator_that_is_used_up_is_no_empty_epoch():
+    once = iter(range(5))
+    dataset = ds.GeneratorDataset(lambda: once, "a")
+    assert values(dataset) == [0, 1, 2, 3, 4]
+    with user_error("used up"):
+        read(dataset)
 
 
 def test_a_generator_object_that_refills_its_buffer_or_fails_does_so_in_every_epoch():

@@ -227,6 +227,18 @@ def test_a_list_that_is_absent_or_has_no_kind_is_empty(load):
     assert same(batch["boxes"], np.empty((8, 0, 2))) and batch["tags"].shape == (8, 0)
 
 
+@pytest.mark.parametrize("name", ["label", "Labels", "lables"])
+def test_a_misspelt_list_in_a_schema_is_not_read_as_empty(load, name):
+    with pytest.raises(ds.DatasetError, match=f"'{name}' is in none .* which have 'labels'"):
+        rows_of(load([example(labels=ints(1))] * 3, schema=schema_of(**{name: ("int64", [-1])})))
+
+
+def test_a_rare_list_may_have_a_name_like_another(load):
+    records = [example(labels=ints(1)), example(label=ints(2))]
+    rows = rows_of(load(records, schema=schema_of(label=("int64", [-1]))))
+    assert [row["label"].tolist() for row in rows] == [[], [2]]
+
+
 def test_without_a_schema_later_records_give_the_type_of_an_absent_list(load):
     files = [example(n=ints(0), boxes=b"")], [example(n=ints(1), boxes=floats(1), tags=ints(2))]
     assert same(rows_of(load(*files))[0]["boxes"], np.float32([]))

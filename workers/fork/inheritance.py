@@ -10,15 +10,17 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _DESCRIPTORS = "/proc/self/fd"
+# The others, such as O_TMPFILE and O_NOFOLLOW, say how the file was found.
+_KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_SYNC | getattr(os, "O_DIRECT", 0)
 
 
 class OpenFile(NamedTuple):
-    """A regular file that is open for reading only. Processes that inherit it share one offset."""
+    """A regular file that can be read. Processes that inherit it share one offset, unless it is reopened."""
 
     descriptor: int
     inode: int
@@ -26,12 +28,16 @@ class OpenFile(NamedTuple):
 
 
 def open_files() -> list[OpenFile]:
-    """List this process's read-only files, with their present offsets. Linux only."""
-    found = []
+    """List the files that rows may be read from, with their present offsets. Linux only."""
+    found, logs = [], _output_descriptors()
     for descriptor in map(int, os.listdir(_DESCRIPTORS) if os.path.isdir(_DESCRIPTORS) else ()):
         with contextlib.suppress(OSError):  # closed in the meantime, or opened only as a path
-            facts = os.fstat(descriptor)
-            if stat.S_ISREG(facts.st_mode) and _flags(descriptor) & os.O_ACCMODE == os.O_RDONLY:
+            facts, access = os.fstat(descriptor), _flags(descriptor) & os.O_ACCMODE
+            # Writers that each had an offset would overwrite each other's lines.
+            is_log = (
+                access == os.O_WRONLY or descriptor in logs or (access == os.O_RDWR and not facts.st_size)
+            )
+            if stat.S_ISREG(facts.st_mode) and not is_log:
                 found.append(OpenFile(descriptor, facts.st_ino, os.lseek(descriptor, 0, os.SEEK_CUR)))
     return found
 
@@ -41,8 +47,8 @@ def reopen(files: list[OpenFile]) -> None:
     for descriptor, inode, offset in files:
         with contextlib.suppress(OSError):
             if os.fstat(descriptor).st_ino == inode:
-                # Through /proc, which finds a file that was renamed or deleted, but is a link.
-                own = os.open(f"{_DESCRIPTORS}/{descriptor}", _flags(descriptor) & ~os.O_NOFOLLOW)
+                # Through /proc, which finds a file that was renamed or deleted, or never had a name.
+                own = os.open(f"{_DESCRIPTORS}/{descriptor}", _flags(descriptor) & _KEPT_FLAGS)
                 try:
                     os.lseek(own, offset, os.SEEK_SET)
                     os.dup2(own, descriptor, os.get_inheritable(descriptor))
@@ -61,9 +67,17 @@ def renew_locks() -> None:
                 type(buffer).__init__(buffer, buffer.raw)  # type: ignore[misc, union-attr]
 
 
-def _output_streams() -> Iterator[object]:
+def _output_descriptors() -> set[int]:
+    descriptors = {1, 2}
+    for stream in _output_streams():
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # it is no file, or is closed
+            descriptors.add(stream.fileno())
+    return descriptors
+
+
+def _output_streams() -> Iterator[Any]:
     yield from (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+    for logger in (logging.root, *logging.root.manager.loggerDict.copy().values()):
         for handler in getattr(logger, "handlers", ()):
             yield getattr(handler, "stream", None)
 

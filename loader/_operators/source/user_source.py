@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
@@ -92,6 +93,12 @@ class UserRows(UserSource, IndexedSource):
         return list(map(list, zip(*map(self.to_row, values), strict=True)))
 
 
+def has_random_access(data: object) -> bool:
+    """Whether it can be read by index. Torch's iterable datasets inherit a `__getitem__` that only raises."""
+    streams = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
+    return hasattr(data, "__getitem__") and isinstance(data, Sized) and not isinstance(data, streams)
+
+
 def plain_data_of(source: Source) -> object:
     """The user's object, if reading a row is only indexing it and converting the values. Otherwise None."""
     return source.data if type(source) is UserRows and not source.types else None
@@ -116,6 +123,7 @@ class UserStream(UserSource, StreamSource):
         super().__init__(replayable(data, copy_nested), columns, types)
         self._stated = len(data) if isinstance(data, Sized) else None
         self._limit = limit
+        self._used_up: Iterator[Any] | None = None  # the iterator of the last pass that had rows
 
     def length(self) -> int | None:
         return self._stated and min(self._stated, self._limit or self._stated)
@@ -124,10 +132,20 @@ class UserStream(UserSource, StreamSource):
         values = self.data if isinstance(self.data, Iterable) else self.data()
         if isinstance(values, Recording):
             values = values.items(may_forget=is_last)
-        count = 0
-        for count, value in enumerate(itertools.islice(values, self._limit), 1):
+        # `map` hides `__iter__`, which would start over in a source that is its own iterator.
+        iterator, count = iter(values), 0
+        for count, value in enumerate(
+            itertools.islice(map(next, itertools.repeat(iterator)), self._limit), 1
+        ):
             if self._stated is not None and count > self._stated:
                 raise ValueError(f"The source's len() is {self._stated}, but it yields more rows than that.")
             yield self.to_row(value)
+        if count:
+            self._used_up = iterator
+        elif iterator is self._used_up:
+            raise ValueError(
+                "The source gave the iterator that an earlier pass has used up, so this pass would be empty. "
+                "Make a new one in each call, or start over in __iter__."
+            )
         if self._stated is not None and count != self.length():
             raise ValueError(f"The source's len() is {self._stated}, but it yielded {count} rows.")
