@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
 
 from loader._core.randomness import seed_globals
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -17,11 +22,21 @@ class WorkerInfo:
 
 
 _current: WorkerInfo | None = None
+_is_alone = ContextVar("is_alone", default=False)
 
 
 def get_worker_info() -> WorkerInfo | None:
     """Return this worker's `WorkerInfo`, or None in the trainer process."""
-    return _current
+    return WorkerInfo(0, 1) if _current and _is_alone.get() else _current
+
+
+def as_only_worker(work: Callable[..., T], *arguments: object) -> T:
+    """Call code that no other worker runs, to which this worker is the only one."""
+    token = _is_alone.set(True)
+    try:
+        return work(*arguments)
+    finally:
+        _is_alone.reset(token)
 
 
 def enter_worker(worker_id: int, worker_count: int) -> None:

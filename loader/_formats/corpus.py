@@ -35,7 +35,7 @@ class Part(NamedTuple):
         rows: The good ones, as a column of items.
         bad: The number of each other row, in order, with its fault. Damage that ends a block is one bad row.
         nbytes: About the size of `rows`, decoded. It depends on the data alone.
-        is_last: Whether the block ends here. Only such a part may be empty.
+        is_last: Whether the block ends here. Any other part that has no rows is passed over.
     """
 
     first: int
@@ -66,6 +66,7 @@ class Corpus(ABC):
         row_counts: The rows of each block. None if only reading can tell.
         sizes: An estimate of each block's decoded bytes. It depends on the files alone.
         open_bytes: What an open read may hold, if that is more than a decoder's usual buffers.
+        most_open: How many reads a worker keeps open. The one that was used longest ago is closed.
         faults: What is already known to be wrong. Each is also a block that consists of one bad row.
         user_code: Whether reading runs a function of the user's.
         is_remote: Whether reading waits for a server, so that `prefetch` is worth calling.
@@ -78,6 +79,7 @@ class Corpus(ABC):
     sizes: Array
     faults: Sequence[Exception] = ()
     open_bytes = 0
+    most_open = 256
     user_code = False
     is_remote = False
 

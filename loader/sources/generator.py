@@ -47,8 +47,8 @@ class GeneratorDataset(SourceDataset):
         column_types: The type that each column must have. Nothing is cast.
         schema: A `Schema` or its JSON file, in place of names and types.
         num_samples: The most rows of an epoch, for each shard. 0 or None means all.
-        num_parallel_workers: With more than one, the source runs in worker processes. With `concurrency` or
-            an `async def __getitem__`, the default is the configured number.
+        num_parallel_workers: With more than one, a random-access source runs in worker processes. The
+            default is the configured number.
         shuffle: Unless False, a random-access source is read in a new order each epoch. True is an error
             for an iterable.
         sampler: A sampler, or an iterable of indices.
@@ -62,6 +62,9 @@ class GeneratorDataset(SourceDataset):
             run on threads or, for `async def`, on an event loop. `__getitems__` is then not used.
         retries: How often a row is read again after an `OSError` or a timeout.
     """
+
+    _default_workers: int | None = None
+    """The `num_parallel_workers` of a random-access source for which none is given."""
 
     def __init__(
         self,
@@ -119,7 +122,7 @@ class GeneratorDataset(SourceDataset):
         processes = checks.boolean("python_multiprocessing", python_multiprocessing)
         if isinstance(num_parallel_workers, _Default):
             overlaps = concurrency is not None or (random_access and is_async(source.__getitem__))
-            num_parallel_workers = None if overlaps else 1
+            num_parallel_workers = None if overlaps else self._default_workers if random_access else 1
         super().__init__(
             rows, chosen, num_parallel_workers, processes, max_rowsize, None, concurrency, retries
         )

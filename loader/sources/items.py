@@ -21,7 +21,8 @@ from loader._operators.source.user_source import UserRows, UserStream, has_rando
 from loader._plan import arguments
 from loader.dataset import Dataset
 from loader.dataset.calls import Call, suggests_names
-from loader.sources.shards import ShardCorpus
+from loader.sources.carried_state import may_carry_state
+from loader.sources.shards import ShardCorpus, StreamCorpus
 from loader.sources.tables import records_of
 
 
@@ -34,21 +35,33 @@ class _IndexedItems(UserRows):
 
 
 class _StreamedItems(UserStream):
+    def __init__(self, data: Any, in_worker: bool) -> None:
+        super().__init__(replayable(data, copy_item), (ITEM,), None, None)
+        self._in_worker = in_worker
+
     def to_row(self, value: Any) -> Row:
         return [Item(value)]
 
+    def as_corpus(self) -> Corpus | None:
+        return StreamCorpus(self) if self._in_worker else None
+
 
 @suggests_names
-def from_items(source: Any, *, concurrency: int | None = None, retries: int = 0) -> Dataset:
+def from_items(
+    source: Any, *, concurrency: int | None = None, retries: int = 0, python_multiprocessing: bool = True
+) -> Dataset:
     """A dataset whose rows are the items of `source`, as they are and in their order.
 
     Args:
         source: An object with `__getitem__` and `__len__`, such as a list or a torch or Hugging Face dataset.
             It is read in workers, a batch at a time if it has `__getitems__`. Or an iterable, or a function
-            that returns one, which is read in this process and replayed to resume.
+            that returns one. One worker reads that, with seeded draws, and starts it over after a crash or
+            to resume. It stays in this process if a pass may depend on the one before: if it is or holds an
+            iterator, a queue or a random generator, or if it assigns attributes or outer variables.
         concurrency: How many calls of `__getitem__` may be under way at once, in all workers together. They
             run on threads or, for `async def`, on an event loop. `__getitems__` is then not used.
         retries: How often a row is read again after an `OSError` or a timeout.
+        python_multiprocessing: False reads the source in this process.
     """
     if isinstance(source, str | bytes | Mapping):
         cure = (
@@ -57,15 +70,16 @@ def from_items(source: Any, *, concurrency: int | None = None, retries: int = 0)
         raise TypeError(
             f"from_items needs a sequence or an iterable of rows, got {type(source).__name__}. {cure}"
         )
+    processes = checks.boolean("python_multiprocessing", python_multiprocessing)
     rows: Source
     if has_random_access(source):
         rows = _IndexedItems(records_of(source), (ITEM,), None)
     elif callable(source) or isinstance(source, Iterable):
         arguments.refuse_for_a_stream(concurrency, retries)
-        rows = _StreamedItems(replayable(source, copy_item), (ITEM,), None, None)
+        rows = _StreamedItems(source, in_worker=processes and not may_carry_state(source))
     else:
         raise checks.wrong_type("source", source, "a sequence, an iterable or a function that returns one")
-    request = arguments.request(None, True, concurrency=concurrency, retries=retries)
+    request = arguments.request(None, processes, concurrency=concurrency, retries=retries)
     build = partial(Read, source=rows, name="from_items", request=request)
     return Dataset._of_items(build, Call(f"from_items(<{type(source).__name__}>)"))
 
@@ -77,7 +91,7 @@ def from_shards(shards: Iterable[Any], read: Callable[[Any], Iterable[Any]]) -> 
     Args:
         shards: Whatever names the parts of the data, such as paths.
         read: Yields one shard's rows. It must give the same rows again, since a resume or a crash has it
-            start over. Draws from `random`, `numpy.random` and torch are seeded, and differ between epochs.
+            start over. Its random generators are seeded as a shard begins, anew in each epoch.
     """
     if isinstance(shards, str | bytes | set | frozenset) or not isinstance(shards, Iterable):
         raise checks.wrong_type("shards", shards, "a list, whose order is the same in every process")

@@ -31,7 +31,7 @@ from loader.samplers import Shuffle
 from loader.schema import Schema
 from loader.sources.base import SourceDataset
 from loader.sources.record_files import Deal, FileRows, FileSampler, shuffle_mode
-from loader.sources.tfrecord_shards import warn_of_unequal_shards
+from loader.sources.tfrecord_shards import refuse_unequal_shards
 from loader.sources.tfrecord_stream import ParseLocated, RecordStream, parse_located
 from loader.transforms.parse_example import ParseExample
 
@@ -58,7 +58,8 @@ class TFRecordDataset(SourceDataset):
             files, and INFILE only the rows within each.
         num_shards: The number of shards, to which the files are dealt in turn.
         shard_id: This shard's number.
-        shard_equal_rows: Deal rows and not files, wrapping round so that all shards are equally long.
+        shard_equal_rows: True deals rows and not files, wrapping round so that all shards are equally long.
+            False allows shards of different lengths, which by default are an error.
         cache: A `DatasetCache` for the rows.
         compression_type: "GZIP" or "ZLIB", if the files are compressed.
         verify_checksums: Whether to check each record's data. Its length is always checked.
@@ -77,7 +78,7 @@ class TFRecordDataset(SourceDataset):
         shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        shard_equal_rows: bool = False,
+        shard_equal_rows: bool | None = None,
         cache: DatasetCache | None = None,
         compression_type: str | None = None,
         *,
@@ -90,7 +91,8 @@ class TFRecordDataset(SourceDataset):
             raise ValueError(f"compression_type must be '', 'GZIP' or 'ZLIB', got {compression_type!r}.")
         verify = checks.boolean("verify_checksums", verify_checksums)
         mode, shards = shuffle_mode(shuffle), check_shards(num_shards, shard_id)
-        by_row = checks.boolean("shard_equal_rows", shard_equal_rows) and shards is not None
+        by_row = shard_equal_rows is not None and checks.boolean("shard_equal_rows", shard_equal_rows)
+        by_row = by_row and shards is not None
         parser = ParseExample(schema, None if columns_list == [] else columns_list)
         limit = checks.optional_integer("num_samples", num_samples) or (
             schema and Schema.get_num_rows(schema)
@@ -99,13 +101,13 @@ class TFRecordDataset(SourceDataset):
         self.dataset_files = [location.name for location in found]
         self._files = _Files(found, None if by_row else shards, compression_type or "", verify, parser)
         self._mode, self._limit = mode, limit or None
-        self._shards_compared = False
+        self._must_compare_shards = shard_equal_rows is None
         self._workers = arguments.request(num_parallel_workers, None, None).workers
         if compression_type:
             stream = RecordStream(
-                self._files.own, compression_type, verify, mode, limit or None, shards, by_row
+                self._files.own, compression_type, verify, mode, limit or None, shards, by_row, self._workers
             )
-            super().__init__(stream, cache=cache)
+            super().__init__(stream, None, num_parallel_workers, True, cache=cache)
         else:
             rows = _IndexedRecords(self._files)
             # In a shuffled order strides are as good as runs, and can be dealt anew when a run is resumed.
@@ -113,17 +115,12 @@ class TFRecordDataset(SourceDataset):
             sampler = FileSampler(rows, mode, limit or None, shards, deal)
             super().__init__(rows, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache)
 
-    def _count_own_rows(self) -> int:
-        assert isinstance(self._source, _IndexedRecords)
-        return len(self._source)
-
     def _rows(self) -> Node:
         records, files = super()._rows(), self._files
-        if files.shards and not self._shards_compared:
-            self._shards_compared = True
-            warn_of_unequal_shards(
-                files.paths, files.shards, files.compression, self._limit, self._count_own_rows
-            )
+        if self._must_compare_shards and files.shards and 1 < files.shards[0] <= len(files.paths):
+            with faults_reported(self):
+                refuse_unequal_shards(files.paths, files.shards[0], files.compression, self._limit)
+            self._must_compare_shards = False
         if not files.compression:
             return records
         with faults_reported(self):

@@ -1,4 +1,4 @@
-"""Compressed TFRecord files, which can only be read in order. The workers parse what the trainer inflates."""
+"""Compressed TFRecord files, which can only be read in order. One worker inflates them, and all parse."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from loader._core import settings
 from loader._core.columns import Row
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
 from loader._core.operation import Operation, Specs
+from loader._formats.corpus import Corpus
 from loader._formats.records import example_columns, tfrecord
 from loader._formats.records.example_columns import Feature
 from loader._formats.storage.data_file import DataFile
 from loader._formats.storage.locations import Location
 from loader._operators.source.kinds import StreamSource
 from loader.samplers import Shuffle
+from loader.sources.shards import StreamCorpus
 
 _BUFFER_RECORDS = 65_536
 _BUFFER_BYTES = 256 * 2**20
@@ -44,10 +47,14 @@ class RecordStream(StreamSource):
         limit: int | None,
         shards: tuple[int, int] | None,
         equal_rows: bool,
+        workers: int | None,
     ) -> None:
-        self.shards = shards
+        self.shards, self._workers = shards, workers
         self._files, self._compression, self._verify = files, compression, verify
         self._mode, self._limit, self._equal_rows = mode, limit, equal_rows
+
+    def as_corpus(self) -> Corpus | None:
+        return StreamCorpus(self) if (self._workers or settings.current.num_parallel_workers) > 1 else None
 
     def length(self) -> int | None:
         return min(self._share, self._limit or self._share) if self._equal_rows else None

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from loader._core.generators import generator_types, set_state, state_of
+
 Snapshot = dict[str, Any]
 """The state of each holder, by name."""
 
 EPOCH = ".epoch"
 GLOBALS: Mapping[str, Any] = {"random": random, "numpy": np.random, "torch": torch.default_generator}
 
-GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 _DEEPEST_SAMPLER = 8
 
 
@@ -27,7 +28,7 @@ def holders_of(generator: torch.Generator | None, sampler: object) -> dict[str, 
     for depth, each in enumerate(nested(sampler)):
         members = getattr(each, "__dict__", {})
         for name, member in members.items():
-            if isinstance(member, GENERATOR_TYPES) and not isinstance(member, random.SystemRandom):
+            if isinstance(member, generator_types()) and not isinstance(member, random.SystemRandom):
                 holders[f"{depth}.{name}.{type(member).__name__}"] = member
         if type(members.get("epoch")) is int:
             holders[f"{depth}{EPOCH}"] = each
@@ -72,25 +73,12 @@ def recording(holders: Mapping[str, Any]) -> Iterator[Snapshot]:
 
 
 def _state_of(generator: Any) -> Any:
-    if isinstance(generator, torch.Generator):
-        return base64.b64encode(generator.get_state().numpy()).decode()
-    if isinstance(generator, np.random.Generator):
-        return _with_lists(generator.bit_generator.state)
-    if hasattr(generator, "get_state"):
-        return _with_lists(generator.get_state(legacy=False))
-    return generator.getstate()
+    state = state_of(generator)
+    return base64.b64encode(state).decode() if isinstance(state, bytes) else _with_lists(state)
 
 
 def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, torch.Generator):
-        generator.set_state(torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8))
-    elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif hasattr(generator, "set_state"):
-        generator.set_state(state)
-    else:
-        version, words, gauss = state
-        generator.setstate((version, tuple(words), gauss))
+    set_state(generator, base64.b64decode(state) if isinstance(state, str) else state)
 
 
 def _with_lists(state: Any) -> Any:

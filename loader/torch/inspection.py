@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
-import types
-from collections import deque
-from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
+from loader._core.generators import held_generators
+from loader._core.holdings import reachable
 from loader.torch import generators
 
-_LEAVES = (str, bytes, int, float, type(None), np.ndarray, np.generic, type, types.ModuleType)
-_MOST_OBJECTS, _MOST_MEMBERS = 4096, 256
 _LARGEST_SHARED_SETTING = 1024  # in elements: a larger shared tensor is taken for the data itself
 _FIRST_EXACT_DATASETS = (5, 2)  # earlier releases lose or repeat rows without any shuffle
 
@@ -42,7 +37,7 @@ def may_react(sampler: object) -> bool:
 
 def shares_settings(*parts: object) -> bool:
     """Whether one of them holds a value by which the training loop can steer the workers."""
-    for each in _members(parts, leaves=_hugging_face_class()):  # its shared epoch is read once
+    for each in reachable(parts, leaves=_hugging_face_class()):  # its shared epoch is read once
         if type(each).__module__.startswith("multiprocessing."):
             return True
         is_plain = type(each) is torch.Tensor and each.is_cpu and each.layout is torch.strided
@@ -53,7 +48,7 @@ def shares_settings(*parts: object) -> bool:
 
 def has_generators(*parts: object) -> bool:
     """Whether one of them holds a random generator."""
-    return any(issubclass(type(each), generators.GENERATOR_TYPES) for each in _members(parts))
+    return bool(held_generators(parts))
 
 
 def is_hugging_face_stream(dataset: object) -> bool:
@@ -64,7 +59,7 @@ def is_hugging_face_stream(dataset: object) -> bool:
 def hugging_face_streams(dataset: object) -> list[Any]:
     """Those that a dataset is, or holds."""
     kinds = _hugging_face_class()
-    return list(filter(is_hugging_face_stream, _members(dataset, leaves=kinds))) if kinds else []
+    return list(filter(is_hugging_face_stream, reachable(dataset, leaves=kinds))) if kinds else []
 
 
 def state_loses_rows(dataset: object) -> bool:
@@ -76,34 +71,9 @@ def state_loses_rows(dataset: object) -> bool:
     buffer = getattr(sys.modules["datasets.iterable_dataset"], "BufferShuffledExamplesIterable", None)
     if release < _FIRST_EXACT_DATASETS or buffer is None:
         return True
-    return any(issubclass(type(each), buffer) for stream in streams for each in _members(stream))
+    return any(issubclass(type(each), buffer) for stream in streams for each in reachable(stream))
 
 
 def _hugging_face_class() -> tuple[type, ...]:
     module = sys.modules.get("datasets.iterable_dataset")
     return () if module is None else (module.IterableDataset,)
-
-
-def _members(root: object, leaves: tuple[type, ...] = ()) -> Iterator[Any]:
-    """Yield an object and those that it holds, the nearest first. None of their code runs."""
-    waiting, seen = deque([root]), {id(root)}
-    while waiting:
-        yield (each := waiting.popleft())
-        if issubclass(type(each), leaves):
-            continue
-        for member in _held_by(each):
-            if not issubclass(type(member), _LEAVES) and id(member) not in seen and len(seen) < _MOST_OBJECTS:
-                seen.add(id(member))
-                waiting.append(member)
-
-
-def _held_by(holder: Any) -> Iterable[object]:
-    if type(holder) in (list, tuple):
-        return list(holder[:_MOST_MEMBERS])
-    if type(holder) is types.MethodType:
-        return [holder.__self__]
-    try:
-        members = holder if issubclass(type(holder), dict) else object.__getattribute__(holder, "__dict__")
-        return list(itertools.islice(dict.values(members), _MOST_MEMBERS))
-    except (AttributeError, TypeError):
-        return ()

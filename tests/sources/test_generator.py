@@ -90,7 +90,9 @@ def test_a_schema_gives_names_and_types():
 
 def test_functions_get_writable_arrays_and_untouched_dicts():
     seen = []
-    read(rows((1, "text", {"k": 2}), names="abc").filter(lambda *row: seen.extend(row)))
+    read(
+        rows((1, "text", {"k": 2}), names="abc", num_parallel_workers=1).filter(lambda *row: seen.extend(row))
+    )
     assert [(type(value), value.shape, value.flags.writeable) for value in seen[:2]] == [
         (np.ndarray, (), True)
     ] * 2

@@ -110,42 +110,33 @@ def test_the_shuffle_buffer_is_bounded_in_bytes(monkeypatch):
 
 
 def test_shards_are_whole_files_dealt_in_turn(load):
-    assert [numbers(load(num_shards=2, shard_id=i)) for i in range(2)] == [FILES[0] + FILES[2], FILES[1]]
-    assert sorted(numbers(load(num_shards=2, shard_id=1, shuffle=True))) == FILES[1]
+    uneven = {"num_shards": 2, "shard_equal_rows": False}
+    assert [numbers(load(shard_id=i, **uneven)) for i in range(2)] == [FILES[0] + FILES[2], FILES[1]]
+    assert sorted(numbers(load(shard_id=1, shuffle=True, **uneven))) == FILES[1]
     with pytest.raises(ds.DatasetError, match=r"4 shards needs a file.*shard_equal_rows=True"):
         numbers(load(num_shards=4, shard_id=0))
 
 
 @pytest.mark.parametrize("shard_id", [0, 1])
-@pytest.mark.parametrize("is_large", [False, True])
-def test_unequal_shards_are_warned_of_once(load, compression, caplog, monkeypatch, shard_id, is_large):
-    if is_large:
-        monkeypatch.setattr(tfrecord_shards, "_MOST_RECORDS_COUNTED", 5)
-    dataset = load(num_shards=2, shard_id=shard_id)
-    assert numbers(dataset) == numbers(dataset.batch(2))
-    (message,) = caplog.messages
-    assert ("probably differ" if is_large and compression else "one has 4 rows and another 8") in message
-    assert "shard_equal_rows=True" in message
+@pytest.mark.parametrize(("most", "words"), [(99, "one has 4 rows and another 8"), (5, "may differ")])
+def test_unequal_shards_are_refused(load, monkeypatch, shard_id, most, words):
+    monkeypatch.setattr(tfrecord_shards, "_MOST_RECORDS_COUNTED", most)
+    with pytest.raises(ds.DatasetError, match=f"{words}.*shard_equal_rows=True"):
+        numbers(load(num_shards=2, shard_id=shard_id))
 
 
-def test_equal_shards_are_not_warned_of(load, compression, caplog, monkeypatch):
+def test_equal_shards_are_not_refused(load, monkeypatch):
     short, long = example(n=ints(1)), example(n=ints(*range(99)))
     files = [short] * 2, [long] * 4, [short] * 2
     assert len(numbers(load(*files, num_shards=2, shard_id=0))) == 4
-    for options in (
-        {"num_shards": 3, "shard_equal_rows": True},
-        {"num_shards": 3, "num_samples": 2},
-        {"num_shards": 1},
-    ):
-        numbers(load(*files, shard_id=0, **options))
-    if not compression:
-        monkeypatch.setattr(tfrecord_shards, "_MOST_BYTES_COUNTED", 0)
-        numbers(load(*files, num_shards=2, shard_id=0))
-    assert caplog.messages == []
+    assert len(numbers(load(*files, num_shards=1, shard_id=0))) == 400
+    for most in (99, 0):
+        monkeypatch.setattr(tfrecord_shards, "_MOST_RECORDS_COUNTED", most)
+        assert len(numbers(load(*files, num_shards=3, shard_id=0, num_samples=2))) == 2
 
 
 def test_a_bad_file_of_another_shard_does_not_stop_this_one(load, tmp_path):
-    dataset = load(num_shards=2, shard_id=0)
+    dataset = load(num_shards=2, shard_id=0, shard_equal_rows=False)
     (tmp_path / "part1").write_bytes(b"not a record file")
     assert numbers(dataset) == FILES[0] + FILES[2]
 
@@ -172,6 +163,14 @@ def test_a_cached_epoch_needs_no_files_and_shuffles_anew(load, tmp_path):
         second = [row[0].item() for row in iterator]
     assert first != second
     assert sorted(first) == sorted(second) == ALL
+
+
+@pytest.mark.parametrize("options", [{}, {"num_shards": 3, "shard_id": 1, "shard_equal_rows": True}])
+def test_a_worker_gives_the_order_that_the_trainer_gives(load, options):
+    ds.config.set_seed(1)
+    here, there = (load(shuffle=True, num_parallel_workers=n, **options).repeat(2) for n in (1, 2))
+    assert numbers(here) == numbers(there)
+    assert "trainer process, in order:\n  source" not in there.explain()
 
 
 def test_spawned_workers(load):

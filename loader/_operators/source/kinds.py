@@ -12,6 +12,7 @@ from loader._core.columns import Row
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import DataError
 from loader._core.operation import Specs
+from loader._formats.corpus import Corpus
 
 
 class Source(ABC):
@@ -55,7 +56,7 @@ class IndexedSource(Source):
 
 
 class StreamSource(Source):
-    """Rows that can only be read in order. They are read once, in the trainer process."""
+    """Rows that can only be read in order. One reader reads them, in the trainer or in a worker."""
 
     shards: tuple[int, int] | None = None
     """`(num_shards, shard_id)`, if this is one shard of the data."""
@@ -66,6 +67,10 @@ class StreamSource(Source):
 
         All shards get the same `rng`. `is_last` says that the iterator will ask for no other pass.
         """
+
+    def as_corpus(self) -> Corpus | None:
+        """The corpus by which a worker reads it, or None if it must stay in the trainer process."""
+        return None
 
     def length(self) -> int | None:
         """The rows in a pass, or None if they must be counted."""

@@ -143,7 +143,7 @@ def test_mindspore_reads_our_tfrecord_files(tmp_path):
     [
         {},
         {"columns_list": ["n", "f"], "num_samples": 5},
-        {"num_shards": 2, "shard_id": 0},
+        {"num_shards": 2, "shard_id": 0, "shard_equal_rows": False},
         {"num_shards": 5, "shard_id": 2, "shard_equal_rows": True},
         {"num_shards": 5, "shard_id": 4, "shard_equal_rows": True},
     ],

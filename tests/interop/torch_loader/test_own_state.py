@@ -88,7 +88,7 @@ class StatefulIterator:
         if self.position == 5:
             raise StopIteration
         self.position += 1
-        return self.position
+        return self.position + (100 * info.id if (info := get_worker_info()) else 0)
 
     def state_dict(self):
         return {"position": torch.tensor(self.position)}

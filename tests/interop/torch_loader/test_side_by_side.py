@@ -316,7 +316,7 @@ def test_a_dataset_that_is_its_own_iterator(workers):
             self.left -= 1
             if self.left < 0:
                 raise StopIteration
-            return self.left
+            return self.left + (100 * info.id if (info := data.get_worker_info()) else 0)
 
     side_by_side(lambda loader_class: epochs(loader_class(Counter(), 2, num_workers=workers)))
 
