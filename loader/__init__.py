@@ -52,6 +52,7 @@ from loader.sources.mindrecord import MindDataset
 from loader.sources.random_rows import RandomDataset
 from loader.sources.text_files import CSVDataset, TextFileDataset
 from loader.sources.tfrecord import TFRecordDataset
+from loader.sources.tokens import read_tokens
 from loader.transforms.containers import Implementation
 
 __all__ = [
@@ -117,6 +118,7 @@ __all__ = [
     "read_parquet",
     "read_tar",
     "read_text",
+    "read_tokens",
     "testing",
     "text",
     "transforms",

@@ -11,6 +11,7 @@ import numpy as np
 
 from loader._core import checks
 from loader._core.dtypes import ColumnSpec
+from loader._core.model_inputs import IGNORED, LABELS
 from loader._core.operation import Specs
 from loader._operators.base.column_mapping import positions_of
 from loader._operators.base.node import ENDLESS, Engine, Node, Unfinished
@@ -24,12 +25,15 @@ from loader._operators.pack.streams import BestFitStream, InGroup, InSequence, S
 
 @dataclass(frozen=True, eq=False)
 class Pack(Node):
-    """Rows of `size` tokens, from the columns or keys `names`. `pad_values` has one for each of them."""
+    """Rows of `size` tokens, from the columns or keys `names`. The other fields are those of `PackSpec`."""
 
     size: int
     names: tuple[str, ...]
     method: str
     pad_values: tuple[float, ...]
+    overlong: str = "split"
+    carried: tuple[str, ...] = ()
+    needs_labels: bool = False
 
     @property
     def label(self) -> str:
@@ -66,11 +70,16 @@ class Pack(Node):
     def signature(self) -> str:
         return f"pack({self.size}, {list(self.names)}, {self.method})"
 
+    @property
+    def details(self) -> list[object]:
+        return [] if self.overlong == "split" else ["overlong", self.overlong]
+
     @cached_property
     def spec(self) -> PackSpec:
         """What its stream needs to know."""
         positions = () if self.has_items else self.positions
-        return PackSpec(self.label, self.size, self.names, self.pad_values, positions)
+        options = self.overlong, self.carried, self.needs_labels
+        return PackSpec(self.label, self.size, self.names, self.pad_values, positions, *options)
 
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
         (source,) = self.open_inputs(current, start, engine)
@@ -94,14 +103,25 @@ class Pack(Node):
 
 
 def pack_builder(
-    length: object, column: object, method: object, pad_value: object
+    length: object,
+    column: object,
+    method: object,
+    pad_value: object,
+    overlong: object,
+    carry: object,
+    follows_tokenize: bool,
 ) -> Callable[[tuple[Node, ...]], Node]:
     """Check the arguments of `pack`, and return what builds its node."""
     names = checks.column_names("column", column)
-    if clashing := set(names) & set(ADDED_NAMES):
+    carried = checks.optional_column_names("carry", carry) or ()
+    if both := set(names) & set(carried):
+        raise ValueError(f"'{both.pop()}' is both packed and carried.")
+    if clashing := {*names, *carried} & set(ADDED_NAMES):
         raise ValueError(f"pack makes '{clashing.pop()}' itself. Rename that column first.")
     if method not in ("split", "best_fit"):
         raise ValueError(f"method must be 'split' or 'best_fit', got {method!r:.80}.")
+    if overlong not in ("split", "truncate", "drop", "error"):
+        raise ValueError(f"overlong must be 'split', 'truncate', 'drop' or 'error', got {overlong!r:.80}.")
     pads: Mapping[str, Any]
     pads = pad_value if isinstance(pad_value, Mapping) else dict.fromkeys(names, pad_value)
     if unknown := [name for name in pads if name not in names]:
@@ -109,10 +129,15 @@ def pack_builder(
     for value in pads.values():
         if not isinstance(value, int | float | np.number | np.bool_):
             raise checks.wrong_type("pad_value", value, "a number")
+    if not (isinstance(pad_value, Mapping) and LABELS in pad_value):
+        pads = {**pads, LABELS: IGNORED}
     return partial(
         Pack,
         size=checks.integer("length", length, 1, checks.INT32_MAX),
         names=names,
         method=str(method),
         pad_values=tuple(pads.get(name, 0) for name in names),
+        overlong=str(overlong),
+        carried=carried,
+        needs_labels=follows_tokenize and LABELS not in (*names, *carried),
     )

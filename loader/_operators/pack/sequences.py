@@ -3,33 +3,46 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from loader._core import columnar
 from loader._core.casts import constant_for
-from loader._core.columns import to_column
+from loader._core.columns import copy_item, to_column
 from loader._core.compiled import vector_loops
 from loader._core.dtypes import Array
-from loader._core.errors import DataError
+from loader._core.errors import DataError, Origin
+from loader._core.items import fields_by_name
+from loader._core.model_inputs import LABELS, POSITIONS, SEGMENT_IDS
 from loader._core.ragged import Ragged, gathered
-from loader._core.table import Table, field_values
+from loader._core.table import Field, Table, field_values
 from loader._operators.base.refs import Block
 from loader._operators.item_steps import values_at
 
-ADDED_NAMES = ("segment_ids", "positions")
+ADDED_NAMES = (SEGMENT_IDS, POSITIONS)
 
 
 class PackSpec(NamedTuple):
-    """What is packed. `positions` are those of the columns `names`, and empty if the rows are items."""
+    """What is packed.
+
+    Attributes:
+        pad_values: One for each of `names`.
+        positions: Those of the columns `names`, and empty if the rows are items.
+        carried: The keys whose values are listed, one for each segment.
+        needs_labels: Whether a row's labels would be those of a chat, and must not be left behind.
+    """
 
     label: str
     size: int
     names: tuple[str, ...]
     pad_values: tuple[float, ...]
     positions: tuple[int, ...]
+    overlong: str
+    carried: tuple[str, ...]
+    needs_labels: bool
 
     @property
     def has_items(self) -> bool:
@@ -38,25 +51,30 @@ class PackSpec(NamedTuple):
 
 
 class Sequences(NamedTuple):
-    """Input rows of a pack. Row `i` is `offsets[i]` to `offsets[i + 1]` of each array in `tokens`."""
+    """Input rows of a pack. Row `i` is `offsets[i]` to `offsets[i + 1]` of each array in `tokens`.
+
+    `origins` and each list in `carried` have a value for each row.
+    """
 
     tokens: list[Array]
     offsets: Array
     numbers: Array
-    origins: Array
+    origins: list[Origin]
+    carried: list[list[Any]]
 
     @classmethod
     def of(cls, spec: PackSpec, block: Block, numbers: Array) -> Sequences:
         """The packed columns of a block. Raises `DataError` unless a row's are equally long vectors."""
-        columns = _packed_columns(spec, block)
+        fields = _fields(spec, block)
+        columns = list(map(_vectors, spec.names, fields))
         for name, column in zip(spec.names[1:], columns[1:], strict=True):
             if not np.array_equal(column.lengths, columns[0].lengths):
                 raise DataError(f"A row's '{spec.names[0]}' and '{name}' must be equally long to be packed.")
-        origins = block.origins
-        if isinstance(origins, list):
-            origins = np.array([(each[0] if isinstance(each, list) else each) or 0 for each in origins])
+        if spec.overlong != "split" and (columns[0].lengths > spec.size).any():
+            columns = [_shortened(spec, column) for column in columns]
+        carried = [copy_item(field_values(field)) for field in fields[len(spec.names) :]]
         offsets = columns[0].offsets - columns[0].offsets[0]
-        return cls([column.values for column in columns], offsets, numbers, origins)
+        return cls([column.values for column in columns], offsets, numbers, block.origin_list(), carried)
 
     @classmethod
     def joining(cls, parts: Sequence[Sequences]) -> Sequences:
@@ -66,7 +84,8 @@ class Sequences(NamedTuple):
             list(map(_widened, zip(*(part.tokens for part in parts), strict=True))),
             np.append(0, lengths.cumsum()),
             np.concatenate([part.numbers for part in parts]),
-            np.concatenate([part.origins for part in parts]),
+            _chained(part.origins for part in parts),
+            list(map(_chained, zip(*(part.carried for part in parts), strict=True))),
         )
 
     @property
@@ -78,7 +97,9 @@ class Sequences(NamedTuple):
         """Some of the rows, without a copy."""
         offsets = self.offsets[start : stop + 1]
         tokens = [column[offsets[0] : offsets[-1]] for column in self.tokens]
-        return Sequences(tokens, offsets - offsets[0], self.numbers[start:stop], self.origins[start:stop])
+        rows = slice(start, stop)
+        carried = [values[rows] for values in self.carried]
+        return Sequences(tokens, offsets - offsets[0], self.numbers[rows], self.origins[rows], carried)
 
 
 class Segments(NamedTuple):
@@ -144,11 +165,31 @@ def packed(spec: PackSpec, sequences: Sequences, segments: Segments) -> Block:
         columns[number] = np.full(len(positions), constant_for(tokens, spec.pad_values[number], subject))
         columns[number][segment_ids > 0] = tokens
     matrices: list[Any] = [column.reshape(shape) for column in (*columns, segment_ids, positions)]
+    members, spans = segments.sequences.tolist(), list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
+
+    def by_row(values: list[Any]) -> list[list[Any]]:
+        return list(map(list(map(values.__getitem__, members)).__getitem__, spans))
+
     if spec.has_items:
-        matrices = [Table(dict(zip((*spec.names, *ADDED_NAMES), matrices, strict=True)))]
-    block = Block(matrices, sequences.origins[segments.sequences[edges[:-1]]])
+        fields = [*matrices, *(copy_item(by_row(values)) for values in sequences.carried)]
+        matrices = [Table(dict(zip((*spec.names, *ADDED_NAMES, *spec.carried), fields, strict=True)))]
+    origins = by_row(sequences.origins)
+    if set(map(type, sequences.origins)) != {int}:
+        origins = list(map(_flattened, origins))
+    # Stored states know a packed row by its first source row.
+    block = Block(matrices, list(origins), [(row[0], None) for row in origins])
     block.is_private = block.is_divisible = True
     return block
+
+
+def _flattened(origins: list[Origin]) -> list[int]:
+    """The rows that `map_batches` made of one batch share that batch's list."""
+    lists = {id(each): each if isinstance(each, list) else [each or 0] for each in origins}
+    return _chained(lists.values())
+
+
+def _chained(lists: Iterable[list[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(lists))
 
 
 def _numbered(lengths: Array, ids: Array) -> tuple[Array, Array]:
@@ -163,16 +204,36 @@ def _numbered(lengths: Array, ids: Array) -> tuple[Array, Array]:
     return segment_ids, np.where(segment_ids, positions, np.int32(0))
 
 
-def _packed_columns(spec: PackSpec, block: Block) -> list[Ragged]:
-    columns: Sequence[Any]
+def _fields(spec: PackSpec, block: Block) -> list[Any]:
+    """The columns that are packed, and then those that are carried."""
     if not spec.has_items:
-        columns = [block.columns[position] for position in spec.positions]
-    elif isinstance(table := block.columns[0], Table) and all(name in table.fields for name in spec.names):
-        columns = [table.fields[name] for name in spec.names]
+        return [block.columns[position] for position in spec.positions]
+    keys, table = (*spec.names, *spec.carried), block.columns[0]
+    fields: list[Field]
+    if isinstance(table, Table) and all(key in table.fields for key in keys):
+        fields, has_labels = [table.fields[key] for key in keys], LABELS in table.fields
     else:
-        rows = [values_at(item.value, spec.names) for item in columnar.values_of(block.columns[0])]
-        columns = list(map(list, zip(*rows, strict=True)))
-    return list(map(_vectors, spec.names, columns))
+        values = [item.value for item in columnar.values_of(table)]
+        fields = list(map(list, zip(*(values_at(value, keys) for value in values), strict=True)))
+        has_labels = any(LABELS in (fields_by_name(value) or ()) for value in values)
+    if has_labels and spec.needs_labels:
+        raise DataError(
+            f"The row has '{LABELS}', without which a model would learn every token. Pack them too, as in "
+            f"pack({spec.size}, {[*spec.names, LABELS]}), or leave them out with project() first."
+        )
+    return fields
+
+
+def _shortened(spec: PackSpec, column: Ragged) -> Ragged:
+    """Without the tokens that `overlong` leaves out. A dropped sequence stays, empty, to keep its number."""
+    lengths = column.lengths
+    if spec.overlong == "error":
+        raise DataError(
+            f"The sequence has {lengths.max():,} tokens, and a row has room for {spec.size:,}. "
+            "Choose a greater length, or overlong='split', 'truncate' or 'drop'."
+        )
+    lengths[lengths > spec.size] = spec.size if spec.overlong == "truncate" else 0
+    return Ragged.of_lengths(gathered(column.flat, column.offsets[:-1], lengths), lengths)
 
 
 def _vectors(name: str, column: Any) -> Ragged:

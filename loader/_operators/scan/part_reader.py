@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import OrderedDict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 import numpy as np
 
 from loader._core import columnar
+from loader._core.columnar import Column
 from loader._core.columns import Row
+from loader._core.dtypes import Array
 from loader._core.errors import DataError, DatasetError, library_error, user_error
 from loader._core.settings import ErrorSamplesMode
 from loader._formats.corpus import Corpus, Part, Position
@@ -39,6 +42,16 @@ class PartRequest(NamedTuple):
     upcoming: tuple[Piece, ...] = ()
 
 
+class Conversion(NamedTuple):
+    """A later stage that is done to each part where it is read, so that only its results travel.
+
+    `apply` returns the good rows, and the place and the fault of each other row.
+    """
+
+    label: str
+    apply: Callable[[Column], tuple[Column, list[tuple[int, DataError]]]]
+
+
 class Fetched(NamedTuple):
     """A piece's rows in one part.
 
@@ -53,6 +66,14 @@ class Fetched(NamedTuple):
     nbytes: int
     end: Position
     rest: Piece | None
+
+
+class _Fault(NamedTuple):
+    """An error, the first row that it costs, and how many."""
+
+    row: int
+    error: DatasetError
+    rows: int
 
 
 class _OpenBlock:
@@ -86,8 +107,16 @@ class _OpenBlock:
 class PartReader(Reader):
     """Its reference holds a `PartRequest`, and its row a `Fetched`."""
 
-    def __init__(self, corpus: Corpus, label: str, stage: int, scan: int, mode: ErrorSamplesMode) -> None:
-        self._corpus, self._label = corpus, label
+    def __init__(
+        self,
+        corpus: Corpus,
+        label: str,
+        stage: int,
+        scan: int,
+        mode: ErrorSamplesMode,
+        conversion: Conversion | None = None,
+    ) -> None:
+        self._corpus, self._label, self._conversion = corpus, label, conversion
         self._stage, self._scan, self._mode = stage, scan, mode
         self._open: OrderedDict[object, _OpenBlock] = OrderedDict()
 
@@ -127,42 +156,51 @@ class PartReader(Reader):
         return part
 
     def _picked(self, part: Part, piece: Piece) -> Fetched:
-        count, first = part.end.row - part.first, piece.after(Position(part.first)).first
-        numbers = np.arange(first, min(part.end.row, piece.stop), piece.step)
-        nbytes = part.nbytes * len(numbers) // max(1, count) + _BYTES_PER_ROW * len(numbers)
-        faults = [(row, fault) for row, fault in part.bad if row in range(first, piece.stop, piece.step)]
-        bad_rows = np.array([row for row, _ in part.bad], np.int64)
-        if faults:
-            is_good = ~np.isin(numbers, bad_rows)
-            if self._mode is ErrorSamplesMode.RETURN:
-                numbers, faults = numbers[numbers < faults[0][0]], faults[:1]
-            elif self._mode is ErrorSamplesMode.REPLACE and is_good.any():
-                numbers = numbers[is_good][np.maximum(0, is_good.cumsum() - 1)]
-            else:
-                numbers = numbers[is_good]
-        rows = part.rows
-        if faults or len(numbers) != len(rows):
-            rows = columnar.taken(rows, numbers - part.first - bad_rows.searchsorted(numbers))
+        first = piece.after(Position(part.first)).first
+        wanted = np.arange(first, min(part.end.row, piece.stop), piece.step)
+        rows, numbers, faults = self._own_rows(part, piece, wanted)
+        nbytes = part.nbytes * len(wanted) // max(1, part.end.row - part.first)
+        if self._conversion is not None:
+            rows, failed = self._conversion.apply(rows)
+            for place, fault in failed:
+                row = int(numbers[place])
+                error = library_error(fault, self._conversion.label, self._origin(piece.block, row))
+                bisect.insort(faults, _Fault(row, error, 1), key=lambda each: each.row)
+            numbers, nbytes = np.delete(numbers, [place for place, _ in failed]), columnar.weigh(rows)
         rest: Piece | None = piece.after(part.end)
-        if faults and self._mode is ErrorSamplesMode.RETURN:
-            rest = piece._replace(first=faults[0][0])
-        elif part.is_last or piece.after(part.end).first >= piece.stop:
+        if part.is_last or piece.after(part.end).first >= piece.stop:
             rest = None
+        if faults and self._mode is ErrorSamplesMode.RETURN:
+            count, faults = int(numbers.searchsorted(faults[0].row)), faults[:1]
+            rows, numbers = columnar.sliced(rows, slice(count)), numbers[:count]
+            rest = piece._replace(first=faults[0].row)
+        elif faults and self._mode is ErrorSamplesMode.REPLACE and len(numbers):
+            places = np.maximum(0, numbers.searchsorted(wanted, "right") - 1)
+            rows, numbers = columnar.taken(rows, places), numbers[places]
         return Fetched(
             Block([rows], origins_of(self._scan, piece.block, numbers)),
-            list(self._errors(faults, piece.block)),
-            nbytes,
+            [(fault.error, fault.rows) for fault in faults],
+            nbytes + _BYTES_PER_ROW * len(wanted),
             part.end,
             rest,
         )
 
-    def _errors(
-        self, faults: Sequence[tuple[int, BaseException]], block: int
-    ) -> Iterator[tuple[DatasetError, int]]:
-        """The rows that one piece of damage hides share its fault."""
-        for _, group in itertools.groupby(faults, key=lambda pair: id(pair[1])):
+    def _own_rows(self, part: Part, piece: Piece, wanted: Array) -> tuple[Column, Array, list[_Fault]]:
+        """The good ones among the `wanted` rows of a part, their numbers, and the faults of the others."""
+        own = range(piece.after(Position(part.first)).first, piece.stop, piece.step)
+        faults = []
+        # The rows that one piece of damage hides share its fault.
+        for _, group in itertools.groupby((bad for bad in part.bad if bad[0] in own), lambda bad: id(bad[1])):
             (row, fault), *others = group
-            yield self._error(fault, block, row), 1 + len(others)
+            faults.append(_Fault(row, self._error(fault, piece.block, row), 1 + len(others)))
+            if self._mode is ErrorSamplesMode.RETURN:
+                break
+        bad_rows = np.array([row for row, _ in part.bad], np.int64)
+        numbers = wanted[~np.isin(wanted, bad_rows)] if faults else wanted
+        if len(numbers) == len(part.rows):
+            return part.rows, numbers, faults
+        places = numbers - part.first - bad_rows.searchsorted(numbers)
+        return columnar.taken(part.rows, places), numbers, faults
 
     def _error(self, fault: BaseException, block: int, row: int) -> DatasetError:
         if self._corpus.user_code and not isinstance(fault, DataError):

@@ -1,0 +1,1 @@
+"""The operator that turns texts and chats into token ids."""
