@@ -19,12 +19,10 @@ from loader._operators.base.positions import Position
 from loader._operators.base.refs import RowRef
 from loader._operators.base.streams import Stream
 from loader._operators.base.tasks import Made, Task, Tasks, Workplace
-from loader._operators.cache import Cached, CacheNamespace
 from loader._operators.indexed import IndexedStream
 from loader._operators.replayed import ReplayedStream
 from loader._operators.scan.stream import Shared
 from loader._operators.source.node import Read
-from loader._plan.caching import stream_under
 from loader._plan.planner import Plan, Subplan
 from workers.executor import Executor, TaskStatus
 
@@ -51,9 +49,6 @@ class Opener:
         self.settings, self.has_cache, self.left_out = plan.settings, plan.has_cache, recovery.left_out
         self._plan, self._runner, self._dispatcher, self._on_times = plan, runner, dispatcher, on_times
         self._kept: dict[Node, Any] = {}
-        self._caches = {
-            stream_under(node): CacheNamespace(node) for node in plan.nodes if isinstance(node, Cached)
-        }
 
     @property
     def held_bytes(self) -> int:
@@ -96,11 +91,7 @@ class Opener:
         refs = node.replay(current, self)
         if isinstance(node, Read) and self._on_times is not None:
             refs = timed_stream(self.stage_of(node), refs, self._on_times)
-        return (
-            self._caches[node].instead_of_stream(refs)
-            if isinstance(node, Read) and node in self._caches
-            else refs
-        )
+        return refs
 
 
 class _Workplace:

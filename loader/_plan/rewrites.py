@@ -65,7 +65,7 @@ def _joined_with_input(second: Map) -> Map | None:
         return None
     column = first.mapping.outputs
     on_one_column = len(first.mapping.inputs) == len(column) == len(second.mapping.outputs) == 1
-    if not on_one_column or second.mapping.inputs != first.mapping.inputs:
+    if not on_one_column or second.mapping.names != column:
         return None
     if fusion_of(first.steps[-1], second.steps[0]) is None:
         return None

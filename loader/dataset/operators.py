@@ -16,7 +16,6 @@ from loader._operators.chain import Concat, Repeat
 from loader._operators.filter import Filter
 from loader._operators.item_steps import Spreading
 from loader._operators.map import Map
-from loader._operators.pack.node import Pack
 from loader._operators.project import Project, Rename
 from loader._operators.sample.index_samplers import Share
 from loader._operators.shuffle.node import ShuffleBuffer
@@ -248,10 +247,6 @@ class Dataset(Batching, Tokens, MindSporeNames):
     @operator
     def cache(self, cache: DatasetCache | None = None) -> Dataset:
         """Keep each row after it is first made, in `cache` or in a new `DatasetCache`."""
-        if any(isinstance(node, Pack) for node in self._node().walk()):
-            raise ValueError(
-                "Packed rows differ in every epoch, so they cannot be cached. Cache before pack()."
-            )
         return Dataset([self], cached(self._node(), cache))
 
     def save(

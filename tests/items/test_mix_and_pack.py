@@ -138,6 +138,14 @@ def test_a_row_that_cannot_be_packed_is_named_after_the_rows_before_it(bad, mess
     assert caught.value.index == 50
 
 
-def test_packed_rows_are_not_cached():
-    with pytest.raises(ValueError, match="Cache before pack"):
-        named(0, 1).pack(4, "ids").cache()
+@pytest.mark.parametrize("steps", [lambda rows: rows, lambda rows: rows.map(np.negative, "ids")])
+def test_a_cache_changes_no_packed_row(steps):
+    def epochs(data):
+        with data.iterator(3) as rows:
+            return [[row["ids"].tolist() for row in rows] for _ in range(3)]
+
+    def packed():
+        return steps(ds.from_items(range(1, 6)).shuffle().map(lambda n: {"ids": [n] * 3 * n}).pack(4, "ids"))
+
+    ds.config.set_seed(1)
+    assert epochs(packed().cache()) == epochs(packed())
