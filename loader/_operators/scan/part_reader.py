@@ -23,7 +23,6 @@ from loader._operators.scan.origins import origins_of
 from loader._operators.scan.work import Piece
 from workers.executor import TaskStatus
 
-_MOST_OPEN_BLOCKS = 256
 # A block that is open reads past so many parts, at most, before it is opened again further on.
 _MOST_PARTS_PASSED = 256
 # What a row takes beside its values, so that a buffer of tiny rows is bounded too.
@@ -148,7 +147,7 @@ class PartReader(Reader):
             parts = self._corpus.for_pass(request.seed).read(piece.block, start, piece.part_bytes)
             block = _OpenBlock(parts, start, piece.stop)
         self._open[key] = block
-        if len(self._open) > _MOST_OPEN_BLOCKS:
+        if len(self._open) > self._corpus.most_open:
             self._open.popitem(last=False)[1].parts.close()
         wanted = block.numbers[start] + request.skipped
         while (part := block.next_part(status)) is not None and block.done <= wanted:
