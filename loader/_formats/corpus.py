@@ -98,6 +98,17 @@ class Corpus(ABC):
     def describe(self, block: int, row: int) -> str:
         """Say where a row is, as in "line 7 of a.jsonl"."""
 
+    def place(self, block: int, row: int) -> tuple[str | None, int]:
+        """A row's file, if it has one, and its number there."""
+        file = int(self.block_files[block])
+        earlier = range(int(self.block_files.searchsorted(file)), block)
+        return self.files[file], row + sum(map(self.rows_in, earlier))
+
+    def rows_in(self, block: int) -> int:
+        """How many rows a block has. Override it if a file has several blocks, and no `row_counts`."""
+        assert self.row_counts is not None
+        return int(self.row_counts[block])
+
     def prefetch(self, block: int, start: Position) -> None:  # noqa: B027
         """Begin to fetch what this process will soon `read`. It never waits, and changes no result."""
 

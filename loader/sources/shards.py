@@ -113,6 +113,9 @@ class ShardCorpus(_IteratedCorpus):
     def describe(self, block: int, row: int) -> str:
         return f"row {row} of {self.files[block]}"
 
+    def place(self, block: int, row: int) -> tuple[str, int]:
+        return self.files[block], row
+
     def _values(self, block: int) -> Values:
         yield from map(Item, self.function(copy_item(self.shards[block])))
 
@@ -130,6 +133,9 @@ class StreamCorpus(_IteratedCorpus):
 
     def describe(self, block: int, row: int) -> str:
         return f"row {row} of the stream"
+
+    def place(self, block: int, row: int) -> tuple[None, int]:
+        return None, row
 
     def read(self, block: int, start: Position, part_bytes: int = PART_BYTES) -> Generator[Part, None, None]:
         # Code that divides its rows by `get_worker_info` would lose those of the other workers.

@@ -226,6 +226,10 @@ class _IndexedRecords(FileRows):
         files = self._files
         return example_columns.parse_frames(self._blocks(indices), len(indices), files.features, files.verify)
 
+    def place(self, index: int) -> tuple[str, int]:
+        file, number = self.find(index)
+        return self._paths[file], number
+
     def describe(self, index: int) -> str:
         file, number = self.find(index)
         return tfrecord.locate(self._paths[file], number)

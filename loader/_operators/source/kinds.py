@@ -50,6 +50,10 @@ class IndexedSource(Source):
         """Say where a row comes from, such as its file, for errors in any later stage."""
         return ""
 
+    def place(self, index: int) -> tuple[str | None, int]:
+        """A row's file, if it has one, and its number there."""
+        return None, index
+
     def classes(self, column: str) -> Array:
         """Return every row's class, for `PKSampler`."""
         raise DataError(f"PKSampler needs a dataset whose column '{column}' holds class labels.")
