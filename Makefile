@@ -6,6 +6,7 @@ JOBS ?= 2
 TEST := .venvs/test/bin
 PEERS := .venvs/peers/bin
 MINDSPORE := .venvs/mindspore/bin
+UV := .venvs/uv/bin/uv
 NATIVE := setup.py $(wildcard $(foreach kind,pyx pxd h,loader/_native/*.$(kind) workers/_native/*.$(kind)))
 # The tests that reach compiled code. They run a second time, with its plain Python twins.
 TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/test_parse_example.py \
@@ -23,7 +24,17 @@ OLDEST_TESTS := tests/formats/test_parquet.py tests/formats/test_mindrecord.py t
 	tests/interop/trainers/test_hugging_face.py::test_a_shuffle_buffer_is_kept \
 	tests/interop/trainers/test_lightning.py::test_two_processes
 
-.PHONY: demo test lint pytest twins interop oldest package docs bench soak fuzz clean
+# The parts of `make interop`, the longest first. Each is a process that loads only its own frameworks.
+INTEROP := interop-torch interop-trainers interop-ray interop-mindspore interop-others
+
+# Modules are compiled to bytecode once, at their first import. Most of a framework's are never imported.
+export PYTHONDONTWRITEBYTECODE =
+# uv does not read pip's settings. A folder of wheels may hold a CPU build of torch.
+ifdef PIP_FIND_LINKS
+export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
+endif
+
+.PHONY: demo test lint pytest twins interop $(INTEROP) oldest package docs environments bench soak fuzz clean
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digit_lines.py
@@ -42,17 +53,32 @@ pytest: .venvs/test/ready
 twins: .venvs/test/ready
 	BATCHLOADER_PURE_PYTHON=1 $(TEST)/pytest -q -n $(JOBS) $(TWIN_TESTS)
 
-interop: .venvs/peers/ready .venvs/mindspore/ready
+interop: $(INTEROP)
+
+$(INTEROP) oldest bench: .venvs/test/ready # It builds the compiled modules.
+
+interop-torch: .venvs/peers/ready
+	$(PEERS)/pytest -q tests/interop/torch_loader
+
+interop-trainers: .venvs/peers/ready
+	$(PEERS)/pytest -q tests/interop/trainers
+
+interop-ray: .venvs/peers/ready
+	$(PEERS)/pytest -q tests/interop/ray_cluster
+
+interop-mindspore: .venvs/mindspore/ready
 	$(MINDSPORE)/pytest -q tests/interop/mindspore tests/pins
-	$(PEERS)/pytest -q tests/interop --ignore=tests/interop/mindspore
 
-# Without the last variable, Accelerate 1.0 cannot read its own saved generators under PyTorch 2.6 or later.
+interop-others: .venvs/peers/ready
+	$(PEERS)/pytest -q tests/interop \
+		$(addprefix --ignore=tests/interop/,torch_loader trainers ray_cluster mindspore)
+
+# Without the variable, Accelerate 1.0 cannot read its own saved generators under PyTorch 2.6 or later.
 oldest: .venvs/oldest/ready
-	PYTHONPATH=$(CURDIR) PYTHONDONTWRITEBYTECODE= TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 \
-		.venvs/oldest/bin/pytest -q -n $(JOBS) $(OLDEST_TESTS)
+	TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 .venvs/oldest/bin/pytest -q -n $(JOBS) $(OLDEST_TESTS)
 
-package:
-	bash .ci/check-package
+package: $(UV)
+	UV=$(abspath $(UV)) PYTHON=$(PYTHON) bash .ci/check-package
 
 docs: .venvs/docs/ready
 	.venvs/docs/bin/mkdocs build --strict
@@ -69,36 +95,51 @@ fuzz: .venvs/fuzz/ready
 clean:
 	rm -rf .venvs build dist loader/_native/*.so workers/_native/*.so
 
+environments: $(foreach name,test peers mindspore oldest docs,.venvs/$(name)/ready)
+
+EXTRAS = arrow,remote,vision,records
+NEW_ENVIRONMENT = $(UV) venv -q --allow-existing --python $(PYTHON) $(@D)
+INSTALL = $(UV) pip install -q --python $(@D)
+USE_CHECKOUT = $(@D)/bin/python -c 'import site; print("$(CURDIR)", file=open(site.getsitepackages()[0] + "/checkout.pth", "w"))'
+
+$(UV):
+	$(PYTHON) -m venv .venvs/uv
+	.venvs/uv/bin/pip install -q uv
+
+# The demo is installed as a user would install it. A module that does not compile is left out.
+.venvs/demo/ready: requirements/demo.txt pyproject.toml $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $< -e .
+	touch $@
+
+# An editable install builds the compiled modules in place. From version 26, pyarrow installs beside NumPy 1
+# but does not import.
+.venvs/test/ready .venvs/fuzz/ready: .venvs/%/ready: requirements/%.txt pyproject.toml $(NATIVE) | $(UV)
+	$(NEW_ENVIRONMENT)
+	BATCHLOADER_REQUIRE_NATIVE=1 $(INSTALL) -r $< -e ".[$(EXTRAS)]" --reinstall-package batchloader \
+		"$(NUMPY)" $(if $(findstring ==1.,$(NUMPY)),"pyarrow<26")
+	touch $@
+
+.venvs/peers/ready .venvs/mindspore/ready: .venvs/%/ready: requirements/%.txt pyproject.toml | $(UV)
+	$(NEW_ENVIRONMENT)
+	$(INSTALL) -r $< -r pyproject.toml --extra $(EXTRAS)
+	$(USE_CHECKOUT)
+	touch $@
+
+.venvs/oldest/ready: requirements/oldest.txt .ci/oldest_versions.py pyproject.toml | $(UV)
+	$(NEW_ENVIRONMENT)
+	$(PYTHON) .ci/oldest_versions.py > $(@D)/floors.txt
+	$(INSTALL) -r $< -r $(@D)/floors.txt
+	$(USE_CHECKOUT)
+	touch $@
+
+.venvs/docs/ready .venvs/torchvision/ready: .venvs/%/ready: requirements/%.txt | $(UV)
+	$(NEW_ENVIRONMENT)
+	$(INSTALL) -r $<
+	touch $@
+
 # LitData brings torchvision, whose CUDA build fails to import beside a CPU build of torch.
 .venvs/peers/bench-ready: requirements/bench.txt .venvs/peers/ready
-	$(PEERS)/pip install -q -r $<
-	$(PEERS)/pip uninstall -q -y torchvision
-	touch $@
-
-# It uses the compiled modules that the test environment has built in place.
-.venvs/oldest/ready: requirements/oldest.txt .ci/oldest_versions.py .venvs/test/ready
-	$(PYTHON) -m venv .venvs/oldest
-	$(PYTHON) .ci/oldest_versions.py > .venvs/oldest/floors.txt
-	.venvs/oldest/bin/pip install -q --no-compile -r $< -r .venvs/oldest/floors.txt
-	touch $@
-
-.venvs/docs/ready: requirements/docs.txt
-	$(PYTHON) -m venv .venvs/docs
-	.venvs/docs/bin/pip install -q -r $<
-	touch $@
-
-# From version 26, pyarrow installs beside NumPy 1 but does not import.
-.venvs/test/ready: ALSO = "$(NUMPY)" $(if $(findstring ==1.,$(NUMPY)),"pyarrow<26")
-.venvs/demo/ready: EXTRAS =
-EXTRAS = [arrow,remote,vision,records]
-# A module that does not compile is an error, except in the demo.
-.venvs/demo/ready: REQUIRE_NATIVE = 0
-REQUIRE_NATIVE = 1
-
-# An editable install builds the compiled modules in place. It leaves the Python ones without bytecode, which
-# under PYTHONDONTWRITEBYTECODE every process would pay for.
-.venvs/%/ready: requirements/%.txt pyproject.toml $(NATIVE)
-	$(PYTHON) -m venv .venvs/$*
-	BATCHLOADER_REQUIRE_NATIVE=$(REQUIRE_NATIVE) .venvs/$*/bin/pip install -q -r $< -e ".$(EXTRAS)" $(ALSO)
-	.venvs/$*/bin/python -m compileall -q loader workers
+	$(INSTALL) -r $<
+	$(UV) pip uninstall -q --python $(@D) torchvision
 	touch $@

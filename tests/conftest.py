@@ -13,6 +13,12 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """The modules and tests that are loaded by now stay, so no collection need look at them again."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def default_config():
     """Every test starts from the default configuration."""

@@ -1,5 +1,6 @@
 """A file that changes under a dataset never gives rows of two versions."""
 
+import functools
 import gzip
 import os
 import pickle
@@ -21,13 +22,18 @@ ROWS = 3000
 OLD, NEW = list(range(ROWS)), list(range(ROWS, 2 * ROWS))
 
 
+@functools.cache
+def record(number):
+    return example(n=floats(number), filler=floats(*[0] * 60))
+
+
 def write(kind, path, numbers):
     """Write a file whose size and offsets do not depend on the numbers, and date it back."""
     path.parent.mkdir(exist_ok=True)
     if kind == "mindrecord":
         ds.NumpySlicesDataset({"n": np.float32(numbers)[:, None]}, shuffle=False).save(path)
     else:
-        records = [example(n=floats(number), filler=floats(*[0] * 60)) for number in numbers]
+        records = map(record, numbers)
         write_records(path, records, (lambda data: gzip.compress(data, 0)) if kind == "gzip" else bytes)
     os.utime(path, (numbers[0], numbers[0]))
     return path
