@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import os
 import warnings
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from loader._core.items import mapped
 from loader.frameworks import as_torch
 
 _PORTABLE = 1  # cudaHostRegisterPortable: pinned for every device
@@ -39,9 +41,9 @@ class CudaSender:
         with self._torch.cuda.device(self._device), self._torch.cuda.stream(self._stream):
             if source.is_cpu and not self._pin_in_place(array):
                 source = source.pin_memory()
-            copy = _Copy(self._torch, source, self._stream)
-        waits.append(copy.hand_over)
-        return copy.target
+            under_way = _Copy(self._torch, source, self._stream)
+        waits.append(under_way.hand_over)
+        return under_way.target
 
     def _pin_in_place(self, array: Any) -> bool:
         """Register the segment under `array`, once. Return whether `array` is now in pinned memory."""
@@ -101,6 +103,27 @@ class _Copy:
     def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
         if self._done is not None and self._pid == getpid():
             self._done.synchronize()
+
+
+def off_pinned_memory(value: Any) -> Any:
+    """Return a column, with whatever it keeps on the host copied out of the pooled segments.
+
+    Any segment may be pinned. A user's `non_blocking` copy from one would go on after its source was dropped
+    and a worker had refilled it, since torch holds back only the pinned memory of its own allocator.
+    """
+    return mapped(_private_copy, value) if _pinned_addresses else value
+
+
+def _private_copy(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        if not value.dtype.hasobject:
+            return value if _segment_under(value) is None else value.copy()
+    elif hasattr(value, "__dlpack__") and not getattr(value, "is_cpu", False):
+        return value  # It is on a device.
+    try:
+        return copy.deepcopy(value)
+    except (RuntimeError, TypeError):
+        return value  # It cannot have been pickled either, so no worker sent it.
 
 
 def _segment_under(array: object) -> ctypes.Array[ctypes.c_char] | None:

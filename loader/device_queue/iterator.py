@@ -14,6 +14,7 @@ from loader._core.errors import library_error
 from loader._core.items import Item, fields_by_name, rebuilt
 from loader._execution.progress import Progress, Snapshot
 from loader._execution.turnstile import Ending
+from loader.device_queue.cuda import off_pinned_memory
 from loader.device_queue.senders import Waits, sender_for
 from loader.frameworks import Wrap, converted
 from loader.iterators import BaseIterator, columns_of, converted_item
@@ -135,12 +136,13 @@ class DeviceIterator(BaseIterator):
         name = None
         try:
             if self._has_items:
-                entry.row = [self._item_sent(row[0].value, entry.waits)]
+                entry.row = [Item(off_pinned_memory(self._item_sent(row[0].value, entry.waits)))]
             else:
                 for name, value in zip(self._names, row, strict=True):
                     entry.row.append(
                         value if name in self._on_host else converted(value, self._sender(entry.waits))
                     )
+                entry.row = off_pinned_memory(entry.row)
         except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
             self._progress.close()
             self._closed_at = before
@@ -154,17 +156,17 @@ class DeviceIterator(BaseIterator):
             return _Entry(before, ending=Ending(failure))
         return entry
 
-    def _item_sent(self, item: Any, waits: Waits) -> Item:
+    def _item_sent(self, item: Any, waits: Waits) -> Any:
         send = self._sender(waits)
         if not self._on_host:
-            return Item(converted_item(item, send))
+            return converted_item(item, send)
         fields = fields_by_name(item) or {}
         self._check_host_columns(list(fields))
         sent = {
             key: value if key in self._on_host else converted_item(value, send)
             for key, value in fields.items()
         }
-        return Item(rebuilt(item, sent))
+        return rebuilt(item, sent)
 
     def _sender(self, waits: Waits) -> Wrap:
         return lambda array: self._send(array, waits)

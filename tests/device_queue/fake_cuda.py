@@ -9,6 +9,7 @@ import numpy as np
 
 class FakeTensor:
     is_cpu = True
+    __dlpack__ = None
 
     def __init__(self, torch, array, staged=False):
         self.torch, self.array, self.staged = torch, array, staged
@@ -24,6 +25,7 @@ class FakeTensor:
         assert non_blocking and torch.current is not torch.trainer_stream
         assert self.staged or torch.is_registered(address, size)
         target = FakeTensor(torch, np.full_like(self.array, -1))
+        target.is_cpu = False
         # Like the real engine, the copy knows only an address, and keeps nothing alive.
         torch.current.copies.append((target.array, address, size))
         return target
@@ -76,6 +78,19 @@ class FakeTorch:
 
     def from_numpy(self, array):
         return FakeTensor(self, array)
+
+    def users_copy(self, array):
+        """`from_numpy(array).to(gpu, non_blocking=True)`. CUDA reads pageable memory before it returns."""
+        if not self.is_registered(array.ctypes.data, array.nbytes):
+            return array.copy()
+        target = np.full_like(array, -1)
+        self.trainer_stream.copies.append((target, array.ctypes.data, array.nbytes))
+        return target
+
+    def synchronize(self):
+        event = FakeEvent()
+        event.record(self.trainer_stream)
+        event.synchronize()
 
     def ones(self, size, device):
         error, self.last_error = self.last_error, 0

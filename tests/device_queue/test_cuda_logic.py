@@ -2,6 +2,7 @@
 
 import os
 import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,48 @@ def test_no_segment_is_refilled_before_its_copy_has_finished(torch):
             time.sleep(0.002)  # time for the workers to overwrite whatever was given back
     assert_intact([image.array for image in held], 60)
     assert all(image.used_on == [torch.trainer_stream] for image in held)
+
+
+def in_object_array(array):
+    holder = np.empty(1, object)
+    holder[0] = array
+    return holder
+
+
+HOLDERS = {
+    "array": (lambda array: array, lambda held: held),
+    "dict": (lambda array: {"inner": [array]}, lambda held: held["inner"][0]),
+    "object array": (in_object_array, lambda held: held[0]),
+    "object": (lambda array: types.SimpleNamespace(inner=array), lambda held: held.inner),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_users_copy_of_what_stays_on_the_host_may_outlive_it(torch, holder):
+    wrap, unwrap = HOLDERS[holder]
+    named = "kept" if holder in ("array", "dict") else None  # The others cannot go to a device.
+
+    def make(number):
+        # Some batches have no array for the host, so that segments serve each column in turn.
+        kept = np.full(20_000 if number % 3 else 1, number)
+        return {"sent": np.full(20_000, number), "kept": wrap(kept)}
+
+    copies = []
+    with ds.from_items(range(90)).map(make).to_device("gpu", host_columns=named) as batches:
+        for batch in batches:
+            copies.append(torch.users_copy(unwrap(batch["kept"])))
+            time.sleep(0.002)
+        assert torch.registered
+        torch.synchronize()
+    assert [set(copy.tolist()) for copy in copies] == [{number} for number in range(90)]
+
+
+def test_a_host_column_is_never_in_pinned_memory(torch):
+    rows = ds.GeneratorDataset(range(90), "n", shuffle=False, num_parallel_workers=2)
+    both = rows.map(lambda n: (np.full(20_000, n), np.full(20_000 if n % 3 else 1, n)), "n", ["sent", "kept"])
+    with both.to_device("gpu", host_columns="kept") as batches:
+        pinned = [torch.is_registered(kept.ctypes.data, kept.nbytes) for _, kept in batches]
+        assert torch.registered and pinned == [False] * 90
 
 
 def test_the_next_batches_are_already_under_way(torch):
