@@ -55,6 +55,9 @@ class Partitioned(Corpus):
     def describe(self, block: int, row: int) -> str:
         return self._corpus.describe(block, row)
 
+    def rows_in(self, block: int) -> int:
+        return self._corpus.rows_in(block)
+
     def _extended(self, values: dict[str, Any], part: Part) -> Part:
         if isinstance(part.rows, Table):
             fields = {name: field_of([value] * len(part.rows)) for name, value in values.items()}

@@ -54,6 +54,9 @@ class _AnnotatedSource(IndexedSource):
             row.append(np.array(os.path.splitext(os.path.basename(self.describe(index)))[0]))
         return row
 
+    def place(self, index: int) -> tuple[str, int]:
+        return self.describe(index), 0
+
     def describe(self, index: int) -> str:
         return self.images.files["image"][index]
 

@@ -50,6 +50,9 @@ class ImageFileSource(IndexedSource):
     def read(self, index: int) -> Row:
         return [read_image_file(self.files.path(index), self._decrypt), self.files.label(index)]
 
+    def place(self, index: int) -> tuple[str, int]:
+        return self.describe(index), 0
+
     def describe(self, index: int) -> str:
         return self.files.path(index)
 

@@ -155,6 +155,10 @@ class _MindRows(FileRows):
     def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column]:
         return list(map(list, zip(*self.by_file(indices, self._read_from), strict=True)))
 
+    def place(self, index: int) -> tuple[str | None, int]:
+        file, number = self.find(index)
+        return self._shards[file].path if file < len(self._shards) else None, number
+
     def describe(self, index: int) -> str:
         file, number = self.find(index)
         return self._shards[file].locate(number) if file < len(self._shards) else "padded_sample"

@@ -33,6 +33,7 @@ class _LineCorpus(Corpus):
         self.checksums = [sample.checksum for sample in samples]
         self._files: list[LineFile] = []
         self._faults: dict[int, DataError] = {}
+        self._counted: dict[int, int] = {}
         sizes = []
         for number, (file, sample) in enumerate(zip(files, samples, strict=True)):
             self._files.append(lines := LineFile(file, sample.head, encoding, keeps_blanks))
@@ -66,6 +67,13 @@ class _LineCorpus(Corpus):
         number, block = self._block(block)
         name = self.files[number]
         return name if number in self._faults else f"{self._files[number].place(block, row)} of {name}"
+
+    def rows_in(self, block: int) -> int:
+        if block not in self._counted:
+            number, own = self._block(block)
+            runs = self._files[number].runs(own, Position(), line_runs.BLOCK_BYTES)
+            self._counted[block] = max((run.end.row for run in runs), default=0)
+        return self._counted[block]
 
     def _block(self, block: int) -> tuple[int, int]:
         """The number of a block's file, and its own number in that file."""

@@ -84,7 +84,8 @@ class Pack(Node):
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
         (source,) = self.open_inputs(current, start, engine)
         kind = SplitStream if self.method == "split" else BestFitStream
-        return kind(start, source, Trail(self.input.reopening_rows), self.spec, engine.differs)
+        spec = self.spec._replace(keeps_identities=engine.has_cache)
+        return kind(start, source, Trail(self.input.reopening_rows), spec, engine.differs)
 
     def unfinished(self, position: Position) -> Unfinished:
         if not position.state:

@@ -33,6 +33,7 @@ class PackSpec(NamedTuple):
         positions: Those of the columns `names`, and empty if the rows are items.
         carried: The keys whose values are listed, one for each segment.
         needs_labels: Whether a row's labels would be those of a chat, and must not be left behind.
+        keeps_identities: Whether a row's identity must be made of those of its sequences.
     """
 
     label: str
@@ -43,6 +44,7 @@ class PackSpec(NamedTuple):
     overlong: str
     carried: tuple[str, ...]
     needs_labels: bool
+    keeps_identities: bool = False
 
     @property
     def has_items(self) -> bool:
@@ -53,7 +55,7 @@ class PackSpec(NamedTuple):
 class Sequences(NamedTuple):
     """Input rows of a pack. Row `i` is `offsets[i]` to `offsets[i + 1]` of each array in `tokens`.
 
-    `origins` and each list in `carried` have a value for each row.
+    `origins` and each list in `carried` have a value for each row. Identities are carried last, if at all.
     """
 
     tokens: list[Array]
@@ -73,6 +75,9 @@ class Sequences(NamedTuple):
         if spec.overlong != "split" and (columns[0].lengths > spec.size).any():
             columns = [_shortened(spec, column) for column in columns]
         carried = [copy_item(field_values(field)) for field in fields[len(spec.names) :]]
+        if spec.keeps_identities:
+            marks = zip(block.origin_list(), block.mark_list(), strict=True)
+            carried.append([origin if identity is None else identity for origin, (_, identity) in marks])
         offsets = columns[0].offsets - columns[0].offsets[0]
         return cls([column.values for column in columns], offsets, numbers, block.origin_list(), carried)
 
@@ -170,14 +175,18 @@ def packed(spec: PackSpec, sequences: Sequences, segments: Segments) -> Block:
     def by_row(values: list[Any]) -> list[list[Any]]:
         return list(map(list(map(values.__getitem__, members)).__getitem__, spans))
 
+    carried = list(map(by_row, sequences.carried))
+    identities = map(tuple, carried.pop()) if spec.keeps_identities else itertools.repeat(None)
     if spec.has_items:
-        fields = [*matrices, *(copy_item(by_row(values)) for values in sequences.carried)]
+        fields = [*matrices, *map(copy_item, carried)]
         matrices = [Table(dict(zip((*spec.names, *ADDED_NAMES, *spec.carried), fields, strict=True)))]
     origins = by_row(sequences.origins)
     if set(map(type, sequences.origins)) != {int}:
         origins = list(map(_flattened, origins))
     # Stored states know a packed row by its first source row.
-    block = Block(matrices, list(origins), [(row[0], None) for row in origins])
+    block = Block(
+        matrices, list(origins), [(row[0], each) for row, each in zip(origins, identities, strict=False)]
+    )
     block.is_private = block.is_divisible = True
     return block
 

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from loader._core.dtypes import Array
 from loader._core.errors import Origin
 from loader._formats.corpus import Corpus
+from loader._operators.base.node import Node
+from loader._operators.source.node import Read
+from loader._operators.zip import Zip
 
 _MARK = 1 << 62
 _ROW_BITS, _BLOCK_BITS, _SCAN_BITS = 28, 24, 10
@@ -21,13 +25,38 @@ def origins_of(scan: int, block: int, rows: Array) -> Array:
     return origins
 
 
+def places_of(origins: Array) -> tuple[Array, Array]:
+    """The block of each origin, and its row there."""
+    return origins >> _ROW_BITS & MOST_BLOCKS - 1, origins & (1 << _ROW_BITS) - 1
+
+
+class CorpusRow(NamedTuple):
+    """What an origin holds."""
+
+    scan: int
+    block: int
+    row: int
+
+
+def in_corpus(origin: int) -> CorpusRow | None:
+    """None for the origin of a row that is not a corpus's."""
+    if origin < _MARK:
+        return None
+    rest, row = divmod(origin - _MARK, 1 << _ROW_BITS)
+    return CorpusRow(*divmod(rest, MOST_BLOCKS), row)
+
+
+def are_ambiguous(nodes: Sequence[Node]) -> bool:
+    """Whether a plan's origins leave a row's sources open. Only a corpus's name theirs, and a zip has one."""
+    return sum(not node.inputs for node in nodes) > 1 and any(isinstance(node, Read | Zip) for node in nodes)
+
+
 def resolved(corpora: Sequence[Corpus], origin: Origin) -> tuple[Origin, str]:
     """An origin as users know it. For a corpus that is its index, where that is known, and its place."""
     rows = origin if isinstance(origin, list) else [origin or 0]
-    if not (marked := [row for row in rows if row >= _MARK]):
+    if (first := next(filter(None, map(in_corpus, rows)), None)) is None:
         return origin, ""
-    rest, row = divmod(marked[0] - _MARK, 1 << _ROW_BITS)
-    scan, block = divmod(rest, MOST_BLOCKS)
+    scan, block, row = first
     corpus = corpora[scan]
     place = corpus.describe(block, row)
     if isinstance(origin, list):

@@ -104,9 +104,11 @@ def _fetch(model: str, name: str) -> str | None:
     errors = huggingface_hub.errors
     try:
         return _read(Path(huggingface_hub.hf_hub_download(model, name)))
-    except errors.LocalEntryNotFoundError:
-        is_known_absent = huggingface_hub.try_to_load_from_cache(model, name) is not None
-        if name == "tokenizer.json" or not (is_known_absent or huggingface_hub.constants.HF_HUB_OFFLINE):
+    except errors.LocalEntryNotFoundError as error:
+        # A mirror says only 404, and a machine that is offline has the files that it has.
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        is_absent = status == 404 or huggingface_hub.try_to_load_from_cache(model, name) is not None
+        if name == "tokenizer.json" or not (is_absent or huggingface_hub.constants.HF_HUB_OFFLINE):
             raise
     except errors.EntryNotFoundError:
         pass
