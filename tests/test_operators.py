@@ -30,7 +30,10 @@ def test_map_batches_gets_arrays_and_lists(barrier):
     rows = [(n, [n, n], f"w{n}", np.arange(n + 1), {"k": n}, b"x") for n in range(3)]
     data = ds.GeneratorDataset(rows, ["n", "pair", "word", "ragged", "dict", "bytes"], shuffle=False)
     data = data.filter(lambda n: True, "n") if barrier else data
-    column(data.map_batches(lambda batch: seen.append(batch) or {"n": batch["n"]}, output_columns="n"))
+    column(
+        data.map_batches(lambda batch: seen.append(batch) or {"n": batch["n"]}, output_columns="n"),
+        num_workers=0,
+    )
     (batch,) = seen
     assert batch["n"].tolist() == [0, 1, 2] and batch["pair"].shape == (3, 2)
     assert (batch["word"], batch["bytes"]) == (["w0", "w1", "w2"], [b"x"] * 3)
@@ -97,7 +100,8 @@ def test_map_batches_names_the_rows_that_failed(result, message):
 
     with pytest.raises(ds.DatasetError, match=message) as failure:
         column(numbers().map_batches(function, 4))
-    assert failure.value.indices == [4, 5, 6, 7]
+    blamed = (5, None) if message == "ZeroDivisionError" else (None, [4, 5, 6, 7])
+    assert (failure.value.index, failure.value.indices) == blamed
 
 
 @pytest.mark.parametrize(("copies", "index", "indices"), [(1, 6, None), (2, None, [4, 5, 6, 7])])

@@ -29,7 +29,7 @@ def reachable(root: object, leaves: tuple[type, ...] = ()) -> Iterator[Any]:
         yield (each := waiting.popleft())
         if issubclass(type(each), leaves):
             continue
-        for member in _held_by(each):
+        for member in held_by(each):
             if not issubclass(type(member), _LEAVES) and id(member) not in seen and len(seen) < _MOST_OBJECTS:
                 seen.add(id(member))
                 waiting.append(member)
@@ -43,7 +43,8 @@ def names_in(function: types.FunctionType) -> list[str]:
     return [name for code in codes for name in code.co_names]
 
 
-def _held_by(holder: Any) -> Iterable[object]:
+def held_by(holder: Any) -> Iterable[object]:
+    """What an object holds directly."""
     kind = type(holder)
     if kind in _CONTAINERS:
         return _members(holder.values() if kind is dict else holder)

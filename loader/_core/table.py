@@ -6,16 +6,17 @@ depends on where blocks begin, or on whether their rows happened to be alike.
 
 from __future__ import annotations
 
-import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from loader._core.columns import copy_nested
+from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 from loader._core.ragged import Lists, Ragged
-from loader._core.weights import weigh_item
+from loader._core.weights import weigh
 
 Field = Array | Ragged | list[Any]
 """One key's values.
@@ -23,6 +24,9 @@ Field = Array | Ragged | list[Any]
 A vector of int64, float64 or bool stands for Python's numbers, and one of another type for NumPy's scalars.
 A matrix or a `Ragged` stands for arrays, and `Lists` for lists. A list holds the values themselves.
 """
+
+Values = Callable[[Any], list[Any]]
+"""Gives the rows of something that is stored by column."""
 
 _PYTHON_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64), bool: np.dtype(np.bool_)}
 # Larger arrays travel in shared memory by themselves, where joining them would only add a copy.
@@ -50,7 +54,7 @@ class Table:
         """The rows of several tables, if they have the same keys in the same order."""
         if len({tuple(table.fields) for table in tables}) > 1:
             return None
-        return cls({key: _concatenated([table.fields[key] for table in tables]) for key in tables[0].fields})
+        return cls({key: concatenated([table.fields[key] for table in tables]) for key in tables[0].fields})
 
     def __len__(self) -> int:
         return len(next(iter(self.fields.values())))
@@ -64,24 +68,11 @@ class Table:
     @property
     def nbytes(self) -> int:
         """About the size of the values."""
-        return sum(
-            [weigh_item(field) if isinstance(field, list) else field.nbytes for field in self.fields.values()]
-        )
+        return sum(map(weigh, self.fields.values()))
 
     def take(self, rows: Array) -> Table:
         """These rows. Numbers are copied."""
-        return Table({key: _taken(field, rows) for key, field in self.fields.items()})
-
-    def put(self, rows: Array, new: Table) -> None:
-        """Overwrite some rows with those of a table that has the same keys."""
-        for key, field in self.fields.items():
-            values = new.fields[key]
-            if isinstance(field, np.ndarray) and isinstance(values, np.ndarray) and _are_alike(field, values):
-                field[rows] = values
-                continue
-            listed = self.fields[key] = _apart(field)
-            for row, value in zip(rows.tolist(), _apart(values), strict=True):
-                listed[row] = value
+        return Table({key: taken(field, rows) for key, field in self.fields.items()})
 
     def rows(self) -> list[dict[Any, Any]]:
         """Each row, as a new dict. Its arrays are views."""
@@ -98,7 +89,7 @@ def field_of(values: list[Any]) -> Field:
     if kind is list:
         return Lists.of_ints(values) or values
     if kind is np.ndarray:
-        return _of_arrays(values)
+        return of_arrays(values) if values[0].ndim else values
     if kind in _PYTHON_TYPES:
         try:
             return np.array(values, _PYTHON_TYPES[kind])
@@ -119,43 +110,67 @@ def field_values(field: Field) -> list[Any]:
     return field
 
 
-def _of_arrays(arrays: list[Array]) -> Field:
-    first, shapes = arrays[0], {array.shape for array in arrays}
-    if first.dtype.kind not in "biufc" or any(array.dtype != first.dtype for array in arrays):
-        return arrays
-    if len(shapes) == 1 and first.ndim and 0 < first.nbytes < _LARGEST_JOINED_ARRAY:
-        return np.concatenate(arrays).reshape(-1, *first.shape)
-    if set(map(len, shapes)) == {1} and max(shapes)[0] * first.itemsize < _LARGEST_JOINED_ARRAY:
+def of_arrays(arrays: Sequence[Any]) -> Field:
+    """Small arrays of numbers of one type, as one array or a `Ragged`. Any others as a list."""
+    if (matrix := stacked_alike(arrays)) is not None:
+        return matrix
+    first, dtypes = arrays[0], {id(array.dtype): array.dtype for array in arrays}.values()
+    # The type of an empty list equals float64, but for its metadata.
+    if first.dtype.kind not in "biufc" or any(dtype != first.dtype or dtype.metadata for dtype in dtypes):
+        return list(arrays)
+    shapes = {array.shape for array in arrays}
+    if len(shapes) == 1 and 0 < first.nbytes < _LARGEST_JOINED_ARRAY:
+        return np.concatenate(arrays).reshape(-1, *first.shape) if first.ndim else np.array(arrays)
+    if set(map(len, shapes)) == {1} and 0 < max(shapes)[0] * first.itemsize < _LARGEST_JOINED_ARRAY:
         return Ragged.of_lengths(np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays)))
-    return arrays
+    return list(arrays)
 
 
-def _are_alike(first: Array, second: Array) -> bool:
-    return first.dtype == second.dtype and first.shape[1:] == second.shape[1:]
+def stacked_alike(values: Sequence[Any]) -> Array | None:
+    """The commonest case of `of_arrays`, compiled. None for any other values."""
+    matrix = row_loops.stack_alike(values, np.empty, _LARGEST_JOINED_ARRAY - 1) if row_loops else None
+    return None if matrix is None or matrix.dtype.metadata else matrix
 
 
-def _apart(field: Field) -> list[Any]:
-    """Each row's value, in memory of its own."""
-    values = field_values(field)
-    return values if isinstance(field, list | Lists) else list(map(copy.copy, values))
-
-
-def _taken(field: Field, rows: Array) -> Field:
+def taken(field: Field | Table, rows: Array) -> Any:
+    """These rows. Numbers are copied."""
     if isinstance(field, list):
         return list(map(field.__getitem__, rows.tolist()))
-    return field.take(rows) if isinstance(field, Ragged) else field.take(rows, 0)
+    return field.take(rows, 0) if isinstance(field, np.ndarray) else field.take(rows)
 
 
-def _concatenated(fields: Sequence[Field]) -> Field:
-    arrays = [field for field in fields if isinstance(field, np.ndarray)]
-    if len(arrays) == len(fields) and len({(array.dtype, array.shape[1:]) for array in arrays}) == 1:
-        return np.concatenate(arrays)
-    vectors = [field for field in fields if isinstance(field, Ragged)]
-    if len(vectors) == len(fields) and len(set(map(_meaning, vectors))) == 1:
-        flat = np.concatenate([part.values for part in vectors])
-        return vectors[0].of_lengths(flat, np.concatenate([part.lengths for part in vectors]))
-    return list(itertools.chain.from_iterable(map(field_values, fields)))
+def put(old: Field | Table, rows: Array, new: Field | Table, values: Values = field_values) -> Any:
+    """Overwrite some rows. That is in place, unless they must first become a list to hold the new ones."""
+    if isinstance(old, Table) and isinstance(new, Table) and list(old.fields) == list(new.fields):
+        return Table({key: put(field, rows, new.fields[key]) for key, field in old.fields.items()})
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and _layout(old) == _layout(new):
+        old[rows] = new
+        return old
+    listed, others = (part if isinstance(part, list) else copy_nested(values(part)) for part in (old, new))
+    for row, value in zip(rows.tolist(), others, strict=True):
+        listed[row] = value
+    return listed
 
 
-def _meaning(vectors: Ragged) -> object:
-    return vectors.flat.dtype.kind if isinstance(vectors, Lists) else (vectors.flat.dtype,)
+def concatenated(parts: Sequence[Any], values: Values = field_values) -> Any:
+    """The rows of several fields or tables, one after another."""
+    kinds = set(map(type, parts))
+    if kinds == {Table} and (table := Table.joining(parts)) is not None:
+        return table
+    if kinds == {np.ndarray} and len(set(map(_layout, parts))) == 1:
+        return np.concatenate(parts)
+    if all(isinstance(part, Ragged) or getattr(part, "ndim", 0) == 2 for part in parts):
+        vectors = list(map(Ragged.of, parts))
+        if (
+            len({part.flat.dtype.kind if type(part) is Lists else (part.flat.dtype,) for part in vectors})
+            == 1
+        ):
+            flat = np.concatenate([part.values for part in vectors])
+            return vectors[0].of_lengths(flat, np.concatenate([part.lengths for part in vectors]))
+    return list(
+        itertools.chain.from_iterable(part if isinstance(part, list) else values(part) for part in parts)
+    )
+
+
+def _layout(array: Array) -> object:
+    return array.dtype, array.shape[1:]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,9 +71,6 @@ class CacheNamespace:
         if self.name_of(ref) not in self.store:
             return None
         return LoadedRow(origin_of(ref), None, checksum_of_ref(ref), identity_of(ref))
-
-    def instead_of_stream(self, refs: Generator[RowRef, None, None]) -> Generator[RowRef, None, None]:
-        return refs
 
 
 class CacheReader(RowWiseReader):

@@ -44,7 +44,7 @@ class _HashedStream(Stream):
         if not (stretch := self.inputs[0].read(count)):
             return None
         block = as_block(stretch.rows)
-        marks = [(ref.checksum, _digest(ref.row)) for ref in block]
+        marks: list[tuple[int, object]] = [(ref.checksum, _digest(ref.row)) for ref in block]
         return Stretch(Block(block.columns, block.origins, marks), stretch.at)
 
 

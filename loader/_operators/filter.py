@@ -10,10 +10,11 @@ from typing import Any
 from loader._core.columns import Row
 from loader._core.compiled import row_loops
 from loader._core.operation import name_of
-from loader._operators.base.column_mapping import positions_of
+from loader._operators.base.column_mapping import ColumnMapping
 from loader._operators.base.node import ENDLESS, RowWise, Stage, signature_of
-from loader._operators.base.readers import Context, Reader, ReaderSetup, Rows, RowWiseReader, copies_of
+from loader._operators.base.readers import Context, Reader, ReaderSetup, Rows, RowWiseReader, copied
 from loader._operators.base.refs import Refs, RowRef
+from loader._operators.item_steps import KeyMapping, mapping_over
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +29,13 @@ class Filter(Stage, RowWise):
         return f"filter({name_of(self.predicate)})"
 
     @cached_property
-    def positions(self) -> tuple[int, ...]:
+    def mapping(self) -> ColumnMapping | KeyMapping:
         """Where the predicate's arguments are."""
-        return positions_of(self.input.columns, self.input_columns or self.input.columns, self.label)
+        return mapping_over(self.input, self.input_columns, self.label)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        _ = self.positions
+        _ = self.mapping
         return self.input.columns
 
     @cached_property
@@ -66,18 +67,19 @@ class FilterReader(RowWiseReader):
 
     def __init__(self, node: Filter, stage: int, source: Reader) -> None:
         super().__init__(node.label, stage, source)
-        self.predicate, self.positions = node.predicate, node.positions
+        self.predicate, self._mapping = node.predicate, node.mapping
+        self.positions = node.mapping.inputs
 
     def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
         if row is None:
             return None
         context.status.stage = self.stage
         try:
-            return row if self.predicate(*copies_of(row, self.positions)) else None
+            return row if self.predicate(*self._mapping.given(row, copied)) else None
         except (Exception, SystemExit) as error:
             self.fail(error, ref)
 
     def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
-        if row_loops:
+        if row_loops and isinstance(self._mapping, ColumnMapping):
             return row_loops.FilteredRows(self, refs, context, rows)
         return super()._applied(refs, rows, context)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NoReturn, cast
 
 from loader._core.columnar import Column, values_of
-from loader._core.columns import Row, ensure_owned, ensure_row_owned, to_column
+from loader._core.columns import Row, ensure_owned, ensure_row_owned
 from loader._core.compiled import row_loops
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, DataError, library_error, pipeline_error, user_error
@@ -35,12 +35,13 @@ from loader._operators.base.readers import (
     came_from,
 )
 from loader._operators.base.refs import Block, Refs, RowRef, origin_of
-from loader._operators.item_steps import OnItem
+from loader._operators.fusion import flattened
+from loader._operators.item_steps import WHOLE, ItemStep, KeyMapping
 
 
 @dataclass(frozen=True, eq=False)
 class Map(Stage, RowWise):
-    """Operations applied to some columns. Without `input_columns`, to the first."""
+    """Operations applied to some columns or keys. By default, to the first column or the whole item."""
 
     steps: tuple[Callable[..., Any], ...]
     input_columns: tuple[str, ...] | None = None
@@ -48,23 +49,27 @@ class Map(Stage, RowWise):
 
     @property
     def label(self) -> str:
-        return f"map({', '.join(map(name_of, self.steps))})"
+        return self._text(name_of)
 
     @cached_property
-    def mapping(self) -> ColumnMapping:
-        """Which columns go in, and where the results go."""
+    def mapping(self) -> ColumnMapping | KeyMapping:
+        """Which columns or keys go in, and where the results go."""
         if not self.steps:
             raise pipeline_error("map was given no operations.", self.label, headline=SYNTAX_HEADLINE)
-        names = self.input.columns
-        return ColumnMapping.of(names, self.input_columns or names[:1], self.output_columns, self.label)
+        names = self.input_columns or self.input.columns[:1]
+        if self._takes_keys:
+            return KeyMapping(names, self.output_columns or names)
+        return ColumnMapping.of(self.input.columns, names, self.output_columns, self.label)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return self.mapping.columns
+        return WHOLE if isinstance(self.mapping, KeyMapping) else self.mapping.columns
 
     @cached_property
     def specs(self) -> Specs:
         mapping, before = self.mapping, self.input.specs
+        if isinstance(mapping, KeyMapping):
+            return (ColumnSpec(),)
         try:
             after = infer_steps(self.steps, tuple(before[position] for position in mapping.inputs))
         except (RuntimeError, TypeError, ValueError):
@@ -83,7 +88,7 @@ class Map(Stage, RowWise):
 
     @property
     def signature(self) -> str:
-        return f"map({', '.join(map(signature_of, self.steps))})"
+        return self._text(signature_of)
 
     @property
     def users_objects(self) -> Sequence[object]:
@@ -91,6 +96,16 @@ class Map(Stage, RowWise):
 
     def reader(self, stage: int, inputs: Sequence[Reader], setup: ReaderSetup) -> Reader:
         return MapReader(self, stage, *inputs)
+
+    @property
+    def _takes_keys(self) -> bool:
+        return self.input.has_items and not any(isinstance(step, ItemStep) for step in self.steps)
+
+    def _text(self, name: Callable[[object], str]) -> str:
+        if not self._takes_keys:
+            return f"map({', '.join(map(name, self.steps))})"
+        keys = f" on {', '.join(self.input_columns)}" if self.input_columns else ""
+        return f"map({', '.join(map(name, flattened(self.steps)))}{keys})"
 
 
 class MapReader(RowWiseReader):
@@ -103,68 +118,73 @@ class MapReader(RowWiseReader):
         self._steps = node.steps
         self._mapping = node.mapping
         self._bulk = BulkCall(self.label, stage)
-        self._take = (
-            ensure_owned if node.user_code and not all(map(_copies_its_input, node.steps)) else borrowed
-        )
-        # Only the last step's result may stay deferred.
+        self._take = ensure_owned if node.user_code else borrowed
+        self._spreads = node.mapping.names != WHOLE
+        # Only the last step's result may stay deferred, and only as a column or under a key.
         last = node.steps[-1]
-        self.calls = (*node.steps[:-1], last.run if isinstance(last, Operation) else last)
-        in_place = len(self._mapping.inputs) == len(self._mapping.outputs) == 1
-        self.position = self._mapping.inputs[0] if in_place else None
+        defers = isinstance(last, Operation) and node.mapping.outputs != WHOLE
+        self.calls = (*node.steps[:-1], cast(Operation, last).run if defers else last)
+        in_place = len(node.mapping.inputs) == len(node.mapping.outputs) == 1
+        self.position = node.mapping.inputs[0] if in_place and not node.input.has_items else None
 
     def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
         if row is None:
             return None
         context.status.stage = self.stage
-        position = self.position
         call = None
         try:
-            if position is None:
-                value: Any = tuple(self._take(row, position) for position in self._mapping.inputs)
-            else:
-                value = self._take(row, position)
+            value = self._given(row)
             for call in self.calls:
-                value = call(*value) if isinstance(value, tuple) else call(value)
+                value = call(*value) if self._spreads and isinstance(value, tuple) else call(value)
         except (Exception, SystemExit) as error:
             self.fail(error, ref, call)
-        results = self.to_columns(value, ref)
-        if position is None:
-            return self._mapping.arrange(row, results)
-        row[position] = results[0]
-        return row
+        return self._placed(row, value, ref)
 
     async def apply_async(self, ref: RowRef, row: Row) -> Row:
         """Like `apply`, and it awaits the steps that are `async def`."""
         call = None
         try:
-            value: Any = tuple(self._take(row, position) for position in self._mapping.inputs)
+            value = self._given(row)
             for call in self.calls:
-                value = call(*value) if isinstance(value, tuple) else call(value)
+                value = call(*value) if self._spreads and isinstance(value, tuple) else call(value)
                 if inspect.isawaitable(value):
                     value = await value
         except (Exception, SystemExit) as error:
             self.fail(error, ref, call)
-        return self._mapping.arrange(row, self.to_columns(value, ref))
+        return self._placed(row, value, ref)
 
     def to_columns(self, value: Any, ref: RowRef) -> Row:
         """Convert the last step's result."""
+        mapping = self._mapping
         try:
-            results = list(map(to_column, value)) if isinstance(value, tuple) else [to_column(value)]
+            results = mapping.results(value)
         except Exception as error:
             self.fail(error, ref)
-        if len(results) != len(self._mapping.outputs):
+        if len(results) != len(mapping.outputs):
+            kind = "keys" if isinstance(mapping, KeyMapping) else "output columns"
             raise pipeline_error(
-                f"map returned {len(results)} values for the {len(self._mapping.outputs)} output columns "
-                f"{list(self._mapping.outputs)}. Return a tuple with one value for each of output_columns.",
+                f"map returned {len(results)} values for the {len(mapping.outputs)} {kind} "
+                f"{list(mapping.outputs)}. Return a tuple with one value for each of output_columns.",
                 self.label,
                 origin_of(ref),
             )
         return results
 
+    def _placed(self, row: Row, value: Any, ref: RowRef) -> Row:
+        results = self.to_columns(value, ref)
+        try:
+            return self._mapping.arrange(row, results)
+        except DataError as error:  # the item can have no keys
+            self.fail(error, ref)
+
+    def _given(self, row: Row) -> Any:
+        arguments = self._mapping.given(row, self._take)
+        return arguments if self._spreads else arguments[0]
+
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
         step, mapping = self._steps[0], self._mapping
         takes_batches = len(self._steps) == 1 and isinstance(step, Operation) and step.takes_batches
-        if not (as_batch and takes_batches and context.reads_in_bulk):
+        if not (as_batch and takes_batches and context.reads_in_bulk) or isinstance(mapping, KeyMapping):
             return super().read_many(refs, context)
         rows = [ensure_row_owned(row or []) for row in self.input.rows(refs, context)]
         columns: list[Column] = list(map(list, zip(*rows, strict=True)))
@@ -201,7 +221,3 @@ def _cause_of(error: BaseException, call: Any) -> BaseException:
     """Unwrap a built-in operation's failure, unless it was a function of the user's that called it."""
     is_built_in = isinstance(getattr(call, "__self__", call), Operation)
     return error.__cause__ or error if is_built_in and isinstance(error, OperationError) else error
-
-
-def _copies_its_input(step: object) -> bool:
-    return isinstance(step, OnItem) and step.copies_its_input

@@ -105,7 +105,3 @@ def _by_value(node: Node, cache: Cached | None) -> Node:
         return node
     cache = None if isinstance(node, Batch | Zip | Concat | Mix | Barrier) else cache
     return node.over(*(_by_value(child, cache) for child in node.inputs))
-
-
-def stream_under(cache: Cached) -> Read | None:
-    return None

@@ -4,23 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from loader._core.items import ITEM
-from loader._core.operation import is_async
 from loader._operators.base.node import Node, Stage
 from loader._operators.batch.measure import Measure
 from loader._operators.batch.node import Batch
 from loader._operators.filter import Filter
-from loader._operators.item_steps import (
-    AskingItem,
-    AwaitedOnItem,
-    ItemStep,
-    Merging,
-    OnItem,
-    Picking,
-    Renaming,
-)
+from loader._operators.item_steps import ItemStep, Merging, Picking, Renaming
 from loader._operators.map import Map
 from loader._operators.project import Project, Rename
 from loader._operators.zip import Zip
@@ -35,22 +25,10 @@ def on_items(node: Node, inputs: Sequence[Node]) -> Node:
 
 def _converted(node: Node) -> Node:
     match node:
-        case Map(steps=(ItemStep() | AwaitedOnItem(),)):
+        case Map(steps=(ItemStep(),)):
             return node  # an earlier node, which `shuffle` or `shard` has reached through
-        case Filter(predicate=AskingItem()) | Measure(function=AskingItem()):
-            return node
-        case Map(steps=steps) if steps:
-            step = OnItem(steps, node.input_columns or (), node.output_columns)
-            steps = (AwaitedOnItem(step) if any(map(is_async, steps)) else step,)
-            return _in_workers(
-                dataclasses.replace(node, steps=steps, input_columns=None, output_columns=None)
-            )
-        case Filter():
-            predicate = AskingItem(node.predicate, node.input_columns or (ITEM,))
-            return _in_workers(dataclasses.replace(node, predicate=predicate, input_columns=None))
-        case Measure():
-            function = AskingItem(node.function or _length, node.names)
-            return _in_workers(dataclasses.replace(node, function=function, names=(ITEM,)))
+        case Map() | Filter() | Measure():
+            return _in_workers(node)
         case Batch() if node.user_code:
             return _in_workers(node)
         case Project():
@@ -68,7 +46,3 @@ def _in_workers(stage: Stage) -> Node:
     if stage.request.processes is not None:
         return stage
     return dataclasses.replace(stage, request=dataclasses.replace(stage.request, processes=True))
-
-
-def _length(value: Any) -> int:
-    return len(value)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loader._core import checks
-from loader._core.columnar import Column, Texts
+from loader._core.columnar import Column
 from loader._core.columns import Row, to_array, to_column
 from loader._core.dtypes import Array, ColumnSpec, is_number
 from loader._core.errors import SYNTAX_HEADLINE, DataError, pipeline_error
@@ -61,7 +61,7 @@ class MemorySource(IndexedSource):
             items = [values[index] for index in indices]
             if not all(type(item) in (str, np.str_) for item in items):
                 return None
-            batch.append(Texts(items))
+            batch.append(items)
         return batch
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from loader._core import checks
-from loader._core.columnar import Column, Texts, values_of
+from loader._core.columnar import Column, values_of
 from loader._core.columns import Row
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import DataError
@@ -55,6 +55,10 @@ class _TextRowsSource(FileRows):
     def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column]:
         return self._columns(self.by_file(indices, self._read_texts))
 
+    def place(self, index: int) -> tuple[str, int]:
+        file, number = self.find(index)
+        return self.files[file].file.path, number
+
     def describe(self, index: int) -> str:
         file, number = self.find(index)
         return self.files[file].locate(number)
@@ -80,7 +84,7 @@ class TextSource(_TextRowsSource):
         return (_TEXT,)
 
     def _columns(self, texts: list[str]) -> list[Column]:
-        return [Texts([text.rstrip("\r\n") for text in texts])]
+        return [[text.rstrip("\r\n") for text in texts]]
 
 
 class CsvSource(_TextRowsSource):
@@ -105,7 +109,7 @@ class CsvSource(_TextRowsSource):
         # Unnamed, empty columns on the right fall away here.
         by_column = zip(*self._dialect.parse(texts), strict=False)
         return [
-            number.parse(name, fields) if number else Texts(fields)
+            number.parse(name, fields) if number else list(fields)
             for name, number, fields in zip(self.columns, self._numbers, by_column, strict=False)
         ]
 

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from loader._core.dtypes import Array
-from loader._core.errors import DatasetError, pipeline_error
+from loader._core.errors import DatasetError
 from loader._core.settings import ErrorSamplesMode
 from loader._operators.barrier import chunks
+from loader._operators.barrier.fruitless import EndlessWatch, refuse_if_hopeless
 from loader._operators.base.node import Engine, Node, Stage, Unfinished
 from loader._operators.base.passes import Pass
 from loader._operators.base.pending import Trail
@@ -24,12 +25,6 @@ from loader._operators.base.streams import GeneratedStream, Stream, Stretch
 from loader._operators.base.tasks import LARGEST_TASK_BYTES, Made, Task, Tasks
 from loader._operators.chain import Concat
 from loader._operators.scan.node import Scan
-
-_HOPELESS_ROWS = 1000
-_HOPELESS = (
-    f"The first {_HOPELESS_ROWS:,} rows have all failed, so the fault is likely in the pipeline. "
-    "The last is the cause. To go on past so many, allow them with config.set_error_samples_budget()."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +107,7 @@ class BarrierStream(GeneratedStream):
         self._asked = self._received = resumed.first
         self._sent: deque[tuple[int, Locate]] = deque()  # filled by the thread that makes tasks
         self._trail = Trail(node.input.reopening_rows)
+        self._watch = EndlessWatch(node.input)
         self._spare: Block | None = None  # the last good row, for a bad one's place
         self._spare_number = 0
         self._owed: list[tuple[int, int, DatasetError]] = []  # bad rows before any good one, each with `_bad`
@@ -130,6 +126,7 @@ class BarrierStream(GeneratedStream):
             for task in tasks:
                 for made in task.made():
                     yield from self._mended(made)
+                    self._watch.check(self._received - self._resumed.first, self.made)
                 if task.error is not None:
                     raise task.error
         if self._owed:
@@ -150,11 +147,7 @@ class BarrierStream(GeneratedStream):
             done = before
             self._bad += 1
             self._engine.left_out(self._node, self._current, self._bad, error)
-            if (
-                self._bad == number + 1 == _HOPELESS_ROWS
-                and self._engine.settings.error_samples_budget is None
-            ):
-                raise pipeline_error(_HOPELESS, error.stage) from error
+            refuse_if_hopeless(self._bad, number + 1 - self._bad, error, self._engine.settings)
             if self._spare is not None:
                 yield self._stretch(self._spare, np.array([number]), self._bad, self._spare_number)
             elif self._replaces:
@@ -231,6 +224,7 @@ class BarrierStream(GeneratedStream):
             if not stretch:
                 return
             self._asked += len(stretch)
+            self._watch.note(stretch.rows)
             self._sent.append((len(stretch), stretch.at))
             parts = chunks.chunks_of(numbers[: len(stretch)], single)
             yield task._replace(

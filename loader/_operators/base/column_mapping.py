@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from loader._core.columns import Row, to_column
 from loader._core.errors import pipeline_error
 
 T = TypeVar("T")
+
+Take = Callable[[Row, int], Any]
+"""Gives the value at a position of a row: `borrowed`, `copied` or `ensure_owned`."""
 
 
 def positions_of(columns: Sequence[str], names: Sequence[str], stage: str) -> tuple[int, ...]:
@@ -50,6 +54,14 @@ class ColumnMapping:
         untouched = tuple(position for position in range(len(columns)) if position not in positions)
         arranged = cls(tuple(inputs), positions, names, untouched).arrange(list(columns), names)
         return cls(tuple(inputs), positions, names, untouched, distinct(arranged, stage))
+
+    def given(self, row: Row, take: Take) -> tuple[Any, ...]:
+        """The arguments of a stage's function."""
+        return tuple([take(row, position) for position in self.inputs])
+
+    def results(self, value: Any) -> Row:
+        """What the function returned, as a value for each output. Raises as `to_column` does."""
+        return list(map(to_column, value)) if isinstance(value, tuple) else [to_column(value)]
 
     def arrange(self, row: list[T], results: Sequence[T]) -> list[T]:
         """Put results in their inputs' places or, if their number differs, first. `row` is used up."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ from loader._core.dtypes import Array
 from loader._core.errors import DataError, Origin, user_error
 from loader._core.randomness import Draws
 from loader._core.settings import ErrorSamplesMode
+from loader._core.table import Table
 from loader._operators.base.refs import Block, LoadedRow, Refs, RowRef, origin_of
 from workers.executor import TaskStatus
 
@@ -121,10 +122,15 @@ class LoadedReader(Reader):
         if isinstance(refs, Block) and refs.is_private:
             return refs
         if isinstance(refs, Block):
-            copies = [column.copy() if type(column) is np.ndarray else column for column in refs.columns]
-            return Block(copies, refs.origins)
+            return Block(list(map(_with_own_arrays, refs.columns)), refs.origins)
         rows = [ref.row for ref in refs if isinstance(ref, LoadedRow) and ref.row]
         return Block(list(map(list, zip(*rows, strict=True))), [None] * len(rows))
+
+
+def _with_own_arrays(column: Any) -> Any:
+    if type(column) is Table:
+        return Table({key: _with_own_arrays(field) for key, field in column.fields.items()})
+    return column.copy() if type(column) is np.ndarray else column
 
 
 class RowWiseReader(Reader):
@@ -204,10 +210,7 @@ def borrowed(row: Row, position: int) -> Any:
     return value.compute() if type(value) is Deferred else value
 
 
-def copies_of(row: Row, positions: Sequence[int]) -> list[Any]:
-    """Copies for a function that only looks at a row, so that nothing it does can change the row."""
-    copies = []
-    for position in positions:
-        value = row[position] = borrowed(row, position)
-        copies.append(value.copy() if type(value) is np.ndarray else copy_nested(value))
-    return copies
+def copied(row: Row, position: int) -> Any:
+    """A copy for a function that only looks at a row, so that nothing it does can change the row."""
+    value = row[position] = borrowed(row, position)
+    return value.copy() if type(value) is np.ndarray else copy_nested(value)

@@ -10,54 +10,48 @@ import numpy as np
 from loader._core.columns import copy_item, starts_with_number, to_column
 from loader._core.items import fields_of, rebuilt
 from loader._core.ragged import Lists, Ragged
-from loader._core.table import Field, field_of, field_values
+from loader._core.table import Field, Table, field_of, field_values
 from loader._operators.base.readers import Allocate
-from loader._operators.batch.options import PadShape
-from loader._operators.batch.stacking import padded, padded_column, stacked, stacked_column
-
-Pad = tuple[PadShape, Any]
-"""The shape to pad to, and the value to pad with."""
+from loader._operators.batch.options import Pad
+from loader._operators.batch.stacking import stacked_column
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
-def collated(name: str, values: list[Any], pad: Pad | None, allocate: Allocate) -> Any:
-    """The batch of some values that nothing else holds. With `pad`, lists of numbers count as arrays."""
-    kinds = set(map(type, values))
-    if all(issubclass(kind, _NUMBERS) for kind in kinds) and isinstance(
-        field := field_of(values), np.ndarray
-    ):
-        return field
-    if all(map(is_array_type, kinds)):
-        arrays = list(map(to_column, values))
-        if pad is None or not (pad[0] or arrays[0].ndim):
-            return stacked(name, arrays, allocate)
-        return padded(name, arrays, *pad, allocate)
-    if pad is not None and all(map(_is_numbers, values)):
-        return padded(name, list(map(to_column, values)), *pad, allocate)
-    if (columns := by_key(values)) is None:
-        return values
-    members = {
-        key: collated(member_name(name, key), column, pad, allocate) for key, column in columns.items()
+def collated(name: str, rows: Field | Table, pad: Pad | None, allocate: Allocate) -> Any:
+    """The batch of some values, which may be borrowed unless they are one array.
+
+    With `pad`, lists of numbers count as arrays.
+    """
+    if isinstance(rows, Table):
+        return _by_member(name, rows.fields, pad, allocate)
+    if isinstance(rows, Lists):
+        if pad is None:
+            return field_values(rows)
+        is_ints = rows.flat.dtype.kind in "iu" and rows.lengths.any()
+        rows = (
+            Ragged.of_lengths(rows.values.astype(np.int64), rows.lengths) if is_ints else field_values(rows)
+        )
+    if not isinstance(rows, list):
+        return stacked_column(name, rows, None if getattr(rows, "ndim", 0) == 1 else pad, allocate)
+    kinds = set(map(type, rows))
+    if all(issubclass(kind, _NUMBERS) for kind in kinds) and isinstance(vector := field_of(rows), np.ndarray):
+        return vector
+    if all(map(is_array_type, kinds)) or (pad is not None and all(map(_is_numbers, rows))):
+        arrays = list(map(to_column, rows))
+        return stacked_column(name, arrays, pad if pad and (pad[0] or arrays[0].ndim) else None, allocate)
+    if (fields := by_key(rows)) is None:
+        return copy_item(rows)
+    members = _by_member(name, fields, pad, allocate)
+    return members if isinstance(rows[0], Mapping) else rebuilt(rows[0], members)
+
+
+def _by_member(name: str, fields: Mapping[Any, Field], pad: Pad | None, allocate: Allocate) -> dict[Any, Any]:
+    """Errors call a member `name[key]`. The item itself has an empty name."""
+    return {
+        key: collated(f"{name}[{key!r}]" if name else str(key), field, pad, allocate)
+        for key, field in fields.items()
     }
-    return members if isinstance(values[0], Mapping) else rebuilt(values[0], members)
-
-
-def collated_field(name: str, field: Field, pad: Pad | None, allocate: Allocate) -> Any:
-    """What `collated` makes of a field's values, without a step for each where that can be avoided."""
-    if isinstance(field, np.ndarray) and (pad is None or field.ndim == 1):
-        out = allocate(field.shape, field.dtype)
-        out[...] = field
-        return out
-    if isinstance(field, Lists) and pad is None:
-        return field_values(field)
-    if isinstance(field, Lists) and field.flat.dtype.kind in "iu" and field.lengths.any():
-        field = Ragged.of_lengths(field.values.astype(np.int64), field.lengths)
-    if isinstance(field, list | Lists):
-        return collated(name, copy_item(field_values(field)), pad, allocate)
-    return (
-        stacked_column(name, field, allocate) if pad is None else padded_column(name, field, *pad, allocate)
-    )
 
 
 def by_key(values: list[Any]) -> dict[Any, list[Any]] | None:
@@ -80,11 +74,6 @@ def is_array_type(kind: type) -> bool:
     return (
         issubclass(kind, (*_NUMBERS, np.ndarray)) or hasattr(kind, "__dlpack__") or hasattr(kind, "asnumpy")
     )
-
-
-def member_name(name: str, key: object) -> str:
-    """How errors name a member of something that they call `name`. The item itself has an empty name."""
-    return f"{name}[{key!r}]" if name else str(key)
 
 
 def _is_numbers(value: Any) -> bool:

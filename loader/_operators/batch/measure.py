@@ -10,10 +10,11 @@ from typing import Any
 from loader._core import checks
 from loader._core.columns import Row, to_column
 from loader._core.operation import name_of
-from loader._operators.base.column_mapping import positions_of
+from loader._operators.base.column_mapping import ColumnMapping
 from loader._operators.base.node import RowWise, Stage, signature_of
-from loader._operators.base.readers import Context, Reader, ReaderSetup, RowWiseReader, copies_of
+from loader._operators.base.readers import Context, Reader, ReaderSetup, RowWiseReader, borrowed, copied
 from loader._operators.base.refs import RowRef
+from loader._operators.item_steps import KeyMapping, mapping_over
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +29,13 @@ class Measure(Stage, RowWise):
         return f"length({name_of(self.function) if self.function else self.names[0]})"
 
     @cached_property
-    def positions(self) -> tuple[int, ...]:
-        """Where the measured columns are."""
-        return positions_of(self.input.columns, self.names, self.label)
+    def mapping(self) -> ColumnMapping | KeyMapping:
+        """Where the measured values are."""
+        return mapping_over(self.input, self.names, self.label)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        _ = self.positions
+        _ = self.mapping
         return self.input.columns
 
     @property
@@ -43,7 +44,8 @@ class Measure(Stage, RowWise):
 
     @property
     def signature(self) -> str:
-        return f"length({signature_of(self.function) if self.function else self.names[0]})"
+        default = "_length" if self.input.has_items else self.names[0]
+        return f"length({signature_of(self.function) if self.function else default})"
 
     @property
     def users_objects(self) -> Sequence[object]:
@@ -58,19 +60,21 @@ class MeasureReader(RowWiseReader):
 
     def __init__(self, node: Measure, stage: int, source: Reader) -> None:
         super().__init__(node.label, stage, source)
-        self._function, self._positions = node.function, node.positions
+        self._function, self._mapping = node.function, node.mapping
 
     def apply(self, ref: RowRef, row: Row | None, context: Context) -> Row | None:
         if row is None:
             return None
         context.status.stage = self.stage
-        if self._function is None:
-            shape = getattr(row[self._positions[0]], "shape", ())
-            row.append(shape[0] if shape else 0)
-            return row
         try:
-            length = to_column(self._function(*copies_of(row, self._positions)))
-            row.append(checks.integer("The result of element_length_function", length.item()))
+            if self._function is not None:
+                length = to_column(self._function(*self._mapping.given(row, copied))).item()
+                row.append(checks.integer("The result of element_length_function", length))
+            elif isinstance(self._mapping, KeyMapping):
+                row.append(len(*self._mapping.given(row, borrowed)))
+            else:
+                shape = getattr(row[self._mapping.inputs[0]], "shape", ())
+                row.append(shape[0] if shape else 0)
         except (Exception, SystemExit) as error:
             self.fail(error, ref)
         return row

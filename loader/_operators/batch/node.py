@@ -24,10 +24,9 @@ from loader._operators.base.positions import BEGINNING, Position
 from loader._operators.base.readers import Reader, ReaderSetup
 from loader._operators.base.refs import BatchRef, Refs, RowRef
 from loader._operators.base.streams import Stream, joined
-from loader._operators.batch.columns import BatchReader
 from loader._operators.batch.grouping import BatchStream, BucketStream, batch_order, bucket_order
-from loader._operators.batch.items import ItemBatchReader
 from loader._operators.batch.options import BatchInfo, BatchSpec, Buckets, Collator, Padding
+from loader._operators.batch.reader import BatchReader, CollatorReader
 from loader._operators.sample.index_samplers import Shuffled
 from loader._operators.sample.node import FixedOrder, Sample
 from loader._operators.sample.picking import by_position, checked_index, users_picks
@@ -162,7 +161,7 @@ class Batch(Stage):
         spec = BatchSpec(
             self.label, self.input.columns, self.collator, self.mapping, self.padding, boundaries
         )
-        return (ItemBatchReader if self.has_items else BatchReader)(spec, stage, inputs[0], setup.allocate)
+        return (CollatorReader if self.collator else BatchReader)(spec, stage, inputs[0], setup.allocate)
 
     def _sampled(self, current: Pass, source: Stream, engine: Engine) -> Iterator[Refs]:
         assert isinstance(self.size, UserSampler)

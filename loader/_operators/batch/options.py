@@ -80,13 +80,15 @@ class Collator:
 
 
 PadShape = tuple[int | None, ...] | None
+Pad = tuple[PadShape, Any]
+"""The shape to pad to, and the value to pad with."""
 
 
 @dataclass(frozen=True)
 class Padding:
     """The shape and the fill value of the columns to pad. If it names none, all are padded."""
 
-    columns: Mapping[str, tuple[PadShape, Any]]
+    columns: Mapping[str, Pad]
     to_bucket_boundary: bool = False
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from loader._core.dtypes import ColumnSpec
+from loader._core.errors import DatasetError
 from loader._core.operation import Specs, name_of
+from loader._operators.barrier.fruitless import EndlessWatch, refuse_if_hopeless
 from loader._operators.base.node import ENDLESS, Engine, Node, Unfinished, signature_of
 from loader._operators.base.passes import Pass
 from loader._operators.base.pending import Trail
@@ -19,8 +21,7 @@ from loader._operators.base.readers import Reader, ReaderSetup
 from loader._operators.base.refs import Block, LoadedRow, RowRef
 from loader._operators.base.streams import GeneratedStream, Stream, Stretch
 from loader._operators.batch.node import Batch
-from loader._operators.map_batches.columns import MapBatchesReader
-from loader._operators.map_batches.items import ItemMapBatchesReader
+from loader._operators.map_batches.reader import MapBatchesReader
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,9 +57,8 @@ class MapBatches(Batch):
         return [self.function]
 
     def reader(self, stage: int, inputs: Sequence[Reader], setup: ReaderSetup) -> Reader:
-        if self.input.has_items:
-            return ItemMapBatchesReader(self.label, self.function, stage, *inputs)
-        return MapBatchesReader(self.label, self.function, self.input.columns, self.outputs, stage, *inputs)
+        names = self.input.columns
+        return MapBatchesReader(self.label, self.function, names, self.outputs, setup.mode, stage, *inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,43 +98,61 @@ class Unbatch(Node):
         return self.batched
 
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
-        (source,) = self.open_inputs(current, start, engine)
-        return UnbatchStream(start, source, Trail(self.input.reopening_rows), engine.differs)
+        return UnbatchStream(self, current, start, engine)
 
     def unfinished(self, position: Position) -> Unfinished:
-        if not position.state:
+        used, length, _ = UnbatchState(*position.state)
+        if not used:
             return Unfinished()
-        used, length = position.state
         return Unfinished(
             1, (Pending(position, tuple(range(position.number, position.number + length - used))),)
         )
 
 
-class UnbatchStream(GeneratedStream):
-    """The rows of the blocks that its input's rows hold. Inside a block, its state is `(used, length)`."""
+class UnbatchState(NamedTuple):
+    """How many rows are `used` of a block that is begun, its `length`, and how many rows have failed."""
 
-    def __init__(self, start: Position, source: Stream, trail: Trail, differs: Callable[[], None]) -> None:
-        super().__init__(start, source)
-        self._trail, self._differs = trail, differs
+    used: int = 0
+    length: int = 0
+    bad: int = 0
+
+
+class UnbatchStream(GeneratedStream):
+    """The rows of the blocks that its input's rows hold."""
+
+    def __init__(self, node: Unbatch, current: Pass, start: Position, engine: Engine) -> None:
+        super().__init__(start, *node.open_inputs(current, start, engine))
+        self._node, self._current, self._engine = node, current, engine
+        self._trail = Trail(node.input.reopening_rows)
 
     def _generate(self) -> Generator[Stretch, None, None]:
-        used, length = self.start.state or (0, None)
+        engine, watch = self._engine, EndlessWatch(self._node.input.input)
+        used, length, bad = UnbatchState(*self.start.state)
+        engine.left_out(self._node, self._current, bad)
         while stretch := self.inputs[0].take(1):
             self._trail.add(1, stretch.at)
             self._trail.prune(lambda: np.arange(0))
-            block = block_in(*stretch.rows)
-            if length not in (None, len(block)):
-                self._differs()
-            yield Stretch(block[used:] if used else block, self._locator(used, len(block)))
-            used, length = 0, None
+            (ref,) = refs = list(stretch.rows)
+            block = block_in(ref)
+            if used and length != len(block):
+                engine.differs()
+            for error in () if used else _errors_in(ref):
+                bad += 1
+                engine.left_out(self._node, self._current, bad, error)
+                refuse_if_hopeless(bad, self.made + len(block), error, engine.settings)
+            watch.note(refs)
+            watch.check(self._trail.length, self.made + len(block))
+            yield Stretch(block[used:] if used else block, self._locator(used, len(block), bad))
+            used = 0
 
-    def _locator(self, used: int, length: int) -> Locate:
+    def _locator(self, used: int, length: int, bad: int) -> Locate:
         first, locate, reached = self.made, self._trail.locator(), self._trail.length
 
         def at(count: int) -> Position:
             is_inside = used + count < length
-            state = (used + count, length) if is_inside else ()
-            return Position(first + count, state, (locate(np.arange(reached - is_inside, reached), reached),))
+            state = UnbatchState(used + count, length, bad) if is_inside else UnbatchState(bad=bad)
+            below = locate(np.arange(reached - is_inside, reached), reached)
+            return Position(first + count, state if any(state) else (), (below,))
 
         return at
 
@@ -146,4 +164,12 @@ def block_in(ref: RowRef) -> Block:
     if ref.identity is None:  # there is no cache
         block.is_private = True
         return block
-    return Block(block.columns, block.origins, [(ref.checksum, (ref.identity, n)) for n in range(len(block))])
+    bad = [error.index for error in _errors_in(ref)]
+    marks: list[tuple[int, object]] = [(ref.checksum, (ref.identity, n, *bad)) for n in range(len(block))]
+    return Block(block.columns, block.origins, marks)
+
+
+def _errors_in(ref: RowRef) -> list[DatasetError]:
+    assert isinstance(ref, LoadedRow) and ref.row is not None
+    errors: list[DatasetError] = ref.row[1]
+    return errors
