@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from loader._core.errors import DataError
-from loader._core.weights import weigh_item
+from loader._core.weights import weigh
 from loader._formats.corpus import Part, Position, column_of, faulty_block
 from loader._formats.storage.compression import damage_of, opened, pieces_of
 from loader._formats.storage.data_file import DataFile
@@ -43,7 +43,7 @@ class JsonCorpus(WholeFiles):
             while end < len(records) and nbytes < part_bytes:
                 try:
                     rows.append(json_values.row_of(records[end], self._columns))
-                    nbytes += weigh_item(rows[-1]) + _BYTES_PER_ROW
+                    nbytes += weigh(rows[-1]) + _BYTES_PER_ROW
                 except ValueError as error:
                     bad.append((end, DataError(f"{file.name}, record {end}: {error}")))
                 records[end] = None
