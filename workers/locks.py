@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import logging
+import queue
 import sys
 import threading
 from collections.abc import Callable
@@ -34,19 +35,12 @@ def new_lock() -> _thread.RLock:
 
 def start_thread(thread: threading.Thread) -> None:
     """`Thread.start`, after whose interruption other threads can still start."""
-    handled = sys.exception()
-    try:
-        _freeing_the_thread_list(thread.start)
-    except RuntimeError as error:
-        # An interrupt in its wait for the thread can come out as "release unlocked lock".
-        if error.__context__ is None or error.__context__ is handled:
-            raise
-        raise error.__context__ from None
+    _out_of_signals_reach(thread.start)
 
 
 def all_threads() -> list[threading.Thread]:
     """`threading.enumerate`, after whose interruption threads can still start."""
-    return _freeing_the_thread_list(threading.enumerate)
+    return _out_of_signals_reach(threading.enumerate)
 
 
 def free_logging_after_fork() -> None:
@@ -58,10 +52,19 @@ def free_logging_after_fork() -> None:
         logging._lock.release()  # type: ignore[attr-defined]
 
 
-def _freeing_the_thread_list(call: Callable[[], T]) -> T:
-    try:
+def _out_of_signals_reach(call: Callable[[], T]) -> T:
+    """Make a call on another thread than the main one, where alone Python runs signal handlers."""
+    if threading.get_ident() != threading.main_thread().ident:
         return call()
-    except BaseException:
-        with contextlib.suppress(RuntimeError):  # this thread does not hold it
-            threading._active_limbo_lock.release()  # type: ignore[attr-defined]
-        raise
+    outcome: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.put(call())
+        except Exception as error:
+            outcome.put(error)
+
+    _thread.start_new_thread(run, ())
+    if isinstance(result := outcome.get(), Exception):
+        raise result
+    return result

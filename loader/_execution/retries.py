@@ -28,9 +28,17 @@ class RetryCount:
         self.total = 0
 
 
-def is_transient(error: BaseException) -> bool:
-    """Whether it is an `OSError`, as timeouts are, or the engine's error for one."""
-    return isinstance(error.__cause__ if isinstance(error, DatasetError) else error, OSError)
+def pause_after(error: BaseException, retries: int, most_retries: int) -> float | None:
+    """The seconds to wait before a row that has had `retries` is tried again. None if `error` is final.
+
+    An `OSError`, as timeouts are, is worth another try, and so is the engine's error for one.
+    """
+    cause = error.__cause__ if isinstance(error, DatasetError) else error
+    if retries < most_retries and isinstance(cause, OSError):
+        return backoff_seconds(retries + 1)
+    if retries:
+        error.add_note(f"This was the last of {retries + 1} tries.")
+    return None
 
 
 def backoff_seconds(retry: int) -> float:
@@ -39,25 +47,18 @@ def backoff_seconds(retry: int) -> float:
     return _jitter.uniform(longest / 2, longest)
 
 
-def note_tries(error: BaseException, retries: int) -> None:
-    """Say on the last error that there were earlier ones."""
-    if retries:
-        error.add_note(f"This was the last of {retries + 1} tries.")
-
-
-def with_retries(work: Callable[[], T], retries: int, status: TaskStatus, count: RetryCount) -> T:
-    """Call `work` in this thread, up to `retries` more times. Each try has the whole task timeout."""
-    retry = 0
+def with_retries(work: Callable[[], T], most_retries: int, status: TaskStatus, count: RetryCount) -> T:
+    """Call `work` in this thread until it succeeds or fails for good. Each try has the whole task timeout."""
+    retries = 0
     while True:
         try:
             return work()
         except Exception as error:
-            if retry == retries or not is_transient(error):
-                note_tries(error, retry)
+            if (pause := pause_after(error, retries, most_retries)) is None:
                 raise
-        retry += 1
+        retries += 1
         count.total += 1
-        end = time.monotonic() + backoff_seconds(retry)
+        end = time.monotonic() + pause
         while (left := end - time.monotonic()) > 0:
             time.sleep(min(left, _BEAT_SECONDS))
             status.beat()

@@ -14,7 +14,8 @@ from loader._core.errors import stuck_error
 from loader._core.items import Item
 from loader._core.operation import is_async
 from loader._core.randomness import globals_preserved
-from loader._execution.concurrency.calls import Call, CallGroup, CallOptions, CallPool, CallTimedOut
+from loader._execution.concurrency.callers import Call
+from loader._execution.concurrency.calls import CallGroup, CallOptions, CallPool, CallTimedOut
 from loader._execution.results import TaskResult
 from loader._operators.base.node import ASYNC_CONCURRENCY
 from loader._operators.source.user_source import has_own_getitems
@@ -72,8 +73,11 @@ class ConcurrentFetcher(IndexedFetcher):
         yield Pause(lambda: True, self.pool.has_room)
         with contextlib.closing(CallGroup(self.pool, wake)) as group:
             read = self._await if self.pool.options.awaits else self._read
-            for place, index in enumerate(task.indices if self.reads_rows else [task.indices]):
-                group.add(Call(functools.partial(read, index), (*task.seeds[:2], task.name, place), index))
+            indices = enumerate(task.indices if self.reads_rows else [task.indices])
+            seed = task.seeds[:2], task.name
+            group.add(
+                [Call(functools.partial(read, index), (seed, place), index) for place, index in indices]
+            )
             yield Pause(group.is_ready)
             seeding.seed_batch(task.seeds, task.name)
             fetched = self._collated(task, group.calls, status)

@@ -21,6 +21,7 @@ from workers.executor import ExecutorError
 from workers.locks import all_threads
 
 _TASKS = "/proc/self/task"
+_THREAD_COUNT = 17  # its place among the fields of `_stat`
 _LOOK_MICROSECONDS = 200
 _SWITCH_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 1.0
@@ -39,11 +40,13 @@ def others_at_rest() -> Iterator[None]:
     """
     usual, watch = sys.getswitchinterval(), _Watch()
     try:
-        while os.path.isdir(_TASKS) and (others := _other_threads()):
+        while os.path.isdir(_TASKS) and _other_threads():
+            known = {thread.native_id or 0 for thread in all_threads()} - {threading.get_native_id(), 0}
+            others = _other_threads()
             sys.setswitchinterval(_SWITCH_SECONDS)
             # Once the lock has changed hands, no thread can ask for it for a whole interval.
             time.sleep(_LOOK_MICROSECONDS / 1e6)
-            if watch.sees_rest(others, time.monotonic() + _SWITCH_SECONDS / 2):
+            if watch.sees_rest(others, known, time.monotonic() + _SWITCH_SECONDS / 2):
                 break
             sys.setswitchinterval(usual)
         yield
@@ -62,17 +65,18 @@ class _Watch:
         self._began = time.monotonic()
         self._first_cpu_seconds: dict[int, float] = {}
 
-    def sees_rest(self, threads: set[int], deadline: float) -> bool:
-        known = {thread.native_id or 0 for thread in all_threads()} - {threading.get_native_id(), 0}
-        threads = threads | known
+    def sees_rest(self, threads: set[int], known: set[int], deadline: float) -> bool:
+        """Whether `threads` come to rest in time, and no other has begun. Python has started the `known`."""
         while time.monotonic() < deadline:
             states = {thread: _state_of(thread) for thread in threads}
             # One that has just gone may have woken one that was waiting for its lock.
             threads = {thread for thread, state in states.items() if state}
             awake = {thread for thread, state in states.items() if state != b"S"}
             helpers = {thread for thread in awake - known if self._is_working(thread)}
-            if not awake - helpers or self._gives_up(in_parallel_call=bool(helpers and awake & known)):
+            if self._gives_up(in_parallel_call=bool(helpers and awake & known)):
                 return True
+            if not awake - helpers:
+                return int(_stat("/proc/self")[_THREAD_COUNT]) <= 1 + len(threads)
             _libc.usleep(_LOOK_MICROSECONDS)
         return False
 
@@ -96,10 +100,13 @@ class _Watch:
 
 def _state_of(thread: int) -> bytes:
     """The letter for a thread's state, or nothing if it is gone."""
-    descriptor = _libc.open(f"{_TASKS}/{thread}/stat".encode(), os.O_RDONLY | os.O_CLOEXEC)
-    if descriptor < 0:
-        return b""
-    text = ctypes.create_string_buffer(128)
-    _libc.read(descriptor, text, ctypes.c_size_t(len(text) - 1))
-    _libc.close(descriptor)
-    return text.value.rpartition(b") ")[2][:1]
+    return _stat(f"{_TASKS}/{thread}")[0]
+
+
+def _stat(folder: str) -> list[bytes]:
+    """The fields of a task's `stat` file from its state on, or one empty field if it is gone."""
+    text = ctypes.create_string_buffer(512)
+    if (descriptor := _libc.open(f"{folder}/stat".encode(), os.O_RDONLY | os.O_CLOEXEC)) >= 0:
+        _libc.read(descriptor, text, ctypes.c_size_t(len(text) - 1))
+        _libc.close(descriptor)
+    return text.value.rpartition(b") ")[2].split(b" ")

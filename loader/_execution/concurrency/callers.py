@@ -1,4 +1,4 @@
-"""Lanes: the threads or coroutines that make a pool's calls, each one after another."""
+"""`Call`, the work on one row, and the threads or coroutines that take calls from a pool and make them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ import queue
 import threading
 import time
 import traceback
-from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from loader._execution.concurrency.call_draws import CallDraws
 from loader._execution.failures import logger
@@ -19,205 +17,195 @@ from loader._execution.stacks import stack_of
 from workers.fork import fork_gate
 from workers.locks import start_thread
 
+Caller = int | asyncio.Task[None]
+"""A thread's id, or a coroutine's task."""
 
-class Attempt:
-    """One try of a call, which waits for `delay` seconds first. Its times are `time.monotonic()`'s.
+
+class Call:
+    """The work on one row, through all its tries. Its times are those of the latest, by `time.monotonic`.
 
     Attributes:
-        lane: The thread's id, or the coroutine's task.
+        nbytes: The size of its input, and then of its result.
+        delay: How long its next try waits first.
         ended: Only measured for the profiler, as is `cpu_seconds`.
     """
 
-    __slots__ = ("began", "cpu_seconds", "delay", "ended", "lane", "seed", "was_reported", "work")
+    group: Any
+    caller: Caller | None = None
+    value: Any = None
+    error: BaseException | None = None
+    retries = 0
+    delay = began = ended = cpu_seconds = 0.0
+    is_done = is_dropped = was_reported = False
 
-    def __init__(self, work: Callable[[], Any], seed: object, delay: float) -> None:
-        self.work: Callable[[], Any] = work
-        self.seed, self.delay = seed, delay
-        self.lane: int | asyncio.Task[None] | None = None
-        self.began = self.ended = self.cpu_seconds = 0.0
-        self.was_reported = False
+    def __init__(self, work: Callable[[], Any], seed: object, row: object, nbytes: int = 0) -> None:
+        self.work: Any = work
+        self.seed, self.row, self.nbytes = seed, row, nbytes
+
+    @property
+    def lane(self) -> Caller | None:
+        """The earlier name of `caller`."""
+        return self.caller
 
     def stack(self) -> str:
         """Where it is now."""
-        if isinstance(self.lane, int):
-            return stack_of(self.lane)
+        if isinstance(self.caller, int):
+            return stack_of(self.caller)
         frames = []
-        awaited: Any = self.lane and self.lane.get_coro()
+        awaited: Any = self.caller and self.caller.get_coro()
         while (frame := getattr(awaited, "cr_frame", None)) is not None:
             frames.append((frame, frame.f_lineno))
             awaited = awaited.cr_await
         return "".join(traceback.StackSummary.extract(frames).format())
 
     def note_end(self) -> None:
-        """In its lane: measure it. Coroutines share a thread, so each is charged all since another ended."""
-        before, _clock.cpu_seconds = _clock.cpu_seconds, time.thread_time()
+        """On its thread: measure it. Coroutines share one, so each is charged all since another ended."""
+        before, _clock.cpu_seconds = getattr(_clock, "cpu_seconds", 0.0), time.thread_time()
         self.ended, self.cpu_seconds = time.monotonic(), _clock.cpu_seconds - before
 
     def abandon(self) -> None:
-        """Cancel it if it is a coroutine. Nothing can stop a thread."""
-        if isinstance(self.lane, asyncio.Task):
-            self.lane.get_loop().call_soon_threadsafe(self.lane.cancel)
+        """Disown its present try. A coroutine is cancelled, and nothing can stop a thread."""
+        caller, self.caller = self.caller, None
+        if isinstance(caller, asyncio.Task):
+            caller.get_loop().call_soon_threadsafe(caller.cancel)
 
 
-Finish = Callable[[Attempt, Any, BaseException | None], Attempt | None]
-"""Hears an attempt's result or exception, and returns the next attempt for its lane."""
+_clock = threading.local()
+Attempt = Call
 
 
-class _Clock(threading.local):
-    cpu_seconds = 0.0
+class Calls(Protocol):
+    """What callers ask of their pool."""
+
+    def may_start(self) -> bool:
+        """Whether `next_call` would give one."""
+
+    def next_call(self) -> Call | None:
+        """The call to make now, if any."""
+
+    def finish(self, call: Call, caller: Caller, value: Any, error: BaseException | None) -> None:
+        """Hear how a try went."""
 
 
-_clock = _Clock()
+class ThreadCallers:
+    """Daemon threads. One that takes a call wakes the next, or starts it if none is free.
 
-
-class Lanes(ABC):
-    """Runs attempts, as many at once as it is given."""
-
-    def __init__(self, finish: Finish) -> None:
-        self._finish = finish
-        self.threads: list[threading.Thread] = []
-
-    @abstractmethod
-    def start(self, attempt: Attempt) -> None:
-        """Run an attempt in a lane of its own."""
-
-    @abstractmethod
-    def stop(self) -> None:
-        """Have the lanes end."""
-
-
-class ThreadLanes(Lanes):
-    """Daemon threads, which are started when no other is free.
-
-    A thread of its own starts them. Each start waits for a turn at the interpreter, so it must hold up no
-    other work, and threads are added only slowly once they would just queue for the interpreter.
+    Each waits for its turn at the interpreter to do so. So threads are added only while they find work there,
+    and not once they would just queue for it.
     """
 
-    def __init__(self, finish: Finish) -> None:
-        super().__init__(finish)
-        self._waiting: deque[Attempt] = deque()
+    def __init__(self, pool: Calls) -> None:
+        self._pool = pool
+        self.threads: list[threading.Thread] = []
         # A stack, since the thread that was used last is the likeliest to be in the cache.
         self._free: list[queue.SimpleQueue[None]] = []
-        self._vacancies: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._is_stopped = False
-        self._start_thread(self._serve)
-        self._start_thread(self._hire)
+        self._is_waking = self._is_stopped = self._is_at_the_limit = False
 
-    def start(self, attempt: Attempt) -> None:
-        self._waiting.append(attempt)
-        if not self._wake_one():
-            self._vacancies.put(None)
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        self._waiting.clear()
-        self._vacancies.put(None)
-        while self._wake_one():
-            pass
-
-    def _wake_one(self) -> bool:
+    def wake(self) -> None:
+        """Have a thread look for a call, unless one is about to."""
+        if self._is_waking:
+            return
+        self._is_waking = True
         try:
             self._free.pop().put(None)
         except IndexError:
-            return False
-        return True
+            self._start_thread()
 
-    def _start_thread(self, serve: Callable[[], None]) -> None:
-        thread = threading.Thread(target=serve, name="loader-call", daemon=True)
-        start_thread(thread)
-        self.threads.append(thread)
+    def stop(self) -> None:
+        """Have each thread end after the call that it is in."""
+        self._is_stopped = True
+        for alarm in self._free.copy():
+            alarm.put(None)
 
-    def _hire(self) -> None:
-        has_warned = False
-        while not self._is_stopped:
-            self._vacancies.get()
-            try:
-                if self._waiting and not self._wake_one():
-                    self._start_thread(self._serve)
-            except RuntimeError as error:
-                if not has_warned:
-                    logger.warning("Only %d calls can run at once here: %s.", len(self.threads) - 1, error)
-                has_warned = True
+    def _start_thread(self) -> None:
+        thread = threading.Thread(target=self._serve, name="loader-call", daemon=True)
+        try:
+            start_thread(thread)
+            self.threads.append(thread)
+        except RuntimeError as error:
+            if not self.threads:
+                raise
+            if not self._is_at_the_limit:
+                logger.warning("Only %d calls can run at once here: %s.", len(self.threads), error)
+            self._is_waking, self._is_at_the_limit = False, True
 
     def _serve(self) -> None:
         alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
-        draws, lane = CallDraws(), threading.get_ident()
-        while not self._is_stopped:
-            try:
-                attempt = self._waiting.popleft()
-            except IndexError:
-                self._free.append(alarm)
-                if self._waiting or self._is_stopped:  # since a moment ago
-                    self._wake_one()
-                alarm.get()
-                continue
-            draws.reseed(attempt.seed)
-            attempt.lane = lane
-            if (following := self._run(attempt)) is not None:
-                self._waiting.append(following)
+        pool, draws, caller = self._pool, CallDraws(), threading.get_ident()
+        while True:
+            self._is_waking = False
+            while (call := pool.next_call()) is not None:
+                if pool.may_start():
+                    self.wake()
+                draws.reseed(call.seed)
+                self._make(call, caller)
+            self._free.append(alarm)
+            if self._is_stopped:
+                return
+            alarm.get()
 
-    def _run(self, attempt: Attempt) -> Attempt | None:
-        if attempt.delay:
-            time.sleep(attempt.delay)
-        value = error = None
+    def _make(self, call: Call, caller: int) -> None:
+        work, value, error = call.work, None, None
+        if call.delay:
+            time.sleep(call.delay)
         fork_gate.enter()
-        attempt.began = time.monotonic()
+        call.caller, call.began = caller, time.monotonic()
         try:
-            value = attempt.work()
+            value = work()
         except BaseException as raised:
             error = raised
         fork_gate.leave()
-        return self._finish(attempt, value, error)
+        self._pool.finish(call, caller, value, error)
 
 
-class AsyncLanes(Lanes):
-    """Tasks of an event loop that runs on another thread."""
+class AsyncCallers:
+    """A task for each try, so that a cancellation or a context variable reaches no other."""
 
-    def __init__(self, finish: Finish, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(finish)
-        self._loop = loop
-        self._new: deque[Attempt] = deque()
-        self._is_loop_told = False
+    threads = ()
+
+    def __init__(self, pool: Calls, loop: asyncio.AbstractEventLoop) -> None:
+        """`loop` runs on another thread."""
+        self._pool, self._loop = pool, loop
+        self._is_waking = False
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def start(self, attempt: Attempt) -> None:
-        self._new.append(attempt)
-        if not self._is_loop_told:  # telling it is a system call
-            self._is_loop_told = True
-            self._loop.call_soon_threadsafe(self._create_tasks)
+    def wake(self) -> None:
+        """Have the loop look for calls, unless it is about to."""
+        if not self._is_waking:
+            self._is_waking = True
+            self._on_the_loop(self._create_tasks)
 
     def stop(self) -> None:
-        self._new.clear()
-        with contextlib.suppress(RuntimeError):  # the loop is closed
-            self._loop.call_soon_threadsafe(self._cancel_tasks)
+        """Cancel the calls."""
+        self._on_the_loop(self._cancel_tasks)
+
+    def _on_the_loop(self, step: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # it is closed
+            self._loop.call_soon_threadsafe(step)
 
     def _create_tasks(self) -> None:
-        self._is_loop_told = False
-        with contextlib.suppress(IndexError):
-            while True:
-                self._create_task(self._new.popleft())
-
-    def _create_task(self, attempt: Attempt) -> None:
-        task = self._loop.create_task(self._run(attempt))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._is_waking = False
+        while (call := self._pool.next_call()) is not None:
+            call.caller = task = self._loop.create_task(self._make(call))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
     def _cancel_tasks(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    async def _run(self, attempt: Attempt) -> None:
-        value = error = None
+    async def _make(self, call: Call) -> None:
+        caller, value, error = call.caller, None, None
+        assert caller is not None
         try:
-            if attempt.delay:
-                await asyncio.sleep(attempt.delay)
-            attempt.lane, attempt.began = asyncio.current_task(), time.monotonic()
-            CallDraws(attempt.seed)
-            value = await attempt.work()
+            if call.delay:
+                await asyncio.sleep(call.delay)
+            call.began = time.monotonic()
+            CallDraws(call.seed)
+            value = await call.work()
         except GeneratorExit:
             raise
         except BaseException as raised:
             error = raised
-        # A task of its own for each, so that a cancellation or a context variable reaches no other call.
-        if (following := self._finish(attempt, value, error)) is not None:
-            self._create_task(following)
+        self._pool.finish(call, caller, value, error)
+        self._create_tasks()

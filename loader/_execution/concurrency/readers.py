@@ -15,7 +15,8 @@ from typing import Any
 from loader._core.columnar import Column, weigh
 from loader._core.columns import Row, ensure_row_owned
 from loader._core.errors import DatasetError, library_error, stuck_error
-from loader._execution.concurrency.calls import Call, CallPool, CallTimedOut
+from loader._execution.concurrency.callers import Call
+from loader._execution.concurrency.calls import CallPool, CallTimedOut
 from loader._execution.retries import with_retries
 from loader._operators.base.node import Stage
 from loader._operators.base.readers import Context, Reader, Rows, came_from
@@ -41,26 +42,28 @@ class ConcurrentReader(Reader):
         self._pool, self._has_cache = pool, has_cache
 
     def start(self, refs: Refs, context: Context) -> Iterator[RowRef]:
-        """Start each row's call as it is asked for."""
-        refs = list(refs)
+        """Make each row's input as it is asked for. The calls start together, before the last is yielded."""
+        refs, calls = list(refs), []
         inputs = self._inputs(refs, context)
-        for ref in refs:
+        for number, ref in enumerate(refs, 1):
             origin, checksum = origin_of(ref), checksum_of_ref(ref)
-            started = StartedRow(origin, None, checksum, identity_of(ref) if self._has_cache else None)
-            started.ref = ref
+            each = StartedRow(origin, None, checksum, identity_of(ref) if self._has_cache else None)
+            each.ref = ref
             try:
                 row = next(inputs)
             except DatasetError as error:
-                started.failure, row = (context.status.stage, error), None
+                each.failure, row = (context.status.stage, error), None
             if row is not None:
                 # Named by its row and not by its place, which moves when a task is cut or loses a bad row.
                 name = self.stage, checksum
                 earlier = context.calls_of[name] = context.calls_of.get(name, -1) + 1
                 seed = context.seed, name, earlier
-                started.call = Call(self._work(ref, row), seed, origin, weigh(row) if row else 0)
-                context.groups[self.stage].add(started.call)
+                each.call = Call(self._work(ref, row), seed, origin, weigh(row) if row else 0)
+                calls.append(each.call)
             del row
-            yield started
+            if number == len(refs):
+                context.groups[self.stage].add(calls)
+            yield each
 
     def read(self, ref: RowRef, context: Context) -> Row | None:
         assert isinstance(ref, StartedRow)
@@ -78,8 +81,8 @@ class ConcurrentReader(Reader):
             raise stuck_error(message, late.stack, self.label, ref.origin) from late
         finally:
             context.retries.total += call.retries
-            if self._pool.options.timed and (attempt := call.attempt) is not None and attempt.ended:
-                context.stopwatch.add_call(self.stage, ref.origin, attempt)
+            if call.ended:
+                context.stopwatch.add_call(self.stage, ref.origin, call)
         return row
 
     def _owned(self, row: Row | None, ref: RowRef) -> Row | None:
