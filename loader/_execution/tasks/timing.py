@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple, TypeVar
 
 from loader._core.errors import Origin
-from loader._execution.concurrency.callers import Attempt
+from loader._execution.concurrency.callers import Call
 from loader._operators.base.refs import RowRef
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class TaskTimes(NamedTuple):
     """One task in one fused stage.
 
     Attributes:
-        calls: The spans of its concurrent calls, each with a number for its lane.
+        calls: The spans of its concurrent calls, each with a number for its thread or coroutine.
         cpu_seconds: The processor time in both kinds of span, by stage.
     """
 
@@ -79,12 +79,12 @@ class Stopwatch:
         finally:
             self._in_inputs += time.monotonic() - start
 
-    def add_call(self, stage: int, origin: Origin, attempt: Attempt) -> None:
+    def add_call(self, stage: int, origin: Origin, call: Call) -> None:
         """Charge `stage` for a concurrent call."""
         row = origin if isinstance(origin, int) else None
-        span = stage, row, attempt.began, attempt.ended, attempt.ended - attempt.began
-        self._calls.append((hash(attempt.lane) % 2**31, span))
-        self._cpu_seconds[stage] += attempt.cpu_seconds
+        span = stage, row, call.began, call.ended, call.ended - call.began
+        self._calls.append((hash(call.caller) % 2**31, span))
+        self._cpu_seconds[stage] += call.cpu_seconds
 
     def finish(self) -> TaskTimes:
         """Everything recorded."""
