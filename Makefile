@@ -97,7 +97,7 @@ clean:
 
 environments: $(foreach name,test peers mindspore oldest docs,.venvs/$(name)/ready)
 
-EXTRAS = arrow,remote,vision,records
+EXTRAS = arrow,remote,vision,records,tokens
 NEW_ENVIRONMENT = $(UV) venv -q --allow-existing --python $(PYTHON) $(@D)
 INSTALL = $(UV) pip install -q --python $(@D)
 USE_CHECKOUT = $(@D)/bin/python -c 'import site; print("$(CURDIR)", file=open(site.getsitepackages()[0] + "/checkout.pth", "w"))'

@@ -24,8 +24,10 @@ BYTES_PER_WORKER = 128 << 20
 _MEMORY_BOUND_BYTES_PER_SECOND = 1e9
 _MEMORY_BOUND_BYTES_PER_WORKER = 32 << 20
 
-# Estimates rise at once and fall slowly, so tasks that are sometimes slow or large are sent one by one.
+# Estimates of size rise at once and fall slowly, so tasks that are sometimes large are sent one by one.
 _DECAY = 0.9
+# The time of a task is a running mean, since any job can stall. Each counts for at most two jobs' time.
+_LATEST_WEIGHT, _LONGEST_JOBS = 0.25, 2
 # Tasks that vary a little in size are not sent back.
 _SLACK = 1.25
 # While hands are idle for want of tasks, the feed is asked again after this long, and then less often.
@@ -240,7 +242,8 @@ class Window(Generic[T]):
 
     def _learn_from(self, finished: JobResult) -> None:
         count, size = len(finished.results), self._size
-        self._task_seconds = max(finished.seconds / count, self._task_seconds * _DECAY, 1e-7)
+        latest = min(max(finished.seconds / count, 1e-7), _LONGEST_JOBS * self._executor.job_seconds)
+        self._task_seconds += (latest - self._task_seconds) * (_LATEST_WEIGHT if self._task_seconds else 1)
         self._task_bytes = max(finished.nbytes / count, self._task_bytes * _DECAY, 1.0)
         rate = finished.nbytes / max(finished.seconds, 1e-7)
         self._bytes_per_second = max(rate, self._bytes_per_second * _DECAY)

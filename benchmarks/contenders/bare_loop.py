@@ -72,20 +72,7 @@ def stacking_step(recipe):
 
 
 def collating_step(recipe):
-    """Copy what the collator returns into one buffer, which is used again and again."""
-    buffer = np.empty(1 << 28, np.uint8)
-
-    def step(indices):
-        rows = 0
-        for batch in recipe.load(indices):
-            rows += len(batch[0])
-            offset = 0
-            for column in batch:
-                np.ndarray(column.shape, column.dtype, buffer, offset)[...] = column
-                offset += -(-column.nbytes // 64) * 64
-        return rows
-
-    return step
+    return lambda indices: sum(len(batch[0]) for batch in recipe.load(indices))
 
 
 def of_operations(operations, values, batch_size, job):

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 
@@ -15,6 +16,7 @@ import pytest
 import loader as ds
 from tests.faults import soak_kills
 from tests.processes import Rows, descendants, eventually, first_column, first_time, is_alive, one_epoch
+from workers.pool import messages
 
 
 def source(make, workers=2, length=64):
@@ -45,13 +47,19 @@ def test_a_killed_worker_leaves_the_stream_as_it_was(tmp_path, caplog, method):
     assert batches.stats().restarts == 1
 
 
+def begins_results(data):
+    """Whether a write is a whole message, after its length, with a job's results."""
+    is_whole = int.from_bytes(data[:8], sys.byteorder) == len(data) - 8
+    return is_whole and isinstance(messages.decode(data[8:]), messages.Results)
+
+
 @pytest.mark.parametrize("shared_memory", [True, False])
 def test_a_worker_killed_in_the_middle_of_a_write(tmp_path, monkeypatch, caplog, shared_memory):
     expected = first_column(noisy(source(int)))
     send = socket.socket.send
 
     def send_half_and_die(self, data, flags):
-        if ds.get_worker_info() and b"Results" in bytes(data[:64]) and first_time(tmp_path / "x"):
+        if begins_results(data) and first_time(tmp_path / "x"):
             self.sendall(data[: len(data) // 2])
             die()
         return send(self, data, flags)
@@ -174,7 +182,7 @@ def test_a_worker_that_freezes_while_it_sends_is_replaced(tmp_path, monkeypatch,
     send = socket.socket.send
 
     def freeze_once(self, data, flags):
-        if ds.get_worker_info() and b"Results" in bytes(data[:64]) and first_time(tmp_path / "frozen"):
+        if begins_results(data) and first_time(tmp_path / "frozen"):
             sum(range(10**12))  # keeps the interpreter lock, and no signal ends it
         return send(self, data, flags)
 

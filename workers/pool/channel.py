@@ -6,7 +6,6 @@ import array
 import contextlib
 import errno
 import os
-import pickle
 import select
 import socket
 import struct
@@ -15,6 +14,7 @@ from collections.abc import Callable
 
 from workers import polling
 from workers.fork import forks
+from workers.pool.messages import decode, encode
 
 _LENGTH = struct.Struct("=Q")
 _READ_BYTES = 1 << 16
@@ -36,7 +36,7 @@ class Channel:
         self._scratch = memoryview(bytearray(_READ_BYTES))
         self._unparsed = bytearray()
         self._descriptors: deque[int] = deque()
-        self._outbox: deque[tuple[bytes, int | None]] = deque()
+        self.outbox: deque[tuple[bytes, int | None]] = deque()
         self.messages: deque[object] = deque()
         forks.private(self)
 
@@ -67,12 +67,12 @@ class Channel:
 
     def post(self, message: object, descriptor: int | None = None) -> None:
         """Send a message without waiting. What does not fit is kept for `flush`."""
-        self._outbox.append((_framed(message), None if descriptor is None else os.dup(descriptor)))
+        self.outbox.append((_framed(message), None if descriptor is None else os.dup(descriptor)))
         self.flush()
 
     def flush(self) -> bool:
         """Send as much of what was posted as fits. True if nothing is left."""
-        outbox = self._outbox
+        outbox = self.outbox
         while outbox:
             frame, descriptor = outbox[0]
             try:
@@ -108,7 +108,7 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(unparsed)[0]
             if len(unparsed) < end:
                 break
-            self.messages.append(pickle.loads(unparsed[_LENGTH.size : end]))
+            self.messages.append(decode(unparsed[_LENGTH.size : end]))
             del unparsed[:end]
         return count > 0
 
@@ -143,11 +143,11 @@ class Channel:
         return self._socket.sendmsg([frame], [rights], flags)
 
     def _drop_outbox(self) -> None:
-        while self._outbox:
-            if (descriptor := self._outbox.pop()[1]) is not None:
+        while self.outbox:
+            if (descriptor := self.outbox.pop()[1]) is not None:
                 os.close(descriptor)
 
 
 def _framed(message: object) -> bytes:
-    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    body = encode(message)
     return _LENGTH.pack(len(body)) + body

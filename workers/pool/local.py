@@ -104,10 +104,9 @@ class Pool(Executor[_Payload]):
             except OSError as error:
                 raise _explain(error) from error
         assert not isinstance(payload.blob, Packer)
+        allowance = job.allowance and job.allowance[:]
         self._scheduler.channel.post(
-            messages.RunJob(
-                job.ticket, job.worker_id, payload.layout, payload.blob, job.allowance, job.overlaps
-            )
+            messages.RunJob(job.ticket, job.worker_id, payload.layout, payload.blob, allowance, job.overlaps)
         )
 
     def _withdraw(self, ticket: int) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import pickle
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
-from workers.executor import Allowance, WorkerFailure
+from workers.executor import WorkerFailure
 from workers.shm.packing import Layout
 
 
@@ -30,13 +32,13 @@ class Verdict(NamedTuple):
 
 
 class RunJob(NamedTuple):
-    """Pool to scheduler, and scheduler to worker."""
+    """Pool to scheduler, and scheduler to worker. `allowance` has the fields of an `Allowance`."""
 
     ticket: int
     worker_id: int | None
     layout: Layout
     blob: bytearray | InboxSpan
-    allowance: Allowance | None = None
+    allowance: tuple[Hashable, int, bool] | None = None
     overlaps: bool = False
     verdict: Verdict | None = None
 
@@ -109,3 +111,20 @@ class Results(NamedTuple):
     layouts: list[Layout]
     blob: bytearray | SegmentSpan
     dropped: list[int]
+
+
+# Every job takes these. They travel as plain tuples, since a class costs more to pickle than all its fields.
+_FREQUENT: tuple[type, ...] = (RunJob, JobDone, Results)
+
+
+def encode(message: Any) -> bytes:
+    """Pickle a message."""
+    if type(message) in _FREQUENT:
+        message = _FREQUENT.index(type(message)), tuple(message)
+    return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+
+
+def decode(data: bytearray) -> object:
+    """Undo `encode`."""
+    message = pickle.loads(data)
+    return tuple.__new__(_FREQUENT[message[0]], message[1]) if type(message) is tuple else message

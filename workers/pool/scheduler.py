@@ -84,6 +84,8 @@ class _Scheduler:
         self._workers: dict[int, WorkerProcess] = {}  # by descriptor
         self._idle_deaths = 0
         self._poll = select.poll()
+        self._poll.register(pool, select.POLLIN)
+        self._blocked: list[Channel] = []  # whose sockets were full
 
     def serve(self) -> None:
         self._files = inheritance.open_files()
@@ -96,8 +98,7 @@ class _Scheduler:
                 self._start_worker(self._unstarted.popleft())
             self._hear_pool()
             self._deal()
-            for channel in (self._pool, *(worker.channel for worker in self._workers.values())):
-                self._poll.register(channel, select.POLLIN | (0 if channel.flush() else select.POLLOUT))
+            self._flush()
             for descriptor, events in self._poll.poll(0 if self._unstarted else 1000 * interval):
                 if not events & ~select.POLLOUT:
                     continue
@@ -126,6 +127,16 @@ class _Scheduler:
         for worker in workers:
             worker.join()
 
+    def _flush(self) -> None:
+        """Send what did not fit earlier, and have `poll` wake up when the rest will."""
+        channels = [self._pool, *[worker.channel for worker in self._workers.values()]]
+        for channel in self._blocked:
+            if channel in channels:
+                self._poll.register(channel, select.POLLIN)
+        self._blocked = [channel for channel in channels if channel.outbox and not channel.flush()]
+        for channel in self._blocked:
+            self._poll.register(channel, select.POLLIN | select.POLLOUT)
+
     def _start_worker(self, worker_id: int) -> None:
         worker = WorkerProcess(worker_id, self._charter.handler, self._options, self._inbox, self._files)
         self._workers[worker.channel.fileno()] = worker
@@ -153,9 +164,12 @@ class _Scheduler:
 
     def _deal(self) -> None:
         shared = self._waiting[None]
+        free = [
+            each for each in self._workers.values() if len(each.jobs) - each.overlapping < _JOBS_PER_WORKER
+        ]
         # Every worker gets a first job before any gets a second.
         for held in range(1 if self._unstarted else _JOBS_PER_WORKER):
-            for worker in self._workers.values():
+            for worker in free if any(self._waiting.values()) else ():
                 queue = self._waiting.get(worker.worker_id) or shared
                 if queue and len(worker.jobs) - worker.overlapping == held and worker.accepts(queue[0]):
                     worker.take(queue.popleft())

@@ -134,7 +134,8 @@ class Worker:
             return not self._overlap.drop(message.ticket) or self._finish(message.ticket)
         if not isinstance(message, RunJob):
             return False
-        shipment = self._shipments[message.ticket] = _Shipment(self._arena, self._thrift, message.allowance)
+        allowance = message.allowance and Allowance(*message.allowance)
+        shipment = self._shipments[message.ticket] = _Shipment(self._arena, self._thrift, allowance)
         if message.overlaps and not isinstance(handler, WorkerFailure):
             self._overlap.add(
                 message.ticket, self._steps_of(cast(PausingHandler, handler), message, shipment)

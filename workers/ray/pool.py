@@ -20,7 +20,7 @@ from workers.threads import join_briefly
 class ClusterPool(Executor[list[bytes]]):
     """Workers on the nodes of a Ray cluster. It survives the loss of any of them, and of whole nodes."""
 
-    job_seconds = 0.05  # a call through Ray costs about a millisecond
+    job_seconds = 0.2  # a call through Ray costs a few milliseconds, in all its processes together
 
     def __init__(
         self, handler: Handler, options: Options, listener: FailureListener, cluster: ClusterOptions
