@@ -227,6 +227,9 @@ def ensure_owned(row: Row, position: int) -> Any:
     copied between the two unless its reference count shows that its maker has let go of it.
     """
     value = row[position]
+    if type(value) is Item and row_loops:
+        del value
+        return Item(row_loops.owned_item(row, position, copy_item_plainly))
     if type(value) is not np.ndarray:
         return value.compute() if type(value) is Deferred else copy_nested(value)
     if value.nbytes <= SMALL_BYTES or not value.flags.carray:
@@ -261,6 +264,11 @@ def copy_nested(value: Any) -> Any:
 
 def copy_item(value: Any) -> Any:
     """Copy the arrays, tensors and containers in an item's value, each as the kind that it is."""
+    return row_loops.copy_item(value, copy_item_plainly) if row_loops else copy_item_plainly(value)
+
+
+def copy_item_plainly(value: Any) -> Any:
+    """`copy_item` in Python, for the values that the compiled loops do not know."""
     return mapped(_copy_leaf, value)
 
 

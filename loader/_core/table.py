@@ -1,4 +1,4 @@
-"""`Table`: items that are dicts with the same keys, stored by key.
+"""`Table`: items that are dicts with the same keys, or tuples of one length, stored by member.
 
 It is only a way to store them. Whatever is done to a table gives what its rows would give, so no result
 depends on where blocks begin, or on whether their rows happened to be alike.
@@ -41,29 +41,35 @@ class Table:
     def __init__(self, fields: dict[Any, Field]) -> None:
         self.fields = fields
 
-    @classmethod
-    def of(cls, rows: Sequence[Any]) -> Table | None:
-        """These values, if they are dicts with the same keys in the same order."""
-        if set(map(type, rows)) != {dict} or not rows[0] or len(set(map(tuple, rows))) > 1:
-            return None
-        columns = zip(*map(dict.values, rows), strict=True)
-        return cls({key: field_of(list(values)) for key, values in zip(rows[0], columns, strict=True)})
+    @staticmethod
+    def of(rows: Sequence[Any]) -> Table | None:
+        """These values, if they are dicts with the same keys in the same order, or tuples of one length."""
+        kinds = set(map(type, rows))
+        if kinds == {dict} and rows[0] and len(set(map(tuple, rows))) == 1:
+            columns = zip(*map(dict.values, rows), strict=True)
+            return Table({key: field_of(list(values)) for key, values in zip(rows[0], columns, strict=True)})
+        if kinds == {tuple} and rows[0] and len(set(map(len, rows))) == 1:
+            return TupleTable(dict(enumerate(map(field_of, map(list, zip(*rows, strict=True))))))
+        return None
 
-    @classmethod
-    def joining(cls, tables: Sequence[Table]) -> Table | None:
-        """The rows of several tables, if they have the same keys in the same order."""
-        if len({tuple(table.fields) for table in tables}) > 1:
+    @staticmethod
+    def joining(tables: Sequence[Table]) -> Table | None:
+        """The rows of several tables, if they are of one kind and have the same keys in the same order."""
+        if len({(type(table), *table.fields) for table in tables}) > 1:
             return None
-        return cls({key: concatenated([table.fields[key] for table in tables]) for key in tables[0].fields})
+        first = tables[0]
+        return type(first)(
+            {key: concatenated([table.fields[key] for table in tables]) for key in first.fields}
+        )
 
     def __len__(self) -> int:
         return len(next(iter(self.fields.values())))
 
     def __getitem__(self, rows: slice) -> Table:
-        return Table({key: field[rows] for key, field in self.fields.items()})
+        return type(self)({key: field[rows] for key, field in self.fields.items()})
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Table, (self.fields,)
+        return type(self), (self.fields,)
 
     @property
     def nbytes(self) -> int:
@@ -72,12 +78,21 @@ class Table:
 
     def take(self, rows: Array) -> Table:
         """These rows. Numbers are copied."""
-        return Table({key: taken(field, rows) for key, field in self.fields.items()})
+        return type(self)({key: taken(field, rows) for key, field in self.fields.items()})
 
-    def rows(self) -> list[dict[Any, Any]]:
+    def rows(self) -> list[Any]:
         """Each row, as a new dict. Its arrays are views."""
         keys = itertools.repeat(tuple(self.fields))
         return list(map(dict, map(zip, keys, zip(*map(field_values, self.fields.values()), strict=True))))
+
+
+class TupleTable(Table):
+    """Rows that are tuples. Its keys are their positions."""
+
+    __slots__ = ()
+
+    def rows(self) -> list[Any]:
+        return list(zip(*map(field_values, self.fields.values()), strict=True))
 
 
 def field_of(values: list[Any]) -> Field:
@@ -141,8 +156,8 @@ def taken(field: Field | Table, rows: Array) -> Any:
 
 def put(old: Field | Table, rows: Array, new: Field | Table, values: Values = field_values) -> Any:
     """Overwrite some rows. That is in place, unless they must first become a list to hold the new ones."""
-    if isinstance(old, Table) and isinstance(new, Table) and list(old.fields) == list(new.fields):
-        return Table({key: put(field, rows, new.fields[key]) for key, field in old.fields.items()})
+    if isinstance(old, Table) and type(new) is type(old) and list(old.fields) == list(new.fields):
+        return type(old)({key: put(field, rows, new.fields[key]) for key, field in old.fields.items()})
     if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and _layout(old) == _layout(new):
         old[rows] = new
         return old
@@ -155,7 +170,7 @@ def put(old: Field | Table, rows: Array, new: Field | Table, values: Values = fi
 def concatenated(parts: Sequence[Any], values: Values = field_values) -> Any:
     """The rows of several fields or tables, one after another."""
     kinds = set(map(type, parts))
-    if kinds == {Table} and (table := Table.joining(parts)) is not None:
+    if kinds <= {Table, TupleTable} and (table := Table.joining(parts)) is not None:
         return table
     if kinds == {np.ndarray} and len(set(map(_layout, parts))) == 1:
         return np.concatenate(parts)

@@ -19,11 +19,24 @@ class MappedRows(ReaderRows):
         self, reader: object, refs: Iterable[object], context: object, rows: Iterator[_Row | None]
     ) -> None: ...
 
+class MappedItems(ReaderRows):
+    def __init__(
+        self,
+        reader: object,
+        refs: Iterable[object],
+        context: object,
+        rows: Iterator[_Row | None],
+        key: str | None,
+        copy_other: Callable[[Any], Any],
+    ) -> None: ...
+
 class FilteredRows(ReaderRows):
     def __init__(
         self, reader: object, refs: Iterable[object], context: object, rows: Iterator[_Row | None]
     ) -> None: ...
 
+def copy_item(value: object, copy_other: Callable[[Any], Any]) -> Any: ...
+def owned_item(row: _Row, position: int, copy_other: Callable[[Any], Any]) -> Any: ...
 def own_columns(row: _Row, ensure_owned: Callable[[_Row, int], Any]) -> _Row: ...
 def read_items(data: object, indices: Iterable[object], status: TaskStatus) -> list[Any]: ...
 def gather(

@@ -6,13 +6,17 @@ They know only the ordinary values. Any other is handed to the twin in `loader._
 
 cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.dict cimport PyDict_GetItem, PyDict_Next
 from cpython.list cimport PyList_GetItem
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GetItem
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
 import numpy as np
+
+from loader._core.items import SCALARS, Item
 
 cnp.import_array()
 
@@ -23,17 +27,21 @@ cdef extern from "Python.h":
     """
     #ifdef Py_GIL_DISABLED  /* A count that other threads have changed is then only an estimate. */
     #define has_one_holder(object) 0
+    #define has_two_holders(object) 0
     #else
     #define has_one_holder(object) (Py_REFCNT(object) == 1)
+    #define has_two_holders(object) (Py_REFCNT(object) == 2)
     #endif
     """
     bint has_one_holder(PyObject *value)
+    bint has_two_holders(PyObject *value)
     Py_UCS4 *PyUnicode_AsUCS4(object text, Py_UCS4 *buffer, Py_ssize_t length, int copy_null) except NULL
 
 cdef enum:
     SMALL_BYTES = 4096  # as in `loader._core.columns`
     LONG_COPY_BYTES = 1 << 16  # worth letting go of the GIL for
     UNCACHED_BATCH_BYTES = 1 << 23
+    DEEPEST = 16  # Python copies what is nested further, and raises for a cycle.
     LONGEST_TEXT = 1 << 28  # NumPy counts an item's bytes in an int
 
 cdef struct TaskStatus:  # as in `workers.executor`
@@ -41,6 +49,7 @@ cdef struct TaskStatus:  # as in `workers.executor`
 
 cdef object ndarray = np.ndarray
 cdef object number_types = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
+cdef frozenset immutable_types = SCALARS | number_types
 
 
 # Values
@@ -121,8 +130,12 @@ cdef object copy_of(cnp.ndarray array):
 cdef object owned(list row, Py_ssize_t position):
     """`ensure_owned`, for a column that is an array. No variable holds it while its holders are counted."""
     cdef PyObject *array = PyList_GetItem(row, position)
+    return owned_array(array, has_one_holder(array))
+
+
+cdef object owned_array(PyObject *array, bint is_alone):
     cdef PyObject *base
-    if has_one_holder(array) and cnp.PyArray_ISCARRAY(<cnp.ndarray>array):
+    if is_alone and cnp.PyArray_ISCARRAY(<cnp.ndarray>array):
         if cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA):
             return <object>array
         base = cnp.PyArray_BASE(<cnp.ndarray>array)
@@ -130,6 +143,48 @@ cdef object owned(list row, Py_ssize_t position):
             if is_array(<object>base) and cnp.PyArray_CHKFLAGS(<cnp.ndarray>base, cnp.NPY_ARRAY_OWNDATA):
                 return <object>array
     return copy_of(<cnp.ndarray>array)
+
+
+cdef object owned_value(PyObject *value, bint is_alone, copy_other, int depth):
+    """`copy_item`, but an array is not copied if it and all the containers around it have one holder."""
+    cdef PyObject *key
+    cdef PyObject *member
+    cdef Py_ssize_t place = 0
+    cdef list members = []
+    cdef dict fields
+    kind = type(<object>value)
+    if kind in immutable_types:
+        return <object>value
+    if kind is ndarray:
+        return owned_array(value, is_alone)
+    held = <object>value  # `copy_other` may run any code
+    if depth > DEEPEST or not (kind is dict or kind is list or kind is tuple):
+        return copy_other(held)
+    if kind is dict:
+        fields = {}
+        while PyDict_Next(held, &place, &key, &member):
+            name = <object>key
+            fields[name] = owned_value(member, is_alone and has_one_holder(member), copy_other, depth + 1)
+        return fields
+    for place in range(len(held)):
+        member = PyList_GetItem(held, place) if kind is list else PyTuple_GetItem(held, place)
+        if type(<object>member) is int or type(<object>member) is str:
+            members.append(<object>member)
+        else:
+            members.append(owned_value(member, is_alone and has_one_holder(member), copy_other, depth + 1))
+    return members if kind is list else tuple(members)
+
+
+def copy_item(value, copy_other):
+    """The twin of `loader._core.columns.copy_item`. `copy_other` copies what it does not know."""
+    return owned_value(<PyObject *>value, False, copy_other, 0)
+
+
+cpdef object owned_item(list row, Py_ssize_t position, copy_other):
+    """The value of the item at a position, with the arrays copied that anything but `row` refers to."""
+    cdef PyObject *item = PyList_GetItem(row, position)
+    value = (<object>item).value
+    return owned_value(<PyObject *>value, has_one_holder(item) and has_two_holders(<PyObject *>value), copy_other, 0)
 
 
 def own_columns(list row, ensure_owned):
@@ -230,6 +285,44 @@ cdef class MappedRows(ReaderRows):
         column = as_column(value)
         row[self.position] = self.reader.to_columns(value, ref)[0] if column is None else column
         return row
+
+
+cdef class MappedItems(ReaderRows):
+    """`MapReader.apply` for each row, where the user's code replaces an item or, with a `key`, a dict's value."""
+
+    cdef object rows, key, copy_other
+    cdef tuple calls
+
+    def __init__(self, reader, refs, context, rows, key, copy_other):
+        self.rows, self.calls, self.key, self.copy_other = rows, reader.calls, key, copy_other
+
+    def __next__(self):
+        ref = next(self.refs)
+        cdef list row = next(self.rows)
+        cdef PyObject *member = NULL
+        cdef bint is_alone
+        if row is not None and self.key is not None:
+            fields = row[0].value
+            member = PyDict_GetItem(fields, self.key) if type(fields) is dict else NULL
+        if row is None or (self.key is not None and member == NULL):
+            return self.reader.apply(ref, row, self.context)
+        self.fields.stage = self.stage
+        call = None
+        try:
+            if member == NULL:
+                value = owned_item(row, 0, self.copy_other)
+                for call in self.calls:
+                    value = call(value)
+                return [Item(value)]
+            is_alone = has_one_holder(PyList_GetItem(row, 0)) and has_two_holders(<PyObject *>fields)
+            value = (owned_value(member, is_alone and has_one_holder(member), self.copy_other, 0),)
+            for call in self.calls:
+                value = call(*value) if isinstance(value, tuple) else call(value)
+        except (Exception, SystemExit) as error:
+            self.reader.fail(error, ref, call)
+        fields = (<dict>fields).copy()
+        fields[self.key] = value
+        return [Item(fields)]
 
 
 cdef class FilteredRows(ReaderRows):
@@ -334,7 +427,7 @@ cdef class ColumnWriter:
 
 
 def gather(rows, stacks, list lists, ensure_owned):
-    """The twin of `loader._operators.batch.stacking.gather`."""
+    """The twin of `loader._operators.batch.gathering.gather`."""
     cdef list writers = [ColumnWriter(position, stack) for position, stack in stacks]
     cdef list row
     cdef ColumnWriter writer

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NoReturn, cast
 
 from loader._core.columnar import Column, values_of
-from loader._core.columns import Row, ensure_owned, ensure_row_owned
+from loader._core.columns import Row, copy_item_plainly, ensure_owned, ensure_row_owned
 from loader._core.compiled import row_loops
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, DataError, library_error, pipeline_error, user_error
@@ -212,8 +212,13 @@ class MapReader(RowWiseReader):
         raise user_error(error, self.label, origin, prefix=self._PREFIX, advice=advice) from error
 
     def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
-        if row_loops and self.position is not None and self._take is ensure_owned:
-            return row_loops.MappedRows(self, refs, context, rows)
+        mapping = self._mapping
+        if row_loops and self._take is ensure_owned:
+            if self.position is not None:
+                return row_loops.MappedRows(self, refs, context, rows)
+            if isinstance(mapping, KeyMapping) and mapping.outputs == mapping.names == mapping.names[:1]:
+                key = mapping.names[0] if self._spreads else None
+                return row_loops.MappedItems(self, refs, context, rows, key, copy_item_plainly)
         return super()._applied(refs, rows, context)
 
 

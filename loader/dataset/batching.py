@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ from loader._operators.base.node import Node
 from loader._operators.batch.measure import Measure
 from loader._operators.batch.node import Batch
 from loader._operators.batch.options import BatchInfo
+from loader._operators.map import Map
 from loader._operators.map_batches.node import MapBatches, Unbatch
 from loader._plan import arguments, composites
 from loader.dataset.calls import operator
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 
 Columns = str | Sequence[str]
 PadInfo = dict[str, Any]
+
+_LISTS_AT_ONCE = 64  # It is part of the signature of a flat_map, so it must never change.
 
 
 class Batching(Pipeline):
@@ -145,7 +150,7 @@ class Batching(Pipeline):
     @operator
     def map_batches(
         self,
-        function: Callable[[dict[str, Any]], Mapping[str, Any]],
+        function: Callable[[Any], Any],
         batch_size: int = 1000,
         *,
         output_columns: Columns | None = None,
@@ -157,6 +162,9 @@ class Batching(Pipeline):
         A column is an array, or a list if its values are text, dicts or of different shapes. The result may
         have any number of rows. Without `output_columns`, their names are learnt from a call on the first
         batch, in this process. The other arguments are those of `map`.
+
+        If `function` raises, it is called again on parts of the batch, to find the rows at fault. The error
+        names the first of them, and an error mode leaves out or replaces only those.
         """
         build = partial(
             MapBatches,
@@ -180,5 +188,30 @@ class Batching(Pipeline):
 
         return self._then(unbatched)
 
+    def _flat_mapped(self, function: Callable[[Any], Any]) -> Dataset | None:
+        """The items that `function` gives for each item. None if it gives a dataset for the first."""
+        lists = self._then(partial(Map, steps=(_Listing(function),)))
+        if any(isinstance(item.value, Pipeline) for (item,) in probes.first_rows(lists._node(), 1)):
+            return None
+        return lists.map_batches(flatten, _LISTS_AT_ONCE)
+
     def _then_batch(self, build: Callable[[tuple[Node, ...]], Node]) -> Dataset:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """The function of a `flat_map`, with its result made a list."""
+
+    func: Callable[[Any], Any]
+
+    def __call__(self, item: Any) -> Any:
+        result = self.func(item)
+        if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
+            raise checks.wrong_type("The result of flat_map's func", result, "a list of items")
+        return result if isinstance(result, Pipeline) else list(result)
+
+
+def flatten(lists: list[list[Any]]) -> list[Any]:
+    """The items of several lists. Stored states know a `flat_map` by this name."""
+    return list(itertools.chain.from_iterable(lists))

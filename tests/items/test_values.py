@@ -326,3 +326,45 @@ def test_a_map_on_a_key_owns_that_key_and_leaves_the_others_right(workers):
         (batch,) = rows_of(data.batch(4), workers)
         assert list(zip(batch["image"].mean((1, 2, 3)), batch["ids"], strict=True)) == expected
     assert [row["ids"] for row in rows] == [[0], [1], [2], [3]]
+
+
+class Refilled:
+    """Gives its one large array again and again, in the container that `wrap` makes."""
+
+    def __init__(self, wrap):
+        self.array, self.wrap = np.zeros(2000), wrap
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        self.array[:] = index
+        return self.wrap(self.array)
+
+
+def add_one(array):
+    array += 1
+    return array
+
+
+@pytest.mark.parametrize("wrap", [lambda a: {"a": a}, lambda a: {"a": a[:]}, lambda a: {"a": a, "b": [a]}])
+@pytest.mark.parametrize("steps", [(add_one, "a"), (lambda row: {"a": add_one(row["a"])},)])
+def test_an_array_that_something_else_holds_is_copied(wrap, steps):
+    source = Refilled(wrap)
+    (batch,) = ds.from_items(source).map(*steps).batch(4).iterator(1, num_workers=0)
+    assert batch["a"][:, 0].tolist() == [1, 2, 3, 4] and source.array[0] == 3
+
+
+@pytest.mark.parametrize("steps", [(add_one, "a"), (lambda row: {"a": add_one(row["a"])},)])
+def test_an_array_in_a_container_that_something_else_holds_is_copied(steps):
+    rows = [{"a": np.zeros(2000)} for _ in range(2)]
+    list(ds.from_items(rows).map(*steps).batch(2).iterator(1, num_workers=0))
+    assert not any(row["a"].any() for row in rows)
+
+
+def test_tuples_stay_tuples_across_a_barrier():
+    rows = [(np.full(2, n), n, f"w{n}") for n in range(4)]
+    kept = ds.from_items(rows).filter(len)
+    assert repr(list(kept.iterator(1))) == repr(rows)
+    assert repr(list(kept.batch(4).iterator(1))) == repr(list(ds.from_items(rows).batch(4).iterator(1)))
+    assert list(kept.map_batches(lambda given: [type(row).__name__ for row in given])) == ["tuple"] * 4

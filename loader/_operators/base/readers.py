@@ -128,8 +128,8 @@ class LoadedReader(Reader):
 
 
 def _with_own_arrays(column: Any) -> Any:
-    if type(column) is Table:
-        return Table({key: _with_own_arrays(field) for key, field in column.fields.items()})
+    if isinstance(column, Table):
+        return type(column)({key: _with_own_arrays(field) for key, field in column.fields.items()})
     return column.copy() if type(column) is np.ndarray else column
 
 

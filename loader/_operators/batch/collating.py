@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from loader._core.columns import copy_item, starts_with_number, to_column
 from loader._core.items import fields_of, rebuilt
 from loader._core.ragged import Lists, Ragged
-from loader._core.table import Field, Table, field_of, field_values
+from loader._core.table import Field, Table, TupleTable, field_of, field_values
 from loader._operators.base.readers import Allocate
 from loader._operators.batch.options import Pad
 from loader._operators.batch.stacking import stacked_column
@@ -23,8 +24,11 @@ def collated(name: str, rows: Field | Table, pad: Pad | None, allocate: Allocate
 
     With `pad`, lists of numbers count as arrays.
     """
+    if type(rows) is Table and pad is None and set(map(type, rows.fields.values())) == {np.ndarray}:
+        return dict(rows.fields)  # as packed rows are
     if isinstance(rows, Table):
-        return _by_member(name, rows.fields, pad, allocate)
+        members = _by_member(name, rows.fields, pad, allocate)
+        return tuple(members.values()) if isinstance(rows, TupleTable) else members
     if isinstance(rows, Lists):
         if pad is None:
             return field_values(rows)
@@ -56,10 +60,13 @@ def _by_member(name: str, fields: Mapping[Any, Field], pad: Pad | None, allocate
 
 def by_key(values: list[Any]) -> dict[Any, list[Any]] | None:
     """The members of like containers, by key. A key that only some dicts have is None in the others."""
-    if all(isinstance(value, dict | Mapping) for value in values):
-        keys = dict.fromkeys(key for value in values for key in value)
+    kinds = set(map(type, values))
+    if all(issubclass(kind, Mapping) for kind in kinds):
+        keys = dict.fromkeys(itertools.chain.from_iterable(values))
         return {key: [value.get(key) for value in values] for key in keys}
-    if len(set(map(type, values))) > 1 or (first := fields_of(values[0])) is None:
+    if kinds == {tuple} and len(set(map(len, values))) == 1:
+        return dict(enumerate(map(list, zip(*values, strict=True))))
+    if len(kinds) > 1 or (first := fields_of(values[0])) is None:
         return None
     rows = [fields_of(value) or {} for value in values]
     if any(row.keys() != first.keys() for row in rows):

@@ -52,10 +52,10 @@ class BatchReader(GroupReader):
         rows = column if isinstance(column, Table) else [item.value for item in values_of(column)]
         if not padding or not padding.columns:
             return Item(collated("", rows, self._pad(name, ref), allocate))
-        dicts = [
-            named_fields(row, padding.columns) for row in ([rows.fields] if isinstance(rows, Table) else rows)
-        ]
-        fields = dicts[0] if isinstance(rows, Table) else by_key(dicts) or {}
+        if type(rows) is Table:
+            fields = named_fields(rows.fields, padding.columns)
+        else:
+            fields = by_key([named_fields(item.value, padding.columns) for item in values_of(column)]) or {}
         return Item(
             {key: collated(str(key), field, self._pad(key, ref), allocate) for key, field in fields.items()}
         )

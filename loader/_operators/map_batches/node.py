@@ -28,7 +28,7 @@ from loader._operators.map_batches.reader import MapBatchesReader
 class MapBatches(Batch):
     """Groups of rows, each made into a block by a function. Without `outputs`, only its names are given."""
 
-    function: Callable[[dict[str, Any]], Any]
+    function: Callable[[Any], Any]
     outputs: tuple[str, ...] | None
 
     @property

@@ -150,7 +150,7 @@ def _given_column(name: str, column: Column) -> Any:
 
 def _given_items(column: Column) -> Any:
     fields: Mapping[Any, Field]
-    if isinstance(column, Table):
+    if type(column) is Table:
         fields = column.fields
     else:
         rows = [item.value for item in columnar.values_of(column)]
