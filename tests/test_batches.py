@@ -57,7 +57,11 @@ def test_rows_that_do_not_stack(first, second, match):
 
 def test_per_batch_map_gets_a_list_of_arrays_for_every_column():
     seen = []
-    read(abc().take(2).batch(2, per_batch_map=lambda *given: seen.extend(given) or given[:3]))
+    options = {
+        "per_batch_map": lambda *given: seen.extend(given) or given[:3],
+        "python_multiprocessing": False,
+    }
+    read(abc().take(2).batch(2, **options))
     assert [[row.tolist() for row in column] for column in seen[:3]] == [[0, 1], [0, 10], [0, 100]]
     assert {type(column) for column in seen[:3]} == {list}
 

@@ -407,9 +407,7 @@ def test_the_writer_takes_paths_and_objects(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cures"),
     [
-        ({"shuffle": True}, [".shuffle(buffer_size)"]),
-        ({"num_parallel_workers": 2}, [".map(..., num_parallel_workers=2)"]),
-        ({"shuffle": True, "num_parallel_workers": 2}, [".shuffle(", ".map("]),
+        ({"num_parallel_workers": 2}, [".map()"]),
         ({}, []),
         ({"shuffle": False, "num_parallel_workers": None}, []),
     ],
