@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -90,13 +91,34 @@ class Lists(Ragged):
 
 def gathered(flat: Array, starts: Array, lengths: Array) -> Array:
     """The runs of `flat` that have these starts and lengths, end to end in a new array."""
-    if vector_loops and flat.flags.c_contiguous:
-        out = np.empty(lengths.sum(), flat.dtype)
-        size = flat.itemsize
-        vector_loops.copy_runs(
-            flat.view(np.uint8), np.int64(size) * starts, np.int64(size) * lengths, out.view(np.uint8)
-        )
-        return out
-    ends = lengths.cumsum()
-    values: Array = flat[(starts - ends + lengths).repeat(lengths) + np.arange(lengths.sum())]
-    return values
+    return _gathered_from([np.ascontiguousarray(flat)], np.zeros(len(starts), np.int64), starts, lengths)
+
+
+def gatherer(parts: Sequence[Ragged], spans: Sequence[slice]) -> Callable[[Array], Ragged]:
+    """Return the `take` of these spans of like parts, as if they were joined. It copies each row once."""
+    flats, kind = [np.ascontiguousarray(part.flat) for part in parts], type(parts[0])
+    counts = [span.stop - span.start for span in spans]
+    edges = np.concatenate(
+        [part.offsets[at.start : at.stop + 1] for part, at in zip(parts, spans, strict=True)]
+    )
+    sources = np.arange(len(parts)).repeat(counts)
+
+    def take(rows: Array) -> Ragged:
+        own = sources[rows]
+        starts = edges[rows + own]  # each part has one edge more than it has rows
+        lengths = edges[rows + own + 1] - starts
+        return kind.of_lengths(_gathered_from(flats, own, starts, lengths), lengths)
+
+    return take
+
+
+def _gathered_from(flats: list[Array], sources: Array, starts: Array, lengths: Array) -> Array:
+    """Runs of several contiguous arrays of one type. `sources` says which each is in."""
+    out = np.empty(lengths.sum(), flats[0].dtype)
+    if vector_loops:
+        size = np.int64(out.itemsize)
+        vector_loops.copy_runs_from(flats, sources, size * starts, size * lengths, out.view(np.uint8))
+    elif len(out):
+        runs = zip(sources.tolist(), starts.tolist(), (starts + lengths).tolist(), strict=True)
+        np.concatenate([flats[source][start:end] for source, start, end in runs], out=out)
+    return out

@@ -22,6 +22,7 @@ from loader._operators.base.tasks import Workplace
 from loader._operators.scan.buffer import Held, ScanState
 from loader._operators.scan.fetching import Fetcher, Pins
 from loader._operators.scan.part_reader import Fetched
+from loader._operators.scan.rounds import round_of
 from loader._operators.scan.sizing import Sizing
 from loader._operators.scan.work import Piece, Portion, Work
 
@@ -36,7 +37,7 @@ class Loaded:
         blocks = [part.rows for part in parts if part.rows] or [parts[0].rows]
         rows = blocks[0] if len(blocks) == 1 else Block.joining(blocks)
         self.rows = rows.take(np.random.default_rng(seed).permutation(len(rows))) if seed else rows
-        self.nbytes = sum(part.nbytes for part in parts)
+        self.count, self.nbytes = len(rows), sum(part.nbytes for part in parts)
         self.checksum = functools.reduce(
             chained, (n for part in parts for n in (len(part.rows), *part.end)), 0
         )
@@ -113,23 +114,24 @@ class ScanStream(GeneratedStream):
         first, self._delivered = self._delivered, 0
         if first >= len(givers):
             return
-        blocks = [
-            loaded.rows[portion.start : portion.start + count]
+        giving = [
+            (loaded, slice(portion.start, min(portion.start + count, loaded.count)))
             for loaded, (portion, _), count in zip(self._loaded, state.buffer, counts, strict=True)
-            if count
+            if count and portion.start < loaded.count
         ]
-        rows = blocks[0] if len(blocks) == 1 else Block.joining(blocks)
-        if len(rows) < len(givers):  # a replay has differed, and the user chose to go on
-            givers = givers[: len(rows)]
-        if len(blocks) == 1:
-            yield Stretch(rows[first:], _locator(self.made, state, first, dealt))
+        if len(giving) <= 1:
+            for loaded, span in giving:
+                yield Stretch(loaded.rows[span][first:], _locator(self.made, state, first, dealt))
             return
+        # There are fewer rows only if a replay has differed, and the user chose to go on.
+        givers = givers[: sum(span.stop - span.start for _, span in giving)]
         places = np.empty(len(givers), np.int64)
         places[givers.argsort(kind="stable")] = np.arange(len(givers))
-        row_bytes = sum(each.nbytes for each in self._loaded) // sum(len(each.rows) for each in self._loaded)
+        take = round_of([loaded.rows for loaded, _ in giving], [span for _, span in giving])
+        row_bytes = sum(each.nbytes for each in self._loaded) // sum(each.count for each in self._loaded)
         size = max(1, _STRETCH_BYTES // (row_bytes + 1))
         for used in range(first, len(places), size):
-            yield Stretch(rows.take(places[used : used + size]), _locator(self.made, state, used, dealt))
+            yield Stretch(take(places[used : used + size]), _locator(self.made, state, used, dealt))
 
     def _after_round(self, state: ScanState, counts: list[int]) -> ScanState:
         buffer, kept = [], []
@@ -159,7 +161,7 @@ class ScanStream(GeneratedStream):
         if supply.is_empty and buffer:
             # The last rows leave evenly, so a corpus that is read at once is shuffled perfectly.
             left = sum(
-                loaded.nbytes * (portion.stop - portion.start) // max(1, len(loaded.rows))
+                loaded.nbytes * (portion.stop - portion.start) // max(1, loaded.count)
                 for loaded, (portion, _) in zip(self._loaded, buffer, strict=True)
             )
             rounds = min(sizing.rounds, 1 + left * sizing.rounds // sizing.buffer_bytes)
@@ -188,7 +190,7 @@ def _read_again(portions: Sequence[Portion], fetcher: Fetcher, tools: ScanTools)
         if loaded is None:
             loaded = Loaded([part for _ in portion.parts for part in next(parts)], portion.seed)
             known[tools.seed, portion.parts, portion.seed] = loaded
-        if portion.checksum not in (0, loaded.checksum) or len(loaded.rows) < portion.stop:
+        if portion.checksum not in (0, loaded.checksum) or loaded.count < portion.stop:
             tools.differs()
         yield loaded
 
