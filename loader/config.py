@@ -66,17 +66,18 @@ __all__ = [
 
 
 def set_seed(seed: int) -> None:
-    """Make orders and random draws repeatable, and seed `random` and `numpy.random`. 5489 means unseeded."""
+    """Make orders and random draws repeatable, and seed `random` and `numpy.random`."""
     seed = checks.integer("seed", seed, 0, 2**32 - 1)
     settings.change(seed=seed)
     random.seed(seed)
     np.random.seed(seed)
-    randomness.seed_direct_calls(None if seed == settings.UNSEEDED else seed)
+    randomness.seed_direct_calls(seed)
 
 
 def get_seed() -> int:
     """The seed, or else the one that `mindspore.set_seed` was given, or 5489 if there is none."""
-    return mindspore_seed.own_or_mindspores(settings.current.seed)
+    seed = mindspore_seed.own_or_mindspores(settings.current.seed)
+    return settings.UNSEEDED if seed is None else seed
 
 
 def set_prefetch_size(size: int) -> None:

@@ -11,9 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from loader._checkpoint.counts import SourceCounts
+from loader._checkpoint.state import Cursor
+from loader._core import checks
 from loader._core.columns import Row, copy_nested, starts_with_number
 from loader._core.items import Item, fields_by_name, fields_of, rebuilt
+from loader._core.model_inputs import ModelInputs
 from loader._execution import traps
+from loader._execution.distributed_checkpoint import for_caller
 from loader._execution.progress import Progress
 from loader._execution.recovery import SkippedRow
 from loader._execution.run import Run
@@ -40,6 +45,13 @@ def converted_item(value: Any, wrap: Wrap | None) -> Any:
     """Convert the arrays, numbers and lists of numbers in an item. Text and containers stay as they are."""
     if wrap is None or isinstance(value, str | bytes):
         return value
+    if type(value) is ModelInputs:
+        return ModelInputs(
+            {
+                key: each if isinstance(each, int) else converted_item(each, wrap)
+                for key, each in value.items()
+            }
+        )
     if type(value) is list:
         is_numbers = starts_with_number(value) and not isinstance(array := converted(value, None), list)
         return wrap(array) if is_numbers and value else [converted_item(member, wrap) for member in value]
@@ -53,11 +65,17 @@ def columns_of(item: Item) -> Mapping[Any, Any]:
     return fields_by_name(item.value) or fields_of(item.value) or {"item": item.value}
 
 
+def _is_end(step: object) -> bool:
+    return type(step) is Ending and isinstance(step.error, StopIteration)
+
+
 class _ThisThread(threading.local):
-    """What one thread has seen of an iterator, each as a count of finished epochs."""
+    """What one thread has seen of an iterator. Its numbers count finished epochs."""
 
     loops_over: int | None = None
     saw_epochs_end: int | None = None
+    began_epoch: Cursor | None = None
+    may_be_through = False
 
 
 class BaseIterator:
@@ -79,7 +97,11 @@ class BaseIterator:
         multiprocessing.util.Finalize(self, progress.close, exitpriority=20)
 
     def __iter__(self) -> Self:
-        self._thread.loops_over = self._progress.epochs_done
+        thread, cursor = self._thread, self._progress.cursor
+        thread.loops_over = cursor.epochs_done
+        # A loop of exactly `len(data)` steps stops before it sees the end of its epoch.
+        thread.may_be_through = thread.began_epoch is cursor and cursor.position > 0
+        thread.began_epoch = None if cursor.position else cursor
         return self
 
     def __enter__(self) -> Self:
@@ -106,24 +128,45 @@ class BaseIterator:
         run = self._progress.run
         return self._meter.read(self._workers, self._progress.skipped.total, run.buffered_bytes if run else 0)
 
+    def origins(self) -> list[tuple[str | None, int]]:
+        """`(file, row)` for each source row in the last batch, with each file's rows counted from 0.
+
+        The file is None for a source without files. A row that `pack` has cut is listed once.
+        """
+        return self._progress.origins()
+
+    def counts(self) -> dict[str | int, SourceCounts]:
+        """The rows, tokens and whole passes that this rank has delivered, also before a resume.
+
+        There is an entry for each part of a `mix`, by its name or its place, and otherwise the one entry 0.
+        """
+        return self._progress.counts(self._consumed())
+
     def state_dict(self) -> dict[str, Any]:
         """Return how far this iterator has been consumed, as a small dict that survives JSON."""
-        return self._progress.save()
+        return for_caller(self._progress.save(self._consumed()), self._progress.binding.team)
 
-    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Go on from `state`, or from a list of the states of all shards, whose number may have changed.
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], strict: bool = True
+    ) -> list[str]:
+        """Go on from `state`, or from a list of the states of all ranks, whose number may have changed.
+
+        A longer last `take`, another error mode, and a batch size that keeps the global batch are accepted.
+        With `strict=False`, so are other changes to the pipeline and its files: each source goes on where it
+        was. Returns a sentence for each change.
 
         Raises ValueError for a state that is damaged, newer or from another pipeline.
         """
         with self._turnstile.lock:
-            self._progress.load(state)
-            self._thread = _ThisThread()
+            changes = self._progress.load(state, checks.boolean("strict", strict))
+            self._has_moved()
+        return changes
 
     def reset(self) -> None:
         """Go back to the first row of the first epoch."""
         with self._turnstile.lock:
             self._progress.rewind()
-            self._thread = _ThisThread()
+            self._has_moved()
 
     def close(self) -> None:
         """End the workers and yield nothing more. Batches already yielded stay valid."""
@@ -137,6 +180,17 @@ class BaseIterator:
         """The same as `close`."""
         self.close()
 
+    def _move_to(self, cursor: Cursor) -> None:
+        with self._turnstile.lock:
+            self._progress.move_to(cursor)
+            self._has_moved()
+
+    def _has_moved(self) -> None:
+        self._thread = _ThisThread()
+
+    def _consumed(self) -> Cursor:
+        return self._progress.mark()
+
     def _position(self) -> Any:
         return self._progress.position()
 
@@ -145,8 +199,14 @@ class BaseIterator:
 
     def _advance(self) -> Any:
         step = Ending(StopIteration()) if self._loop_is_over() else self._next_row()
-        if isinstance(step, Ending) and isinstance(step.error, StopIteration):
-            self._thread.loops_over, self._thread.saw_epochs_end = None, self._progress.epochs_done
+        thread = self._thread
+        if thread.may_be_through:
+            thread.may_be_through = False
+            if _is_end(step) and self._progress.has_epochs_left():
+                thread.loops_over, thread.began_epoch = self._progress.epochs_done, self._progress.cursor
+                step = self._next_row()
+        if _is_end(step):
+            thread.loops_over, thread.saw_epochs_end = None, self._progress.epochs_done
         return step
 
     def _loop_is_over(self) -> bool:

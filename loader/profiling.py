@@ -85,10 +85,12 @@ class Profile:
         )
 
 
-def profile(root: Node, seconds: float, trace: str | os.PathLike[str] | None) -> Profile:
+def profile(
+    root: Node, chosen: settings.Settings, seconds: float, trace: str | os.PathLike[str] | None
+) -> Profile:
     """Run up to `seconds` of one epoch as fast as it will go, print the report and return it."""
     checks.number("seconds", seconds, 0.001)
-    plan = Plan(root, settings.current)
+    plan = Plan(root, chosen)
     tally = _Tally(plan, keeps_events=trace is not None)
     steps = 0
     run = Run(plan, on_times=tally.add)

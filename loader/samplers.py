@@ -54,6 +54,7 @@ class BuiltinSampler(ABC):
     # Class attributes, since subclasses often do not call `__init__`.
     num_samples: int | None = None
     child_sampler: BuiltinSampler | None = None
+    _is_default = False  # whether a source made it to shuffle, without being asked
 
     def __init__(self, num_samples: int | None = None) -> None:
         self.num_samples = checks.optional_integer("num_samples", num_samples)

@@ -215,7 +215,46 @@ def split(op, run):
         found = permuted(found, (fixed.order, reorderings(op) - 1))
     if sum(op.sizes) != len(found):
         raise Invalid
-    yield from found[sum(op.sizes[: op.part]) :][: op.sizes[op.part]]
+    found = found[sum(op.sizes[: op.part]) :][: op.sizes[op.part]]
+    yield from permuted(found, (run.order, reorderings(op))) if is_shuffled(op.inputs[0]) else found
+
+
+def is_shuffled(op):
+    if op.kind == "flat_map":
+        return False
+    shuffles = getattr(op, "shuffle", False) or getattr(op, "randomize", False)
+    return shuffles or op.kind in ("shuffle", "shuffle_all") or any(map(is_shuffled, op.inputs))
+
+
+def take(op, run):
+    """Each epoch has the next rows of an endless input, unless a resume would have to replay that."""
+    if not is_endless(op.inputs[0]) or is_replayed(op.inputs[0], run) or run.order[0] == "fixed":
+        return itertools.islice(below(op, run), op.count)
+    first = run.order[1] * op.count
+    return itertools.islice(
+        below(op, replace(run, order=(run.seed, 0, *run.order[2:]))), first, first + op.count
+    )
+
+
+def is_endless(op):
+    if op.kind == "repeat" and not op.count:
+        return True
+    return op.kind != "take" and any(map(is_endless, op.inputs))
+
+
+def is_replayed(op, run):
+    if op.kind == "flat_map":
+        return False
+    needs_all_rows = (op.kind == "split" and is_shuffled(op.inputs[0])) or (
+        op.kind == "sample" and op.shuffle
+    )
+    return (
+        op.kind in ("generator", "generator_object", "iterable", "batch_sampler")
+        or callable(getattr(op, "size", None))
+        or getattr(op, "sampler", None) == "user"
+        or (needs_all_rows and not is_indexed(op.inputs[0], run))
+        or any(is_replayed(source, run) for source in op.inputs)
+    )
 
 
 # Sources and operators on rows
@@ -377,7 +416,7 @@ OPERATORS = {
     "filter": row_wise(lambda op, row: row if op.function(*arguments(op, row)) else None),
     "project": row_wise(lambda op, row: {name: row[name] for name in op.names}),
     "rename": row_wise(lambda op, row: dict(zip(columns(op), row.values(), strict=True))),
-    "take": lambda op, run: itertools.islice(below(op, run), op.count),
+    "take": take,
     "skip": lambda op, run: itertools.islice(below(op, run), op.count, None),
     "zip": zipped,
     "cache": lambda op, run: rows(op.inputs[0], run),

@@ -67,7 +67,7 @@ def test_repeat(source):
     for endless in (source().repeat(), source().repeat(-1)):
         assert len(endless) == 10
         assert rest(itertools.islice(endless, 25))[-1] == 4
-        assert epochs(endless.take(13), 2) == [[*range(10), 0, 1, 2]] * 2
+        assert values(endless.take(13)) == [*range(10), 0, 1, 2]
         assert len(endless.take(13)) == len(endless.take(13).repeat()) == 13
     assert values(source().skip(10).repeat()) == []
 
@@ -163,7 +163,9 @@ def test_the_parts_of_a_split_never_overlap_or_change(source, randomize, seed):
     ds.config.set_seed(seed)
     train, test = source().split([0.8, 0.2], randomize)
     assert sorted(values(train) + values(test)) == list(range(50))
-    assert epochs(test, 2) == [values(source().split([0.8, 0.2], randomize)[1])] * 2
+    first, second = epochs(test, 2)
+    assert first != second and first == values(source().split([0.8, 0.2], randomize)[1])
+    assert sorted(first) == sorted(second)
     assert sorted(values(test.shuffle(4).repeat(2))) == sorted(values(test) * 2)
 
 

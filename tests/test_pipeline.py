@@ -65,12 +65,13 @@ def test_any_number_of_epochs():
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_good_rows_come_before_an_error_and_nothing_after_it(workers):
+def test_good_rows_come_before_an_error_which_every_later_loop_raises(workers):
     iterator = ten(num_parallel_workers=workers).map(lambda a: a + 0 // (int(a) - 6)).create_tuple_iterator()
     assert rest(itertools.islice(iterator, 6)) == list(range(6))
     with user_error("ZeroDivisionError"):
         next(iterator)
-    assert rest(iterator) == rest(iterator) == []
+    with user_error("ZeroDivisionError"):
+        rest(iterator)
 
 
 def test_reset_and_stop():

@@ -42,7 +42,7 @@ def test_the_trainers_own_time_is_not_waiting():
     rows = iter(source(length=3))
     for _ in rows:
         time.sleep(0.1)
-    assert rows.stats().seconds - rows.stats().wait_seconds >= 0.3 and rows.stats().workers == 0
+    assert rows.stats().seconds - rows.stats().wait_seconds >= 0.3 and rows.stats().workers == 1
 
 
 @pytest.mark.parametrize(

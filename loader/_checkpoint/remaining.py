@@ -17,14 +17,16 @@ from loader._operators.base.passes import Pass
 from loader._operators.base.positions import BEGINNING, Pending, Position
 from loader._operators.batch.node import Batch
 from loader._operators.chain import Repeat
-from loader._operators.indexed import Dealt, rows_per_step
+from loader._operators.indexed import Dealt
 from loader._operators.map_batches.node import Unbatch
 from loader._operators.mix import Mix
+from loader._operators.mix.timetable import MixState
 from loader._operators.pack.node import Pack
 from loader._operators.scan.buffer import ScanState
 from loader._operators.scan.node import Scan
 from loader._operators.scan.work import Work
 from loader._operators.shuffle.node import ShuffleBuffer
+from loader._operators.stream_split import Split
 from loader._operators.take import Take
 
 InHand = dict[Node, list[Pending]]
@@ -40,7 +42,7 @@ class Standing(NamedTuple):
     def below(self, node: Node, number: int) -> Standing:
         """Where it stands in an input of `node`, which is no repeat."""
         position = self.position.input(number) if node.has_stream else self.position
-        return Standing(node.input_pass(number, self.current), position)
+        return Standing(node.pass_below(number, self.current, self.position), position)
 
     def in_repetition(self, number: int) -> Standing | None:
         """Where it stands in one pass of a repeat's input. None if it has finished that."""
@@ -58,11 +60,11 @@ class Standing(NamedTuple):
 
 
 def redealt(root: Node, old: Sequence[Standing | None], shard: tuple[int, int]) -> Position:
-    """Where a new rank starts. `old` has each old rank, or None for one that has finished the epoch."""
+    """Where a new lane starts. `old` has each old lane, or None for one that has finished the epoch."""
     in_hand: InHand = defaultdict(list)
     for standing in filter(None, old[shard[1] :: shard[0]]):
         gather_in_hand(root, standing, in_hand)
-    return _start_of(root, old, in_hand, root.indexed)
+    return _start_of(root, old, in_hand, shard)
 
 
 def gather_in_hand(node: Node, standing: Standing, found: InHand) -> None:
@@ -95,6 +97,8 @@ def obstacle(root: Node) -> str | None:
 
 
 def _obstacle_below(node: Node, repeats: int) -> str | None:
+    if isinstance(scan_under(node), Split):
+        return "it has a generator or another source that can only be read in order"
     if _is_source(node):
         return None if shards_of(node) else "one of the parts of its mix is not sharded"
     repeats += isinstance(node, Repeat)
@@ -111,44 +115,59 @@ def _is_source(node: Node) -> bool:
 
 
 def _start_of(
-    node: Node, old: Sequence[Standing | None], in_hand: InHand, is_whole_plan: bool = False
+    node: Node, old: Sequence[Standing | None], in_hand: InHand, shard: tuple[int, int]
 ) -> Position:
     begun = [standing for standing in old if standing is not None]
     if len(begun) == len(old) and all(standing.position == BEGINNING for standing in begun):
         start = BEGINNING
     elif node.positional is not None:
-        start = _in_indexed(node, old, is_whole_plan)
+        start = _in_indexed(old)
     elif scan := scan_under(node):
-        start = _in_scan(scan, begun)
+        start = _in_scan(scan, begun, shard)
     elif isinstance(node, Repeat):
         first = min(standing.repetitions.start for standing in begun)
         numbers = range(first, max(standing.repetitions.stop for standing in begun))
         passes = ([standing and standing.in_repetition(number) for standing in old] for number in numbers)
-        start = Position(0, (first,), tuple(_start_of(node.input, each, in_hand) for each in passes))
+        start = Position(0, (first,), tuple(_start_of(node.input, each, in_hand, shard) for each in passes))
     else:
         inputs = tuple(
-            _start_of(child, [standing and standing.below(node, number) for standing in old], in_hand)
+            _start_of(child, [standing and standing.below(node, number) for standing in old], in_hand, shard)
             for number, child in enumerate(node.inputs)
         )
         # A take goes on counting steps.
         steps = max(standing.position.number for standing in begun) if isinstance(node, Take) else 0
-        start = Position(steps, inputs=inputs) if node.has_stream else inputs[0]
+        state = _in_mix(old, shard) if isinstance(node, Mix) else ()
+        start = Position(steps, state, inputs) if node.has_stream else inputs[0]
     return with_in_hand(node, start, in_hand)
 
 
-def _in_indexed(node: Node, old: Sequence[Standing | None], is_whole_plan: bool) -> Position:
+def _in_mix(old: Sequence[Standing | None], shard: tuple[int, int]) -> MixState:
+    """The job's schedule goes on, and each old lane's counts go to one new lane."""
+    states = [MixState(*standing.position.state) for standing in filter(None, old)]
+    own = states[shard[1] :: shard[0]]
+    rows, tokens = (
+        zip(*filter(None, (getattr(each, name) for each in own)), strict=True) for name in ("rows", "tokens")
+    )
+    return MixState(
+        total=sum(state.total for state in states) // shard[0],
+        rows=tuple(map(sum, rows)),
+        tokens=tuple(map(sum, tokens)),
+        orders=states[0].orders,
+    )
+
+
+def _in_indexed(old: Sequence[Standing | None]) -> Position:
     history = Dealt(*next(filter(None, old)).position.state).history
-    rows = rows_per_step(node) if is_whole_plan else 1
-    starts = tuple(ENDLESS if standing is None else standing.position.number * rows for standing in old)
+    starts = tuple(ENDLESS if standing is None else standing.position.number for standing in old)
     if not history and not any(starts):
         return BEGINNING
-    return Position(0, Dealt((*history, (tuple(range(len(old))), starts)), is_whole_plan))
+    return Position(0, Dealt((*history, (tuple(range(len(old))), starts))))
 
 
-def _in_scan(node: Scan, old: Sequence[Standing]) -> Position:
+def _in_scan(node: Scan, old: Sequence[Standing], shard: tuple[int, int]) -> Position:
     whole, rests = functools.cache(node.whole_work), []
     for current, position in old:
         state, used = ScanState.of(position.state)
         work = node.own_work(current, whole) if state.work is None else Work.of(state.work)
         rests.append(state.remaining(work, node.seed_of(current), used))
-    return Position(0, (ScanState(work=node.dealt(Work.joining(rests)).to_state()), 0))
+    return Position(0, (ScanState(work=node.dealt(Work.joining(rests), shard).to_state()), 0))

@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+_MIXED = "Give torch.distributed.checkpoint the iterator itself, or it mixes the states of all ranks."
+
 
 def sealed(fields: Mapping[str, Any], version: int) -> dict[str, Any]:
     """Add the version and a checksum to strs, bools, ints from 0 and lists of such ints."""
@@ -31,7 +33,7 @@ def check_sealed(state: object, example: Mapping[str, Any]) -> Mapping[str, Any]
         if type(state[name]) is not type(like) or not all(type(n) is int and n >= 0 for n in numbers):
             raise ValueError(f"The state is damaged: '{name}' is {state[name]!r:.80}.")
     if state["checksum"] != _checksum({name: state[name] for name in example if name != "checksum"}):
-        raise ValueError("The state is damaged: its values do not match its checksum.")
+        raise ValueError(f"The state is damaged: its values do not match its checksum. {_MIXED}")
     return state
 
 

@@ -64,8 +64,8 @@ def position_in(text: str) -> Position:
 def pass_in(stored: list[Any]) -> Pass:
     """A pass that has been through JSON."""
     current = Pass(*_as_tuples(stored))
-    seed, _, *rest = current.seed
-    return current._replace(seed=(seed, Epoch(current.epoch), *rest))
+    seed, epoch, *rest = current.seed
+    return current._replace(seed=(seed, Epoch(epoch), *rest))
 
 
 def _as_tuples(value: Any) -> Any:

@@ -16,12 +16,13 @@ _lock = new_lock()
 _is_reseeding = False
 
 
-def own_or_mindspores(seed: int) -> int:
-    """Return our `seed`, or in place of `UNSEEDED` MindSpore's, which may be `UNSEEDED` too."""
-    if seed != UNSEEDED or (config := _config()) is None:
+def own_or_mindspores(seed: int | None) -> int | None:
+    """Return our `seed`, or else the one that MindSpore was given, if any."""
+    if seed is not None or (config := _config()) is None:
         return seed
     with _lock:
-        return int(config.get_seed())
+        theirs = int(config.get_seed())
+    return None if theirs == UNSEEDED else theirs
 
 
 def reseed_operations(next_seed: Callable[[], int | None]) -> None:

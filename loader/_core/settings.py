@@ -15,7 +15,7 @@ from typing import Any
 from loader._core import checks
 
 UNSEEDED = 5489
-"""MindSpore's default seed, which stands for no seed at all."""
+"""MindSpore's default seed. Whatever must be the same in every process uses it where no seed is set."""
 
 _MOST_DEFAULT_WORKERS = 8
 
@@ -54,7 +54,7 @@ def check_worker_count(name: str, value: object) -> int | None:
 class Settings:
     """See the setters in `loader.config`."""
 
-    seed: int = UNSEEDED
+    seed: int | None = None
     prefetch_size: int = 16
     num_parallel_workers: int = field(default_factory=lambda: min(usable_cores(), _MOST_DEFAULT_WORKERS))
     enable_shared_mem: bool = True
@@ -70,6 +70,7 @@ class Settings:
     debug_mode: bool = False
     do_copy: bool = False
     pool_size: int | None = None  # only `Dataset.iterator` sets it
+    prefers_workers: bool = True  # the datasets of `loader.mindspore` do not
     # Kept for programs that set them. They have no effect.
     parallel_convert: bool = False
     fast_recovery: bool = True

@@ -7,18 +7,26 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from loader._checkpoint.state import Cursor
 from loader._core import settings
 from loader._core.columns import Row
-from loader._core.errors import pipeline_error
+from loader._core.dtypes import Array
+from loader._core.errors import DatasetError, pipeline_error
 from loader._core.randomness import globals_preserved
+from loader._core.seeds import Seed
 from loader._core.settings import ErrorSamplesMode
 from loader._execution.run import EpochSlice, Run
+from loader._execution.short_errors import worded_for
 from loader._operators.barrier.node import Barrier
 from loader._operators.base.node import ENDLESS, Node
 from loader._operators.base.passes import Pass
 from loader._operators.base.positions import BEGINNING
+from loader._operators.base.streams import as_block
 from loader._operators.chain import Repeat
+from loader._operators.scan.node import Scan
+from loader._operators.scan.origins import places_of
 from loader._plan.planner import Plan
 from workers.executor import ExecutorError
 
@@ -55,13 +63,31 @@ def first_rows(root: Node, count: int | None) -> Iterator[Row]:
         yield from itertools.islice(run.rows(EpochSlice(current)), count)
 
 
+def count_blocks(scan: Scan) -> Array:
+    """The rows in each block of a corpus, as far as its last good one."""
+    if scan.corpus.row_counts is not None:
+        return scan.corpus.row_counts
+    counts = np.zeros(len(scan.corpus.sizes), np.int64)
+    run = Run(Plan(dataclasses.replace(scan, shuffled=None, part=None), settings.current))
+    with (
+        dry_run(run) as current,
+        contextlib.closing(run.opener.open(run.plan.root, current, BEGINNING)) as stream,
+    ):
+        while stretch := stream.read(_ROWS_AT_ONCE):
+            blocks, rows = places_of(np.asarray(as_block(stretch.rows).origins))
+            np.maximum.at(counts, blocks, rows + 1)
+    return counts
+
+
 @contextlib.contextmanager
 def dry_run(run: Run) -> Iterator[Pass]:
     """Start `run`, give the pass of epoch 0 that advances no sampler, and close it afterwards."""
     with globals_preserved(), contextlib.closing(run):
         try:
             run.start()
-            cursor = Cursor.starting(run.plan.settings, 0, run.plan.root)
-            yield cursor.pass_over(run.plan.root, 0)._replace(dry_run=True)
+            cursor = Cursor.starting(Seed(run.plan.settings.seed), run.plan.root)
+            yield cursor.pass_over(run.plan.root)._replace(dry_run=True)
         except ExecutorError as error:
             raise pipeline_error(str(error)) from error
+        except DatasetError as error:
+            raise worded_for(run.plan, error) from error.__cause__

@@ -17,6 +17,7 @@ from loader._core.errors import DatasetError, pipeline_error
 from loader._core.items import Item
 from loader._execution import failures
 from loader._execution.opener import Opener
+from loader._execution.origins import Place, source_rows_in, without_values
 from loader._execution.prefetch import Prefetcher
 from loader._execution.recovery import Recovery, SkippedRows
 from loader._execution.runner import Runner
@@ -28,7 +29,7 @@ from loader._execution.tasks.timing import TaskTimes
 from loader._operators.base.node import Node
 from loader._operators.base.passes import Pass
 from loader._operators.base.positions import BEGINNING, Locate, Position
-from loader._operators.base.refs import LoadedRow, size_of, size_of_refs
+from loader._operators.base.refs import LoadedRow, Refs, size_of, size_of_refs
 from loader._operators.base.streams import Stream
 from loader._operators.base.tasks import Task, Tasks
 from loader._operators.batch.node import Batch
@@ -60,10 +61,11 @@ class EpochSlice(NamedTuple):
 
 
 class Milestone(NamedTuple):
-    """The positions after the steps of a stretch, which ends after step `end` of the epoch."""
+    """The positions after the steps of a stretch, which ends after step `end`, and its valueless rows."""
 
     end: int
     locate: Locate
+    rows: Refs
 
 
 class InThisThread:
@@ -162,6 +164,13 @@ class Run:
                 return
             yield row
 
+    def origins(self, step: EpochSlice, milestone: Milestone | None) -> list[Place]:
+        """Those of the first row of a slice. Only an indexed plan has no milestone for it."""
+        if milestone is None:
+            return source_rows_in(self.plan, self._stream(step).take(1).rows)
+        place = len(milestone.rows) - (milestone.end - step.steps)
+        return source_rows_in(self.plan, milestone.rows[place : place + 1])
+
     def close(self) -> None:
         """End every process and thread."""
         self.runner.close()
@@ -204,7 +213,8 @@ class Run:
                 while stretch := stream.read(1):
                     refs = stretch.rows
                     if milestones is not None:
-                        milestones.append(Milestone(position + len(refs), _by_step(stretch.at, position)))
+                        locate = _by_step(stretch.at, position)
+                        milestones.append(Milestone(position + len(refs), locate, without_values(refs)))
                     # Where nothing is drawn, small rows share the cost of a task and of waking the consumer.
                     count = _RUN_BYTES // (size_of(next(iter(refs[:1]))) + 1) if only_stacks else 1
                     for first in range(0, len(refs), count := max(1, min(count, _LONGEST_RUN))):

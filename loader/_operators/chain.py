@@ -11,8 +11,9 @@ import numpy as np
 
 from loader._core.columns import Row, is_empty_list
 from loader._core.dtypes import Array
+from loader._core.errors import pipeline_error
 from loader._operators.base.lazy_tables import recently_used
-from loader._operators.base.node import ENDLESS, Engine, Node, OfLikeParts, known_lengths
+from loader._operators.base.node import ENDLESS, Engine, Node, OfLikeParts, known_lengths, shards_of
 from loader._operators.base.orders import Order, from_parts
 from loader._operators.base.passes import Pass
 from loader._operators.base.positions import BEGINNING, Position
@@ -20,6 +21,9 @@ from loader._operators.base.readers import Context, Reader, ReaderSetup
 from loader._operators.base.refs import ConcatRef, Refs, RowRef
 from loader._operators.base.streams import Stream, Stretch
 from loader._operators.batch.stacking import type_name
+
+# Under a shuffle and a filter, chance can leave a rank without rows for some passes.
+_SPARE_PASSES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +60,8 @@ class Repeat(Node):
         def repetition(number: int, at: Position) -> Stream:
             return engine.open(self.input, current.repetition(number), at)
 
-        return ChainStream(start, repetition, self.count, names_parts=False)
+        ranks = max((current.shard or shard)[0] for shard in shards_of(self) or [(1, 0)])
+        return ChainStream(start, repetition, self.count, names_parts=False, ranks=ranks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +122,9 @@ class Concat(OfLikeParts):
 
 
 class ChainStream(Stream):
-    """The rows of `total` parts, one after another. Without a total, they end with a part that is empty.
+    """The rows of `total` parts, one after another. Without a total, they end if the parts are empty.
+
+    One of several `ranks` may be dealt no row in some parts. It goes on, since the others do.
 
     Its state is the number of the part that is open. Its first input position is that part's. After a change
     of ranks, more follow, at which the next parts begin.
@@ -129,27 +136,40 @@ class ChainStream(Stream):
         open_part: Callable[[int, Position], Stream],
         total: int | None,
         names_parts: bool,
+        ranks: int = 1,
     ) -> None:
         super().__init__(start)
         self._open_part, self._total, self._names_parts = open_part, total, names_parts
         (self._part,) = start.state or (0,)
         self._starts = start.inputs
-        self._is_empty = False
+        self._ranks, self._empty_parts = ranks, 0
         self._begin()
 
     def _more(self, count: int) -> Stretch | None:
         while self.inputs:
             if stretch := self.inputs[0].read(count):
-                self._is_empty = False
+                self._empty_parts = 0
                 return self._own(stretch)
             self.inputs.pop().close()
             self._part += 1
-            if self._part != self._total and not (self._total is None and self._is_empty):
+            if self._part != self._total and not (self._total is None and self._has_run_dry()):
                 self._begin()
         return None
 
+    def _has_run_dry(self) -> bool:
+        if self._ranks == 1:
+            return self._empty_parts > 0
+        if self._empty_parts > self._ranks + _SPARE_PASSES:
+            raise pipeline_error(
+                f"This rank got no row in {self._empty_parts} passes, so it cannot keep step with the "
+                "others. Shuffle before shard(), or shard after repeat().",
+                "repeat()",
+            )
+        return False
+
     def _begin(self) -> None:
-        start, self._is_empty = (self._starts[0], False) if self._starts else (BEGINNING, True)
+        start = self._starts[0] if self._starts else BEGINNING
+        self._empty_parts += not self._starts  # until it gives a row
         self._starts = self._starts[1:]
         self.inputs.append(self._open_part(self._part, start))
 

@@ -6,7 +6,6 @@ ranks had left is taken from them in turn, and dealt to the new ones.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ import numpy as np
 
 from loader._core.dtypes import Array
 from loader._operators.base.lazy_tables import grouped
-from loader._operators.base.node import ENDLESS, Node, RowWise, shards_of
+from loader._operators.base.node import ENDLESS, Node, RowWise, for_shard, shards_of
 from loader._operators.base.orders import Order, from_parts
 from loader._operators.base.passes import Pass
 from loader._operators.base.positions import Position
@@ -42,10 +41,12 @@ class Dealt(NamedTuple):
     Attributes:
         is_whole_plan: Whether nothing follows that could make steps unequal. The new ranks' shares are then
             evened, and the plan's last batches are formed anew.
+        steps: How far the plan's last `take` had got, if that goes on counting steps.
     """
 
     history: tuple[Generation, ...] = ()
     is_whole_plan: bool = False
+    steps: int | None = None
 
 
 class IndexedStream(Stream):
@@ -77,9 +78,12 @@ class IndexedStream(Stream):
 def dealt(node: Node, state: Dealt, shard: tuple[int, int] | None = None) -> Node:
     """The indexed node whose rows are one rank's. By default that is the rank that `node` was built for."""
     if not state.history:
-        return node if shard is None else as_shard(node, *shard)
+        return node if shard is None else for_shard(node, shard)
     if state.is_whole_plan and isinstance(node, Batch | RowWise):
         return node.over(dealt(node.input, state, shard))
+    if state.steps is not None and isinstance(node, Take):
+        below = dealt(node.input, state._replace(steps=None), shard)
+        return Take((below,), max(0, node.count - state.steps), is_rest=True)
     rest = None
     for ranks, starts in state.history:
         shares = tuple(share_of(node, rest, len(ranks), rank) for rank in ranks)
@@ -87,7 +91,7 @@ def dealt(node: Node, state: Dealt, shard: tuple[int, int] | None = None) -> Nod
     assert rest is not None
     samplers = (member.sampler for member in node.walk() if isinstance(member, Sample))
     even = next((sampler.even for sampler in samplers if isinstance(sampler, Share)), "pad")
-    num_shards, shard_id = shard or shards_of(node)[0]
+    num_shards, shard_id = shard or next(iter(shards_of(node)), (1, 0))
     return Sample(
         (rest,), Share(num_shards=num_shards, shard_id=shard_id, even=even if state.is_whole_plan else None)
     )
@@ -97,33 +101,12 @@ def share_of(node: Node, rest: Node | None, num_shards: int, shard_id: int) -> N
     """One rank's rows of `node` or, after a change of ranks, of its `rest`, without padding."""
     if rest is not None:
         return Sample((rest,), Share(num_shards=num_shards, shard_id=shard_id, even=None))
-    core = shard = as_shard(node, num_shards, shard_id)
+    core = shard = for_shard(node, (num_shards, shard_id))
     while isinstance(core, RowWise):
         core = core.input
     if isinstance(core, Sample) and isinstance(core.sampler, Shard) and core.length != ENDLESS:
         return Take((shard,), len(range(core.sampler.first, core.input.length or 0, num_shards)))
     return shard
-
-
-def as_shard(root: Node, num_shards: int, shard_id: int) -> Node:
-    """The plan that another rank runs."""
-
-    def change(node: Node) -> Node:
-        if isinstance(node, Sample) and isinstance(node.sampler, Shard):
-            return Sample(
-                node.inputs, dataclasses.replace(node.sampler, num_shards=num_shards, shard_id=shard_id)
-            )
-        return node
-
-    return root.rewritten(change)
-
-
-def rows_per_step(root: Node) -> int:
-    """How many of the rows that are dealt go into one row of a whole plan."""
-    if isinstance(root, Batch):
-        assert isinstance(root.size, int)
-        return root.size * rows_per_step(root.input)
-    return rows_per_step(root.input) if isinstance(root, RowWise) else 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,13 @@ from loader._operators.base.streams import Stream, Stretch
 
 @dataclass(frozen=True, eq=False)
 class Zip(Node):
-    """The inputs' columns side by side, for as long as the shortest lasts."""
+    """The inputs' columns side by side, for as long as the shortest lasts.
+
+    Attributes:
+        orders: A number for each input. Inputs with the same number are shuffled alike, and stay paired.
+    """
+
+    orders: tuple[int, ...] = ()
 
     @property
     def label(self) -> str:
@@ -49,10 +55,12 @@ class Zip(Node):
         return [1 / len(self.inputs)] * len(self.inputs)
 
     def input_pass(self, number: int, current: Pass) -> Pass:
-        return current.branch(number)
+        if current.earlier_orders or current.is_fixed:
+            return current.branch(number)
+        return current.apart(self.orders[number]) if self.orders and self.orders[number] else current
 
     def order(self, current: Pass) -> Order:
-        orders = [node.order(current.branch(number)) for number, node in enumerate(self.inputs)]
+        orders = [node.order(self.input_pass(number, current)) for number, node in enumerate(self.inputs)]
         return lambda positions: list(map(ZipRef, zip(*(order(positions) for order in orders), strict=True)))
 
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:

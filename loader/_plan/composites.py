@@ -5,22 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from loader._core import ranks
 from loader._core.dtypes import Array
 from loader._operators.base.node import ENDLESS, Node, RowWise
 from loader._operators.batch.measure import Measure
 from loader._operators.batch.node import Batch
 from loader._operators.batch.options import Buckets, Padding
 from loader._operators.sample import index_samplers
-from loader._operators.sample.node import FixedOrder, Sample
+from loader._operators.sample.node import Sample
 from loader._operators.scan.node import Scan, with_share
 from loader._operators.shuffle.node import ShuffleBuffer
 from loader._operators.source.node import Read
+from loader._plan.sharding import check_sharded_once
 
 _BUCKET_GROWTH = 1.15
-# A stream cannot be permuted without holding all of it.
-_SPLIT_BUFFER = 10_000
-# A split treats what follows a shuffle buffer over more rows as a stream. Its division must never change.
-_LONGEST_PERMUTED_SHUFFLE = 2**24
 
 
 def unchanged(inputs: tuple[Node, ...]) -> Node:
@@ -96,22 +94,15 @@ def shuffled(inputs: tuple[Node, ...], seed: int | None) -> Node:
     )
 
 
-def sharded(inputs: tuple[Node, ...], share: index_samplers.Share) -> Node:
-    """One rank's rows."""
+def is_shuffle(node: Node) -> bool:
+    """Whether it gives its rows in another order in each pass."""
+    if isinstance(node, Sample):
+        return node.sampler.is_random if isinstance(node.sampler, index_samplers.IndexSampler) else False
+    return isinstance(node, ShuffleBuffer) or (isinstance(node, Scan) and node.shuffled is not None)
+
+
+def sharded(inputs: tuple[Node, ...], share: index_samplers.Share, given: tuple[int, int] | None) -> Node:
+    """The rows of the `given` shard, or else of this process's rank as it is known now."""
+    share = share.of(given or ranks.of_this_process())
+    check_sharded_once(inputs[0], share)
     return with_share(inputs[0], share) or Sample(inputs, share)
-
-
-def split_part(inputs: tuple[Node, ...], seed: int, randomize: bool, start: int, count: int) -> Node:
-    """A run of `count` rows out of an order that all parts of the split share."""
-    rows = inputs[0]
-    if randomize and rows.indexed and not any(map(_is_long_shuffle, rows.walk())):
-        rows = Sample((rows,), index_samplers.Shuffled())
-    elif randomize:
-        rows = ShuffleBuffer((rows,), _SPLIT_BUFFER)
-    return Sample((FixedOrder((rows,), seed),), index_samplers.Span(start=start, limit=count))
-
-
-def _is_long_shuffle(node: Node) -> bool:
-    if not isinstance(node, ShuffleBuffer):
-        return False
-    return (node.length or 0) > max(node.size, _LONGEST_PERMUTED_SHUFFLE)

@@ -8,7 +8,6 @@ from loader._operators.base.node import ENDLESS, Node, Stage
 from loader._operators.sample.index_samplers import Shard
 from loader._operators.sample.node import Sample
 from loader._operators.scan.node import Scan
-from loader._operators.source.node import Read
 from loader._plan.planner import LOADED, Plan, Subplan
 
 
@@ -45,12 +44,13 @@ def _describe(node: Node) -> str:
     if isinstance(node, Scan):
         label += ", shuffled" * bool(node.shuffled)
         label += f", shard {node.share.shard_id} of {node.share.num_shards}" if node.share else ""
+        label += f", {node.conversion.label}" if node.conversion else ""
     if isinstance(node, Stage) and node.concurrency:
         label += f", up to {node.concurrency} {'awaited' if node.awaits else 'on threads'} at once"
     length = {None: "?", ENDLESS: "endless"}.get(node.length, node.length)
     if node.has_items:
         return f"{label} -> {length} items"
-    if not isinstance(node, Read) and (node.columns, _shown(node)) == (
+    if node.inputs and (node.columns, _shown(node)) == (
         node.input.columns,
         _shown(node.input),
     ):

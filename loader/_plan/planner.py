@@ -12,17 +12,19 @@ from functools import cached_property
 from loader._core.errors import Origin
 from loader._core.settings import Settings
 from loader._operators.barrier.node import Barrier, inputs_in_subplan, walk_subplan
-from loader._operators.base.node import Node, Stage
+from loader._operators.base.node import Node, Stage, shards_of
 from loader._operators.batch.node import Batch
 from loader._operators.cache import Cached
 from loader._operators.chain import Concat
 from loader._operators.map import Map
 from loader._operators.project import Project
 from loader._operators.scan.node import Scan
-from loader._operators.scan.origins import resolved
+from loader._operators.scan.origins import are_ambiguous, resolved
 from loader._operators.source.node import Read
 from loader._operators.zip import Zip
 from loader._plan import rewrites
+from loader._plan.lanes import can_have_lanes, in_lanes
+from loader._plan.sharding import lanes_asked
 
 LOADED = -1
 """The fused stage of rows that exist before their subplan's tasks do: a stream's or a barrier's."""
@@ -51,17 +53,28 @@ class Subplan:
 
 
 class Plan:
-    """A pipeline as it will run. Creating one checks the columns and the samplers."""
+    """A pipeline as it will run. Creating one checks the columns and the samplers.
 
-    def __init__(self, root: Node, settings: Settings) -> None:
+    Attributes:
+        lanes: The job's lanes: those of `shard()`, or else those that it is given, if the ranks divide them.
+            Otherwise there is one for each rank.
+    """
+
+    def __init__(self, root: Node, settings: Settings, lanes: int = 0) -> None:
         for node in root.walk():
             _ = node.columns, node.length
         self.settings = settings
         self.root = rewrites.rewritten(root, settings.error_samples_mode)
+        ranks, asked = max(shards_of(root), default=(1, 0))[0], lanes_asked(root)
+        counts = (asked, lanes) if can_have_lanes(self.root) else ()
+        self.lanes = next((count for count in counts if count and not count % ranks), ranks)
+        if self.lanes != ranks:
+            self.root = in_lanes(self.root, self.lanes)
         self.nodes = list(self.root.walk())
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self.scans = [node for node in self.nodes if isinstance(node, Scan)]
-        self.has_cache = any(isinstance(node, Cached) for node in self.nodes)
+        # Whether rows keep their identities, which `origins()` may need as a cache does.
+        self.has_cache = are_ambiguous(self.nodes) or any(isinstance(node, Cached) for node in self.nodes)
         self.places: dict[Node, Place] = {}
         self._place(self.root)
         self._draw_into_workers(self.root, False)
@@ -106,20 +119,23 @@ class Plan:
         threads = Place(False, workers or self.settings.num_parallel_workers)
         if self.settings.pool_size is not None and processes is not False:
             workers, processes, threads = 2, True, Place(False, 2)  # whatever can run in workers does
+        is_users = stage.user_code and self.settings.prefers_workers  # only workers seed what it draws
         if stage.concurrency and (isinstance(stage, Map) or stage.indexed):
-            stays = processes is False or (isinstance(stage, Read) and workers == 1)
+            stays = processes is False or (isinstance(stage, Read) and workers == 1 and not is_users)
             return TRAINER if stays else WORKERS  # its calls have threads of their own
         if isinstance(stage, Read):
-            if not stage.indexed or threads.threads == 1:
+            if not stage.indexed:
                 return TRAINER
-            return threads if processes is False else WORKERS
+            if processes is False:
+                return threads
+            return WORKERS if threads.threads > 1 or is_users else TRAINER
         if isinstance(stage, Batch) and not stage.user_code:
             return neighbour  # stacking costs less than moving the rows would
         if processes is False:
             if stage.user_code or (not neighbour.in_workers and (workers or 1) > 1):
                 return threads
             return neighbour
-        if processes or (workers or 1) > 1:
+        if processes or is_users or (workers or 1) > 1:
             return WORKERS
         if after_workers and (stage.user_code or isinstance(stage, Map)):
             return WORKERS
@@ -175,7 +191,7 @@ def _is_made_by_index(node: Node) -> bool:
 def _only_follows(stage: Stage) -> bool:
     """Whether a stage in the workers has no say in their number: a source moved there, or a plain batch."""
     if isinstance(stage, Read):
-        return stage.request.workers == 1
+        return stage.request.workers == 1 and not stage.user_code
     return isinstance(stage, Batch) and not stage.user_code
 
 

@@ -22,15 +22,29 @@ from loader._operators.pack.node import Pack
 from loader._operators.project import Project
 from loader._operators.sample.user_sampler import UserSampler
 from loader._operators.scan.node import Scan
+from loader._operators.scan.part_reader import Conversion
 from loader._operators.source.node import Read
+from loader._operators.stream_split import with_splits
 from loader._operators.take import Skip, Take
+from loader._operators.tokenize.node import Tokenize
 from loader._operators.zip import Zip
 from loader._plan.caching import sink_caches
 
 
 def rewritten(root: Node, mode: ErrorSamplesMode) -> Node:
     """A pipeline in the form that runs."""
-    return share_memory(sink_caches(insert_barriers(fuse_operations(root), mode)))
+    return share_memory(
+        sink_caches(
+            insert_barriers(with_splits(count_tokens(fuse_operations(tokenize_in_scans(root)))), mode)
+        )
+    )
+
+
+def count_tokens(node: Node, column: str | None = None) -> Node:
+    """Have each mix count the tokens of the column that is packed after it."""
+    column = node.names[0] if isinstance(node, Pack) else column
+    node = node.over(*(count_tokens(child, column) for child in node.inputs))
+    return dataclasses.replace(node, counted=column) if isinstance(node, Mix) else node
 
 
 def share_memory(node: Node, share: float = 1.0) -> Node:
@@ -39,6 +53,27 @@ def share_memory(node: Node, share: float = 1.0) -> Node:
         return dataclasses.replace(node, memory_share=share)
     parts = zip(node.inputs, node.memory_shares, strict=True)
     return node.over(*(share_memory(child, share * part) for child, part in parts))
+
+
+def tokenize_in_scans(root: Node) -> Node:
+    """Have corpora tokenized as they are read, so that no text leaves its worker."""
+    if isinstance(root, Cached):
+        return root  # it keeps no rows of a scan
+    root = root.over(*map(tokenize_in_scans, root.inputs))
+    if not isinstance(root, Tokenize):
+        return root
+    conversion, is_fast = Conversion(root.label, root.tokenizing.apply_to_part), root.is_fast
+    details = root.signature, *root.details
+
+    def moved_into(node: Node) -> Node | None:
+        if type(node) is Scan and not (node.conversion or node.part) and (is_fast or not node.shuffled):
+            return dataclasses.replace(node, conversion=conversion, conversion_details=details)
+        if not (isinstance(node, Repeat) or (isinstance(node, Mix) and not node.by)):
+            return None
+        inputs = list(filter(None, map(moved_into, node.inputs)))
+        return node.over(*inputs) if len(inputs) == len(node.inputs) else None
+
+    return moved_into(root.input) or root
 
 
 def fuse_operations(root: Node) -> Node:

@@ -16,6 +16,7 @@ from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard
 
 from loader._execution.failures import logger
 from loader._trainers import require
+from loader._trainers.gathering import gathered
 from loader._trainers.resumable import Mark, RankFiles, Resumable, State, length_of
 
 
@@ -38,6 +39,7 @@ class Adopted:
         ignores_epochs: Whether the trainer's epoch numbers give way to the loader's own.
         before_new_epoch: Called before a loop that begins with a state from between two epochs.
         columns: The keys of a batch to keep, or None for all.
+        adapt: Makes a batch that is a mapping into what the model takes, before `columns` are picked.
     """
 
     base_dataloader: Resumable
@@ -48,6 +50,8 @@ class Adopted:
     is_checkpointed = ignores_skips = ignores_epochs = False
     before_new_epoch: Callable[[], None] | None = None
     columns: Collection[str] | None = None
+    adapt: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    _repeated_rows: int | None = 0
     _consumed: tuple[Mark, int] | None = None
     _is_at_loaded_start = _skips_loop = False
 
@@ -62,6 +66,8 @@ class Adopted:
             self.iteration = self.base_dataloader._next_epoch()
         columns = self.columns
         for batch in super().__iter__():  # type: ignore[misc]
+            if self.adapt is not None and isinstance(batch, Mapping):
+                batch = self.adapt(batch)
             if columns is not None and isinstance(batch, Mapping):
                 batch = {name: value for name, value in batch.items() if name in columns}
             yield batch
@@ -111,6 +117,8 @@ class Adopted:
     def _update_state_dict(self) -> None:
         """Accelerate calls this before it reads ahead, and when it finds the end."""
         self._consumed = self.base_dataloader._mark(), self.iteration + self.end_of_dataloader
+        if not self.end_of_dataloader:
+            self._repeated_rows = getattr(getattr(self.base_dataloader, "dataset", None), "repeated_rows", 0)
 
 
 class _AdoptedShard(Adopted, DataLoaderShard):
@@ -177,6 +185,7 @@ def around_pipeline(loader: Any, accelerator: Any, device_placement: bool | None
 def install(accelerator: ModuleType) -> None:
     """Wrap the public method by which Accelerate would put a loader of PyTorch's in the place of ours."""
     _wrap(accelerator.Accelerator, "prepare_data_loader", _prepare_data_loader)
+    _wrap(accelerator.Accelerator, "gather_for_metrics", _gather_for_metrics)
 
 
 @functools.cache
@@ -215,6 +224,21 @@ def _prepare_data_loader(call: Callable[[], Any], arguments: dict[str, Any]) -> 
     if issubclass(type(loader), Resumable) and is_prepared(prepared):
         loader._hand_over(rebase(prepared, loader._stand_in(prepared.base_dataloader)))
     return prepared
+
+
+def _gather_for_metrics(call: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    """Accelerate's own needs equal batches on all ranks, and knows only its own padding."""
+    accelerator = arguments["self"]
+    loader = accelerator.gradient_state.active_dataloader
+    if (
+        not (isinstance(loader, Adopted) and _is_pipeline(loader.base_dataloader))
+        or accelerator.num_processes == 1
+    ):
+        return call()
+    repeated = loader.base_dataloader._repeated_in_gathering(loader._repeated_rows)  # type: ignore[attr-defined]
+    return gathered(
+        arguments["input_data"], repeated, accelerator.device, arguments.get("use_gather_object", False)
+    )
 
 
 def _make_loader(call: Callable[[], None], arguments: dict[str, Any]) -> None:

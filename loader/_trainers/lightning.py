@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from loader._core.ranks import follow_mesh
 from loader._trainers import gone, require
 from loader._trainers.resumable import Resumable, State
 
@@ -27,7 +28,7 @@ _SLURM_HANDLER = "_slurm_sigusr_handler_fn"
 
 @functools.cache
 def install(fit_loop: ModuleType) -> None:
-    """Wrap the two methods of Lightning's fit loop that save and load the loaders' states."""
+    """Wrap the methods of Lightning that prepare a loader, and that save and load its state."""
     package = fit_loop.__name__.removesuffix(".loops.fit_loop")
     fetchers = importlib.import_module(f"{package}.loops.fetchers")
     require("Lightning", fit_loop, ["_FitLoop"])
@@ -51,6 +52,19 @@ def install(fit_loop: ModuleType) -> None:
         load(self)
 
     loop.on_save_checkpoint, loop._load_combined_loader_states = on_save_checkpoint, load_states
+    data = importlib.import_module(f"{package}.trainer.connectors.data_connector")
+    require("Lightning", data, ["_DataConnector"])
+    require("Lightning", connector := data._DataConnector, ["_prepare_dataloader"])
+    prepare = connector._prepare_dataloader
+
+    @functools.wraps(prepare)
+    def prepare_dataloader(self: Any, dataloader: Any, shuffle: bool, mode: Any) -> Any:
+        follow_mesh(getattr(self.trainer.strategy, "_device_mesh", None))
+        if getattr(type(dataloader), "_makes_own_batches", False) and mode != "train":
+            dataloader._evaluates(gathers=False)
+        return prepare(self, dataloader, shuffle, mode)
+
+    connector._prepare_dataloader = prepare_dataloader
 
 
 def _loaders(loop: Any) -> list[Any]:

@@ -26,7 +26,7 @@ class Resumable:
         """Return how far the latest loop has got."""
 
     @abstractmethod
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> object:
         """Have the next loop go on from `state`."""
 
     @abstractmethod

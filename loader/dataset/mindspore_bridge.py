@@ -105,8 +105,10 @@ class MindSporeDataset(_GeneratorDataset):  # type: ignore[misc, valid-type]
         dataset = self._dataset
         self.source: _Epochs = _Epochs(dataset)
         # MindSpore fails an epoch of any other length than it was told, so it is told only a certain one.
-        length, start = dataset._node().length, dataset._first_cursor()
-        starts_midway = start.position or start.generation
+        length, start = dataset._node().length, dataset._start()
+        starts_midway = start.steps[1] or (
+            start.loaded and (start.loaded.position or start.loaded.generation)
+        )
         self.source_len = -1 if length in (None, ENDLESS) or starts_midway else length
         return super().parse(children)
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from loader._core import checks, ranks, settings, unbuilt
+from loader._core import checks, ranks, unbuilt
 from loader._core.checks import INT32_MAX
 from loader._formats.text.lines import TextRows
-from loader._operators.base.node import ENDLESS, Node, shards_of
+from loader._operators.base.node import Node, shards_of
 from loader._operators.chain import Concat, Repeat
 from loader._operators.filter import Filter
 from loader._operators.item_steps import Spreading
@@ -22,12 +22,13 @@ from loader._operators.shuffle.node import ShuffleBuffer
 from loader._operators.take import Skip, Take
 from loader._operators.zip import Zip
 from loader._plan import arguments, composites
+from loader._plan.composites import is_shuffle
 from loader.cache import DatasetCache, cached
-from loader.dataset import parquet_writing, peeking, saving
+from loader.dataset import combining, indexing, parquet_writing, peeking, saving, splitting
 from loader.dataset.batching import Batching
 from loader.dataset.calls import Call, operator
 from loader.dataset.mindspore_names import MindSporeNames
-from loader.dataset.parallel_text import warn_if_shifted
+from loader.dataset.parallel_text import check_in_step
 from loader.dataset.tokens import Tokens
 from loader.samplers import (
     BuiltinSampler,
@@ -116,45 +117,75 @@ class Dataset(Batching, Tokens, MindSporeNames):
         if buffer_size is None:
             shuffled = Dataset([self], partial(composites.shuffled, seed=seed))
             shuffled._node()  # a stream is refused here
-            return shuffled
-        size = checks.integer("buffer_size", buffer_size, 2, INT32_MAX)
-        return Dataset([self], partial(ShuffleBuffer, size=size, seed=seed))
+        else:
+            size = checks.integer("buffer_size", buffer_size, 2, INT32_MAX)
+            shuffled = Dataset([self], partial(ShuffleBuffer, size=size, seed=seed))
+        shuffled._is_shuffle_call, shuffled._own_seed = True, seed
+        return shuffled
 
     @operator
     def shard(
-        self, num_shards: int | None = None, shard_id: int | None = None, *, even: str | None = "pad"
+        self,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        *,
+        even: str | None = "pad",
+        group: Any = None,
+        lanes: int | None = None,
     ) -> Dataset:
-        """Keep this rank's part: every `num_shards`-th row, from row `shard_id`.
+        """Keep this rank's part: every `num_shards`-th row from row `shard_id`, or its blocks of a corpus.
 
-        By default those come from `torch.distributed`, JAX, or `RANK` and `WORLD_SIZE`, and else all rows are
-        kept. `even="pad"` repeats a few rows, and "drop" leaves a few out, so that all parts are equally
-        long. None gives each row once. Files and shards are divided by blocks, so that each rank reads only
-        its own, and their parts can be equally long only if they are Parquet.
+        Args:
+            num_shards: The number of ranks. Without it, that is found at the first batch: in `group`, in
+                the device mesh of Accelerate or Lightning, in torch's process group, in JAX, or in the
+                variables of torchrun, Open MPI or SLURM. If none of them says, all rows are kept.
+            shard_id: This rank, from 0.
+            even: "pad" repeats a few rows, and "drop" leaves a few out, so that all ranks take as many steps.
+                If that number is not known beforehand, as after a filter, whole batches are repeated or left
+                out, for which the ranks need a process group. None gives each row once.
+            group: The data-parallel ranks, as a process group or a device mesh of one dimension.
+            lanes: Into how many parts the job is divided, by default one for each rank that it starts on. Any
+                number of ranks that divides this gives the same global batches.
         """
         if even not in ("pad", "drop", None):
             raise ValueError(f"even must be 'pad', 'drop' or None, got {even!r:.80}.")
-        count, number = ranks.check_shards(num_shards, shard_id) or ranks.of_this_process()
-        share = Share(num_shards=count, shard_id=number, even=even)
-        return Dataset([self], partial(composites.sharded, share=share))
+        given = ranks.check_shards(num_shards, shard_id)
+        if given and group is not None:
+            raise ValueError("shard() takes the numbers or a group, and not both.")
+        share = Share(
+            num_shards=1,
+            shard_id=0,
+            even=even,
+            is_found=given is None,
+            group=None if group is None else ranks.process_group(group),
+            lanes=checks.optional_integer("lanes", lanes, 1, INT32_MAX),
+        )
+        given = given if group is None else ranks.of_this_process(group)
+        sharded = Dataset([self], partial(composites.sharded, share=share, given=given))
+        sharded._node()  # a second shard is refused here
+        return sharded
 
     @operator
     def repeat(self, count: int | None = None) -> Dataset:
         """Make an epoch of `count` passes, each shuffled anew. None or -1 never ends."""
-        return RepeatDataset(
-            [self],
-            partial(Repeat, count=arguments.count_or_all("count", -1 if count is None else count)),
-        )
+        passes = arguments.count_or_all("count", -1 if count is None else count)
+        repeated = RepeatDataset([self], partial(Repeat, count=passes))
+        repeated._repeats_for_ever |= passes is None
+        return repeated
 
     @operator
     def take(self, count: int = -1) -> Dataset:
-        """Keep the first `count` rows of each epoch, or with -1 all."""
-        limit = arguments.count_or_all("count", count)
+        """Keep the first `count` rows of each epoch, or with -1 all. Of an endless input, the next ones."""
+        if (limit := arguments.count_or_all("count", count)) is not None:
+            combining.note_cut(self, "take", limit)
         return Dataset([self], composites.unchanged if limit is None else partial(Take, count=limit))
 
     @operator
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows of each epoch."""
-        return Dataset([self], partial(Skip, count=checks.integer("count", count, 0, INT32_MAX)))
+        count = checks.integer("count", count, 0, INT32_MAX)
+        combining.note_cut(self, "skip", count)
+        return Dataset([self], partial(Skip, count=count))
 
     @operator
     def filter(
@@ -173,10 +204,20 @@ class Dataset(Batching, Tokens, MindSporeNames):
         return Dataset([self], build)
 
     @operator
-    def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
-        """Chain the datasets that `func(*row)` returns. As in MindSpore, it reads this dataset now, once."""
+    def flat_map(self, func: Callable[..., Any]) -> Dataset:
+        """Put the items of the list that `func(item)` returns, or yields, in each item's place.
+
+        `func` is called on the first item now, to see what it returns. If that is a dataset, as it must be
+        for columns, then as in MindSpore this dataset is read now, once, and the results are chained.
+        """
         checks.function("func", func)
-        iterator = self.iterator(1) if self._has_items else self.create_tuple_iterator(None, 1, True, True)
+        if self._has_items and (items := self._flat_mapped(func)) is not None:
+            return items
+        iterator = (
+            self._apart().iterator(1)
+            if self._has_items
+            else self._apart().create_tuple_iterator(None, 1, True, True)
+        )
         with iterator:
             rows = zip(iterator) if self._has_items else iterator
             parts = [checks.instance("The result of flat_map's func", func(*row), Dataset) for row in rows]
@@ -221,25 +262,14 @@ class Dataset(Batching, Tokens, MindSporeNames):
         return ConcatDataset([self, *(checks.instance("Each dataset", other, Dataset) for other in others)])
 
     def split(self, sizes: list[int] | list[float], randomize: bool = True) -> tuple[SampledDataset, ...]:
-        """Divide the rows into parts of these sizes or fractions. Parts never overlap, and keep their order.
+        """Divide the rows into parts of these sizes or fractions, which never overlap.
 
-        The division depends on `config.set_seed` alone, so every process makes the same one.
+        The division depends on the data and on `config.set_seed` alone, so every process makes the same one.
+        The parts of a shuffled dataset are shuffled anew in each epoch. A corpus that does not state its
+        number of rows is read once, here, to count them.
         """
-        checks.boolean("randomize", randomize)
-        counts = arguments.split_sizes(sizes, self.get_dataset_size)
-        if self._node().length == ENDLESS:
-            raise RuntimeError("An endless dataset cannot be split. Split first, then repeat().")
-        if shards_of(self._node()):
-            raise RuntimeError(
-                "A sharded dataset cannot be split. Split first, then shard with use_sampler()."
-            )
-        part = partial(composites.split_part, seed=settings.current.seed, randomize=randomize)
-        parts = tuple(
-            SampledDataset(
-                [self], partial(part, start=sum(counts[:number]), count=count), SequentialSampler()
-            )
-            for number, count in enumerate(counts)
-        )
+        builders = splitting.split_builders(self, sizes, checks.boolean("randomize", randomize))
+        parts = tuple(SampledDataset([self], build, SequentialSampler()) for build in builders)
         for number, each in enumerate(parts):
             each._calls = (*self._calls, Call(f"split({sizes})[{number}]"))
         return parts
@@ -257,6 +287,7 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     write_parquet = parquet_writing.write_parquet
     peek = peeking.peek
+    __getitem__ = indexing.row_at
 
     def to_mindspore(self) -> Any:
         """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`."""
@@ -343,6 +374,14 @@ class SampledDataset(Dataset):
     def _node(self) -> Node:
         return sampled(super()._node(), self._sampler)
 
+    @property
+    def _shuffles_itself(self) -> bool:
+        return not self._inputs and self._sampler is not None and any(map(is_shuffle, self._node().walk()))
+
+    @property
+    def _shuffles_by_default(self) -> bool:
+        return getattr(self._sampler, "_is_default", False)
+
 
 class ConcatDataset(SampledDataset):
     """What `concat` returns. A `RandomSampler` or a `DistributedSampler` on it spans all parts."""
@@ -350,6 +389,7 @@ class ConcatDataset(SampledDataset):
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         # Flattened, so that a long sum of datasets does not nest as deep as it is long.
         parts = [part for dataset in datasets for part in _parts_of(dataset)]
+        combining.check_phases(parts)
         super().__init__(parts, Concat, None)
 
     def _text_files(self) -> list[TextRows]:
@@ -377,8 +417,8 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     ]
     if len(parts) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(parts)}.")
-    warn_if_shifted([part._text_files() for part in parts])
-    zipped = Dataset(parts, Zip)
+    check_in_step([part._text_files() for part in parts])
+    zipped = Dataset(parts, partial(Zip, orders=combining.zip_orders(parts)))
     zipped._calls = (Call.of("zip", [parts], {}),)
     return zipped
 

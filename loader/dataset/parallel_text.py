@@ -8,7 +8,7 @@ from loader._core.dtypes import Array
 from loader._formats.text.lines import TextRows
 
 
-def warn_if_shifted(sides: list[list[TextRows]]) -> None:
+def check_in_step(sides: list[list[TextRows]]) -> None:
     """Raise at the first pair that is out of step. Each side lists the text files of one input."""
     sides = [files for files in sides if files]
     for other in sides[1:]:

@@ -17,7 +17,7 @@ from loader._core import checks, ranks
 from loader._core.errors import pipeline_error
 from loader._core.extras import require
 from loader._core.files import file_name
-from loader._core.weights import weigh_item
+from loader._core.weights import weigh
 from loader._formats.parquet.writing import write_columns
 from loader._formats.storage.search import UNFINISHED
 from loader._formats.storage.staging import synced
@@ -88,8 +88,8 @@ def _progress_in(note: Path) -> dict[str, Any]:
 
 
 def _fitting_rows(dataset: Any) -> int:
-    with dataset.iterator(1, num_workers=0) as rows:
-        sizes = list(map(weigh_item, itertools.islice(rows, _SAMPLE_ROWS)))
+    with dataset._apart().iterator(1, num_workers=0) as rows:
+        sizes = list(map(weigh, itertools.islice(rows, _SAMPLE_ROWS)))
     return max(1, min(_FILE_BYTES * len(sizes) // max(1, sum(sizes)), _MOST_ROWS_PER_FILE))
 
 

@@ -42,7 +42,7 @@ class Peek:
 
 def peek(self: Any, count: int = 5) -> Peek:
     """Read the first `count` rows in this process, and return them with their schema and the data's size."""
-    with self.iterator(1, num_workers=0) as iterator:
+    with self._apart().iterator(1, num_workers=0) as iterator:
         rows = list(itertools.islice(iterator, checks.integer("count", count, 1)))
     kinds: dict[str, dict[str, None]] = {}
     for row in rows:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from loader import executors, frameworks
-from loader._checkpoint.state import Cursor
 from loader._core import checks, extras, settings
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
 from loader._core.items import fields_by_name
-from loader._execution import probes, traps
+from loader._core.settings import Settings
+from loader._execution import probes
+from loader._execution.loops import Loops, Start
 from loader._execution.progress import Progress
-from loader._operators.base.node import ENDLESS, Node
+from loader._operators.base.node import ENDLESS, Node, shards_of
 from loader._operators.batch.node import Batch
 from loader._operators.batch.options import Buckets
 from loader._operators.chain import Repeat
 from loader._plan.explain import explain
 from loader._plan.item_nodes import on_items
 from loader._plan.planner import Plan
+from loader._plan.sharding import lanes_asked
 from loader.dataset.calls import Described, suggests_names
 from loader.device_queue import DeviceIterator
 from loader.iterators import DictIterator, ItemIterator, TupleIterator
@@ -40,12 +43,13 @@ _DICT_SPEC = ColumnSpec((0,), np.dtype(object))
 class Pipeline(Described):
     """The base of `Dataset`. Its own attributes start with an underscore, so users may set any others."""
 
-    _has_items = False
+    _has_items = _is_shuffle_call = False
+    _own_seed: int | None = None
+    _cuts: frozenset[tuple[str, int, str]] = frozenset()
     _pinned_epoch: int | None = None
-    _next_loop: int | None = None
     _init_step = 0
     _sampler_changes = 0
-    _counted: tuple[int, int] | None = None
+    _counted: tuple[object, int] | None = None
 
     def __init__(self, inputs: Sequence[Pipeline], build: Callable[[tuple[Node, ...]], Node]) -> None:
         self._inputs = tuple(inputs)
@@ -56,18 +60,12 @@ class Pipeline(Described):
                 "Datasets of items and datasets of columns cannot be combined. "
                 "Read the same data with from_items, or the other with GeneratorDataset."
             )
-        self._repeated_shuffle = traps.RepeatedShuffle()
+        self._repeats_for_ever: bool = any(dataset._repeats_for_ever for dataset in inputs)
+        self._loops = Loops()
 
     def __iter__(self) -> TupleIterator | ItemIterator:
         """Iterate the next epoch, or the one that `set_epoch` pins: as items, or as lists of `Tensor`."""
-        if self._next_loop is None:
-            cursor = self._first_cursor()
-            cursor.epochs_done = 0
-        else:
-            cursor = Cursor.starting(settings.current, self._epoch_or(self._next_loop), self._node())
-        self._loop_next_from(cursor.epoch + 1)
-        launch = executors.launcher(None)
-        progress = Progress(self._node(), None, settings.current, cursor, 1, launch, self._loop_next_from)
+        progress = self._progress(None, 1, None, is_loop=True)
         if self._has_items:
             return ItemIterator(progress, None, _copies(False))
         return TupleIterator(progress, frameworks.wrapper(False, None), _copies(False))
@@ -94,6 +92,7 @@ class Pipeline(Described):
     ) -> DictIterator | ItemIterator:
         """Return an iterator of items, or of dicts of columns, for `num_epochs` loops or any number with -1.
 
+        It goes on with this dataset's next epoch or, if that never ends, where the latest iterator is.
         Arrays are NumPy's, or those of a `framework`: "torch", "jax" or "mindspore".
         With `num_workers`, every stage that may run in workers does, on a pool of that size. 0 makes the same
         rows in the calling thread. `executor="ray"` runs the workers on a Ray cluster.
@@ -116,11 +115,13 @@ class Pipeline(Described):
     ) -> DictIterator:
         """Return an iterator of dicts for `num_epochs` loops, or any number with -1.
 
+        As in MindSpore it starts at epoch 0. Over one of several shards it goes on, as `iterator` does.
+
         Numbers come as `Tensor`, or with `output_numpy` as plain arrays, or as the arrays of a `framework`:
         "numpy", "torch", "jax" or "mindspore". `do_copy` moves them out of shared memory. `executor="ray"`
         runs the workers on a Ray cluster.
         """
-        progress = self._progress(None, num_epochs, executor)
+        progress = self._progress(None, num_epochs, executor, goes_on=False)
         return DictIterator(progress, self._wrapper(output_numpy, framework), _copies(do_copy))
 
     @suggests_names
@@ -135,7 +136,8 @@ class Pipeline(Described):
         executor: object = None,
     ) -> TupleIterator:
         """Like `create_dict_iterator`, but yield lists of `columns`, by default all."""
-        progress = self._progress(checks.optional_column_names("columns", columns), num_epochs, executor)
+        names = checks.optional_column_names("columns", columns)
+        progress = self._progress(names, num_epochs, executor, goes_on=False)
         return TupleIterator(progress, self._wrapper(output_numpy, framework), _copies(do_copy))
 
     @suggests_names
@@ -183,7 +185,7 @@ class Pipeline(Described):
     def set_init_step(self, init_step: int) -> None:
         """Make new iterators and the next loop start after `init_step` steps, counted across epochs."""
         self._init_step = checks.integer("init_step", init_step)
-        self._next_loop = None
+        self._loops = Loops()
 
     def get_init_step(self) -> int:
         """What `set_init_step` was given, here or on an input."""
@@ -194,22 +196,23 @@ class Pipeline(Described):
 
     def explain(self) -> str:
         """Say what runs where, with the lengths, shapes and types that are known without running it."""
-        return explain(Plan(self._node(), settings.current))
+        return explain(Plan(self._node(), self._settings()))
 
     def profile(self, seconds: float = 5.0, trace: str | os.PathLike[str] | None = None) -> Profile:
         """Run for up to `seconds`, print what is slow and what to change, and return it.
 
         `trace` names a JSON file to write for Perfetto.
         """
-        return profile(self._node(), seconds, trace)
+        return profile(self._node(), self._settings(), seconds, trace)
 
     def get_dataset_size(self) -> int:
         """The rows or batches of an epoch, or of one pass of an endless one. Runs the source if it must."""
         root = probes.one_pass(self._node())
         if root.length is not None:
-            return root.length
-        if self._counted is None or self._counted[0] != self._version():
-            self._counted = self._version(), probes.count_rows(root)
+            return (Plan(root, self._settings()).root.length or 0) if lanes_asked(root) else root.length
+        key = self._version(), shards_of(root)
+        if self._counted is None or self._counted[0] != key:
+            self._counted = key, probes.count_rows(root)
         return self._counted[1]
 
     def get_col_names(self) -> list[str]:
@@ -292,20 +295,28 @@ class Pipeline(Described):
         epochs = (self._pinned_epoch, *(dataset._epoch() for dataset in self._inputs))
         return next((epoch for epoch in epochs if epoch is not None), None)
 
-    def _epoch_or(self, unpinned: int) -> int:
-        pinned = self._epoch()
-        return unpinned if pinned is None else pinned
+    @property
+    def _shuffles_itself(self) -> bool:
+        return False
 
-    def _loop_next_from(self, epoch: int) -> None:
-        self._next_loop = epoch
+    @property
+    def _shuffles_by_default(self) -> bool:
+        return False
 
-    def _first_cursor(self) -> Cursor:
-        epochs, position = 0, self.get_init_step()
-        if position and self._node().length != ENDLESS:
-            epochs, position = divmod(position, max(1, len(self)))
-        cursor = Cursor.starting(settings.current, self._epoch_or(epochs), self._node())
-        cursor.epochs_done, cursor.position = epochs, position
-        return cursor
+    def _apart(self) -> Self:
+        """This dataset for a loop that is none of its epochs."""
+        apart = copy.copy(self)
+        apart._loops = Loops()
+        return apart
+
+    def _settings(self) -> Settings:
+        return settings.current
+
+    def _start(self, goes_on: bool = True, is_loop: bool = False) -> Start:
+        steps = 0, self.get_init_step()
+        if steps[1] and self._node().length != ENDLESS:
+            steps = divmod(steps[1], max(1, len(self)))
+        return Start(self._loops, self._epoch(), steps, None, goes_on, is_loop)
 
     def _progress(
         self,
@@ -313,24 +324,22 @@ class Pipeline(Described):
         num_epochs: int,
         executor: object,
         num_workers: int | None = None,
+        *,
+        goes_on: bool = True,
+        is_loop: bool = False,
     ) -> Progress:
         if checks.integer("num_epochs", num_epochs, -1, checks.INT32_MAX) == 0:
             raise pipeline_error(
                 "num_epochs must be positive, or -1 for any number.", headline=SYNTAX_HEADLINE
             )
-        cursor = self._first_cursor()
-        count = None if num_epochs == -1 else max(int(num_epochs), cursor.epochs_done + 1)
-        launch = executors.launcher(executor)
-        # Whoever sets an epoch twice means to repeat it.
-        watcher = self._repeated_shuffle.note_epoch if self._epoch() is None else None
         return Progress(
-            self._node(),
+            self._node,
             columns,
-            dataclasses.replace(settings.current, pool_size=num_workers),
-            cursor,
-            count,
-            launch,
-            on_first_epoch=watcher,
+            dataclasses.replace(self._settings(), pool_size=num_workers),
+            self._start(goes_on, is_loop).cursor_for,
+            None if num_epochs == -1 else int(num_epochs),
+            executors.launcher(executor),
+            is_last=num_epochs == 1 and not is_loop,
         )
 
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, cast
 
 from loader import frameworks
-from loader._checkpoint.state import Cursor
+from loader._core.settings import Settings
+from loader._execution.loops import Start
 from loader._execution.progress import Progress
 from loader.dataset import Dataset
 from loader.dataset.mindspore_names import MindSporeNames
@@ -30,7 +31,6 @@ class MindSporeMixin(Dataset):
         """Iterate the next epoch, or the one that `set_epoch` pins, with numbers as `mindspore.Tensor`."""
         rows = super().__iter__()
         rows._wrap = self._wrapper(False, None)
-        self._position.follow(rows._progress)
         return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,15 +51,17 @@ class MindSporeMixin(Dataset):
             )
         return (self._position.current or self._idle_progress()).save()
 
-    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], strict: bool = True
+    ) -> list[str]:
         """Make new loops and iterators go on from `state`, until one of them has finished that epoch.
 
-        It may be a list of the states of all shards. Raises ValueError for a state that is damaged, newer or
-        from another pipeline.
+        The arguments, the result and the errors are those of an iterator's `load_state_dict`.
         """
         progress = self._idle_progress()
-        progress.load(state)
-        self._position, self._next_loop = Position(progress.mark()), None
+        changes = progress.load(state, strict)
+        self._position = Position(progress.mark())
+        return changes
 
     def device_que(
         self, send_epoch_end: bool = True, create_data_info_queue: bool = False, queue_name: str = ""
@@ -78,7 +80,7 @@ class MindSporeMixin(Dataset):
 
     def _idle_progress(self) -> Progress:
         """That of a new iterator, which is not followed and never runs."""
-        return super()._progress(None, -1, None)
+        return super(MindSporeMixin, self._apart())._progress(None, -1, None)
 
     def _hand_down(self, derived: MindSporeNames) -> None:
         derived.__class__ = _with_mixin(type(derived))
@@ -88,15 +90,16 @@ class MindSporeMixin(Dataset):
             output_numpy, "mindspore" if framework is None and not output_numpy else framework
         )
 
-    def _first_cursor(self) -> Cursor:
-        loaded = self._position.loaded
-        # `set_epoch` may ask for another epoch than the state's.
-        if loaded is None or self._epoch() not in (None, loaded.epoch):
-            return super()._first_cursor()
-        return dataclasses.replace(loaded)
+    def _settings(self) -> Settings:
+        return dataclasses.replace(super()._settings(), prefers_workers=False)
 
-    def _progress(self, *arguments: Any) -> Progress:
-        progress = super()._progress(*arguments)
+    def _start(self, goes_on: bool = True, is_loop: bool = False) -> Start:
+        start, loaded = super()._start(goes_on, is_loop), self._position.loaded
+        # `set_epoch` may ask for another epoch than the state's.
+        return start._replace(loaded=loaded) if loaded and start.epoch in (None, loaded.epoch) else start
+
+    def _progress(self, *arguments: Any, **named: Any) -> Progress:
+        progress = super()._progress(*arguments, **named)
         self._position.follow(progress)
         return progress
 

@@ -34,9 +34,9 @@ class Position:
 
     def _forget_if_passed(self) -> None:
         loaded = self._loaded
-        if loaded is not None and any(loop.position().cursor.epoch > loaded.epoch for loop in self._loops):
+        if loaded is not None and any(loop._cursor.epoch > loaded.epoch for loop in self._loops):
             self._loaded = None
 
 
 def _is_open(progress: Progress) -> bool:
-    return not progress._closed and progress.has_epochs_left()
+    return not progress._closed and (not progress._is_settled or progress.has_epochs_left())

@@ -29,6 +29,7 @@ __all__ = [
     "read_parquet",
     "read_tar",
     "read_text",
+    "read_tokens",
 ]
 
 from_items = for_mindspore(loader.from_items)
@@ -40,6 +41,7 @@ read_jsonl = for_mindspore(loader.read_jsonl)
 read_parquet = for_mindspore(loader.read_parquet)
 read_tar = for_mindspore(loader.read_tar)
 read_text = for_mindspore(loader.read_text)
+read_tokens = for_mindspore(loader.read_tokens)
 
 
 class CSVDataset(MindSporeMixin, loader.CSVDataset):
@@ -63,7 +65,9 @@ class FashionMnistDataset(MindSporeMixin, loader.FashionMnistDataset):
 
 
 class GeneratorDataset(MindSporeMixin, loader.GeneratorDataset):
-    """`loader.GeneratorDataset`, for MindSpore."""
+    """`loader.GeneratorDataset`, for MindSpore. As there, it has one worker unless it asks for more."""
+
+    _default_workers = 1
 
 
 class ImageFolderDataset(MindSporeMixin, loader.ImageFolderDataset):

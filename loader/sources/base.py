@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from loader._core import checks, settings
-from loader._core.errors import pipeline_error
+from loader._core import checks
 from loader._core.ranks import ArgumentConflict, check_shards
-from loader._execution import probes
 from loader._operators.base.node import Node
-from loader._operators.sample import index_samplers
-from loader._operators.sample.node import FixedOrder, Sample
 from loader._operators.source.kinds import IndexedSource, Source
 from loader._operators.source.node import Read
-from loader._operators.take import Skip
 from loader._plan import arguments
 from loader.cache import DatasetCache, cached
 from loader.dataset import SampledDataset
@@ -57,10 +51,19 @@ def choose_sampler(
     if sampler is not None:
         if shards:
             raise ArgumentConflict("sampler cannot be combined with num_shards and shard_id.")
+        if shuffle is not None and shuffled:
+            raise ArgumentConflict(
+                "sampler cannot be combined with shuffle=True, since it gives the order. To shuffle a list "
+                "of indices, use SubsetRandomSampler."
+            )
         return IterSampler(sampler, num_samples)
+    chosen: BuiltinSampler
     if shards:
-        return DistributedSampler(*shards, shuffled, num_samples)
-    return RandomSampler(num_samples=num_samples) if shuffled else SequentialSampler(num_samples=num_samples)
+        chosen = DistributedSampler(*shards, shuffled, num_samples)
+    else:
+        chosen = RandomSampler(num_samples=num_samples) if shuffled else SequentialSampler(None, num_samples)
+    chosen._is_default = shuffle is None
+    return chosen
 
 
 class SourceDataset(SampledDataset):
@@ -86,17 +89,6 @@ class SourceDataset(SampledDataset):
         self._source = source
         self._cache = None if cache is None else cached(None, cache)
 
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
-        """The row at a position of the sampler's order, with all shuffling left out."""
-        if not isinstance(self._source, IndexedSource):
-            raise TypeError("Only a dataset over a random-access source can be indexed.")
-        position = checks.integer("index", index, -checks.INT64_MAX)
-        rows = FixedOrder((self._node().rewritten(_unshuffled),), settings.current.seed)
-        found = list(probes.first_rows(Skip((rows,), position), 1)) if position >= 0 else []
-        if not found:
-            raise pipeline_error(f"The index {position} is out of range for {len(self)} rows.")
-        return tuple(found[0])
-
     def _rows(self) -> Node:
         """The plan without the cache. A subclass that adds stages of its own overrides this."""
         return super()._node()
@@ -108,13 +100,3 @@ class SourceDataset(SampledDataset):
         if not isinstance(self._source, IndexedSource):
             raise ValueError("A sampler needs a source that can be read by index.")
         super()._stack_sampler(new_sampler, below)
-
-
-def _unshuffled(node: Node) -> Node:
-    match node:
-        case Sample(sampler=index_samplers.Shuffled() | index_samplers.Weighted() as sampler):
-            return Sample(node.inputs, index_samplers.Span(limit=sampler.limit))
-        case Sample(sampler=index_samplers.Shard() | index_samplers.Listed() as sampler):
-            return Sample(node.inputs, dataclasses.replace(sampler, shuffle=False))
-        case _:
-            return node

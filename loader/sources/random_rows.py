@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import secrets
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,9 +12,9 @@ from loader._core import checks, settings
 from loader._core.columns import Row
 from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
-from loader._core.mindspore_seed import own_or_mindspores
 from loader._core.operation import Specs
 from loader._core.randomness import generator_for
+from loader._core.seeds import Seed
 from loader._operators.source.kinds import IndexedSource
 from loader.cache import DatasetCache
 from loader.schema import Schema, schema_columns
@@ -98,9 +97,7 @@ class RandomDataset(SourceDataset):
         )
         checks.optional_integer("total_rows", total_rows)
         names = checks.optional_column_names("columns_list", None if columns_list == [] else columns_list)
-        seed = own_or_mindspores(settings.current.seed)
-        if seed == settings.UNSEEDED:
-            seed = secrets.randbits(64)
+        seed = Seed(settings.current.seed).value()
         rng = generator_for(seed, "random schema")
         specs, schema_rows = (_draw_specs(names, rng), None) if schema is None else schema_columns(schema)
         if unknown := [name for name in names or () if name not in specs]:

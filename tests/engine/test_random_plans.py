@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 
 import loader as ds
+from loader._core import settings
+from loader._execution.binding import Binding
+from loader.dataset import combining
 from loader.testing import check_resume
 from tests import plans, serial
 from tests.plan_builder import Builder, anywhere
 from tests.plans import SEED, Grower
+from tests.serial import is_endless
 
 EPOCHS = 3
 SCALE = int(os.environ.get("LOADER_TEST_SCALE", "1"))
@@ -27,6 +31,15 @@ def seeded():
     ds.config.set_seed(SEED)
 
 
+@pytest.fixture(autouse=True)
+def nothing_refused(monkeypatch):
+    """Random plans do what is refused as a likely mistake, and the engine must still get them right."""
+    monkeypatch.setattr(combining, "zip_orders", lambda parts: ())
+    monkeypatch.setattr(combining, "note_cut", lambda *cut: None)
+    monkeypatch.setattr(combining, "check_phases", lambda parts: None)
+    monkeypatch.setattr(Binding, "check_steps", lambda binding, cursor: None)
+
+
 MODES = list(ds.ErrorSamplesMode)
 
 
@@ -35,6 +48,7 @@ def seeds(count):
 
 
 def delivered(dataset, epochs=EPOCHS):
+    dataset.set_epoch(0)
     with dataset.create_dict_iterator(epochs, output_numpy=True) as rows:
         return plans.outcome([rows] * epochs, ds.DatasetError)
 
@@ -248,7 +262,7 @@ def test_draws_resume_with_any_number_of_workers(seed):
         check_resume_up_to_the_error(lambda: drawing(plan, next(workers)), wanted)
         return
     if seed % 2:
-        ds.config.set_seed(5489)
+        settings.change(seed=None)
     assert check_resume(lambda: drawing(plan, next(workers)), lookahead=4) >= 2
 
 
@@ -295,6 +309,7 @@ class CachedPipeline:
     def resume(self):
         wanted = expected(self.plan, self.mode.name)[0]
         if len(wanted) > 1:
+            self.dataset.set_epoch(0)
             first, second = (self.dataset.create_dict_iterator(1, output_numpy=True) for _ in range(2))
             with first, second:
                 found = [plans.plain(next(first))]
@@ -325,12 +340,6 @@ class CachedPipeline:
                 vars(op).update(before)
             else:
                 self.builder.built[op].use_sampler(self.builder.sampler(op))
-
-
-def is_endless(op):
-    if op.kind == "repeat" and not op.count:
-        return True
-    return op.kind != "take" and any(map(is_endless, op.inputs))
 
 
 WAYS = [

@@ -67,6 +67,7 @@ def plain(value):
 
 def run(dataset, state=None, steps=None, workers=0):
     """Some steps, and the state after them, which has been through JSON."""
+    dataset.set_epoch(0)
     with dataset.iterator(num_workers=workers) as iterator:
         if state is not None:
             iterator.load_state_dict(state)

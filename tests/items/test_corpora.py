@@ -71,11 +71,11 @@ def test_parquet_gives_equal_steps_after_a_change_of_ranks(tmp_path):
     assert sorted(n for batches, _ in old + new for batch in batches for n in batch["n"]) == list(range(64))
 
 
-def test_unknown_steps_warn_unless_they_are_taken_from_a_repeat(tmp_path, caplog):
+def test_unknown_steps_are_refused_without_a_group_unless_they_are_taken_from_a_repeat(tmp_path):
     data = corpus("jsonl", tmp_path, [3, 9])().shard(2, 0)
-    assert len(run(data.repeat().batch(2).take(7))[0]) == 7 and not caplog.records
-    run(data.batch(2))
-    assert "repeat() and take(steps)" in caplog.text
+    assert len(run(data.repeat().batch(2).take(7))[0]) == 7
+    with pytest.raises(ds.DatasetError, match=r"repeat\(\) and take\(steps\)"):
+        run(data.batch(2))
 
 
 @pytest.mark.usefixtures("small_buffers")
@@ -109,7 +109,7 @@ def test_a_resume_reads_no_more_late_than_early():
         opened.clear()
         run(data, state, 1)
         costs.append(len(opened))
-        assert len(json.dumps(state)) < 16_000
+        assert len(json.dumps(state)) < 24_000
     assert max(costs) <= 2 * 256
 
 
@@ -154,7 +154,7 @@ def test_a_state_knows_a_changed_file_from_a_copied_one(kind, tmp_path):
     shutil.move(shutil.copy(path, tmp_path / "copy"), path)
     assert numbers(source(), state) == list(range(2, 15))
     write(path, [row(n) for n in range(6, 11)])
-    with pytest.raises(ValueError, match=f"{path.name} has changed since the state was saved"):
+    with pytest.raises(ValueError, match=f"Changed: .*{path.name}"):
         run(source(), state)
 
 

@@ -265,7 +265,7 @@ DRAWS = {
     "in per_batch_map": lambda _: numbers().batch(3, per_batch_map=draw_per_batch, **IN_WORKERS),
     "in collate_fn": lambda _: numbers().batch(3, collate_fn=draw_collated, **IN_WORKERS),
     "after a batch": lambda _: drawn(drawn(numbers()).batch(3)),
-    "in a zip": lambda _: ds.zip((drawn(numbers(4)), drawn(stream(4, "y")))),
+    "in a zip": lambda _: ds.zip((drawn(numbers(4, shuffle=True)), drawn(stream(4, "y")))),
     "in a concat": lambda _: (drawn(numbers(3)) + drawn(stream(3))).batch(2),
     "around a filter": lambda _: drawn(drawn(numbers(12)).filter(keep).batch(2)),
     "in a predicate": lambda _: numbers(12).filter(lambda x: draw(x) % 2, num_parallel_workers=2),
@@ -284,7 +284,7 @@ DRAWS = {
     "after a cache": lambda _: drawn(numbers(6).map(Shift()).cache()).batch(2),
     "after a cached stream": lambda _: drawn(stream(6).map(Shift()).shuffle(3).cache()),
     "after a cached filter": lambda _: drawn(numbers(12).filter(keep).batch(2).map(total).cache()),
-    "after a cached zip": lambda _: drawn(ds.zip((numbers(4), stream(4, "y"))).cache(), "y"),
+    "after a cached zip": lambda _: drawn(ds.zip((numbers(4, shuffle=True), stream(4, "y"))).cache(), "y"),
     "built in": lambda _: made(grid, 6).map(vision.RandomCrop(1)).batch(2),
     "built in, in workers": lambda _: made(grid, 6).map(vision.RandomCrop(1), **IN_WORKERS).batch(2),
     "built in, thrice": lambda _: (
@@ -352,7 +352,9 @@ CASES = {
     "mindrecord": files(ds.MindDataset, "mindrecord"),
     "mindrecord: shard": files(ds.MindDataset, "mindrecord", shuffle=ds.Shuffle.FILES, **SHARD),
     "tfrecord": files(ds.TFRecordDataset, "tfrecord"),
-    "tfrecord: shard of files": files(ds.TFRecordDataset, "tfrecord", num_shards=2, shard_id=0),
+    "tfrecord: shard of files": files(
+        ds.TFRecordDataset, "tfrecord", num_shards=2, shard_id=0, shard_equal_rows=False
+    ),
     "tfrecord: equal shard": files(ds.TFRecordDataset, "tfrecord", shard_equal_rows=True, **SHARD),
     **{
         f"gzip: {mode.name}": files(ds.TFRecordDataset, "gz", compression_type="GZIP", shuffle=mode)

@@ -16,11 +16,12 @@ from tests.pins.pipelines import CASES, write_files
 
 FILE = Path(__file__).with_name("pins.json")
 EPOCHS = 2
-SEED, NO_SEED = 11, 5489
+SEED = 11
 
 
 def start(build, case, folder, workers):
-    ds.config.set_seed(SEED if case.seeded else NO_SEED)  # `split` and `flat_map` read it while they build
+    if case.seeded:
+        ds.config.set_seed(SEED)  # `split` and `flat_map` read it while they build
     ds.config.set_error_samples_mode(ds.ErrorSamplesMode[case.mode])
     ds.config.set_num_parallel_workers(workers)
     return build(folder).create_tuple_iterator(num_epochs=EPOCHS, output_numpy=True)

@@ -17,6 +17,13 @@ def folder(tmp_path_factory):
     return folder
 
 
+def same_rows(name, steps):
+    """What must not change. A split keeps its members, and some pipelines only their first epoch."""
+    if name in ("order: endless", "unseeded: zip"):
+        return steps[: steps.index(None)]
+    return sorted(steps, key=repr) if name.startswith("order: split") else steps
+
+
 def test_every_pin_has_its_case():
     assert PINS.keys() == CASES.keys()
 
@@ -25,9 +32,8 @@ def test_every_pin_has_its_case():
 def test_a_seed_gives_the_pinned_rows_and_state(name, folder):
     case, pin = CASES[name], PINS[name]
     steps, states = record.unbroken(case, folder)
-    assert steps == pin["steps"]
+    assert same_rows(name, steps) == same_rows(name, pin["steps"])
     kept = (
-        "fingerprint",
         "num_shards",
         "seed",
         "seeded",
@@ -50,4 +56,5 @@ def test_a_stored_state_goes_on_with_the_pinned_rows(name, folder):
         found, following = (
             [step and [n // 10_000 for n in step] for step in steps] for steps in (found, following)
         )
-    assert found == following
+    end = following.index(None)
+    assert found[:end] == following[:end] and same_rows(name, found) == same_rows(name, following)

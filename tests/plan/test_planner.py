@@ -7,10 +7,20 @@ import numpy as np
 import pytest
 
 import loader as ds
-from tests.small import rows, stream, table, ten
+import loader.mindspore
+from tests import small
+from tests.small import rows, table
 
 CAST = ds.transforms.TypeCast("float32")
 IN_ORDER, TRAINER, CUT = "trainer process, in order", "trainer process, 1 thread", "cut"
+
+
+def ten(**options):
+    return loader.mindspore.GeneratorDataset(range(10), "a", shuffle=False, **options)
+
+
+def stream():
+    return loader.mindspore.GeneratorDataset(lambda: iter(range(10)), "a")
 
 
 def workers(count):
@@ -42,6 +52,13 @@ def four_workers():
 @pytest.mark.parametrize(
     ("dataset", "expected"),
     [
+        (small.ten().map(abs).batch(2), [f"{workers(4)}: source map batch"]),
+        (small.ten(num_parallel_workers=1), [f"{workers(1)}: source"]),
+        (small.stream().map(abs).batch(2), [f"{IN_ORDER}: source", f"{workers(4)}: map batch"]),
+        (
+            small.ten(python_multiprocessing=False).map(abs, python_multiprocessing=False),
+            ["trainer process, 4 threads: source map"],
+        ),
         (ten().map(abs).batch(2), [f"{TRAINER}: source map batch"]),
         (
             ten(num_parallel_workers=2).map(abs).batch(2, per_batch_map=collate).map(abs),
@@ -95,7 +112,7 @@ def test_stages_run_where_the_plan_says():
     def where(_):
         return np.array([os.getpid(), threading.get_ident()])
 
-    data = rows((0, 0, 0, 0), names="abcd").map(where, "a").map(where, "b", python_multiprocessing=True)
+    data = rows((0, 0, 0, 0), names="abcd").map(where, "a", python_multiprocessing=False).map(where, "b")
     (row,) = table(data.map(where, "c").map(where, "d", python_multiprocessing=False))
     assert row["a"][0] == row["d"][0] == os.getpid() != row["b"][0]
     assert row["b"] == row["c"]

@@ -6,6 +6,7 @@ Version 1 counted steps, and version 2 added checkpoints. A checkpoint becomes a
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 from collections import defaultdict
@@ -14,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from loader._checkpoint.migrations.fingerprints import check_fingerprint
 from loader._checkpoint.migrations.owed_rows import groups_of, owed_rows
 from loader._checkpoint.migrations.sources import indexed_state, unread_work
-from loader._checkpoint.migrations.version_2 import Checkpoint, Old, part_of, read
+from loader._checkpoint.migrations.version_2 import Checkpoint, Old, part_of, read, replayed_a_split
 from loader._checkpoint.remaining import InHand, Standing, gather_in_hand, with_in_hand
 from loader._checkpoint.sealing import check_sealed
-from loader._checkpoint.state import Cursor, dump, reading_a_checkpoint
+from loader._checkpoint.state import VERSION, Cursor, dump, reading_a_checkpoint
 from loader._checkpoint.text import pass_in, unpacked
 from loader._core.dtypes import Array
 from loader._core.settings import ErrorSamplesMode
@@ -34,6 +36,7 @@ from loader._operators.chain import Concat, Repeat
 from loader._operators.indexed import Dealt
 from loader._operators.map_batches.node import Unbatch
 from loader._operators.mix import Mix
+from loader._operators.mix.timetable import MixState
 from loader._operators.pack.node import Pack
 from loader._operators.pack.sequences import Sequences
 from loader._operators.pack.streams import InGroup, InSequence
@@ -63,29 +66,47 @@ _ADDED_IN_2 = {"whole_orders": True, "shard_ids": [], "checkpoint": "", "handove
 _KEPT = ("seed", "seeded", "epoch", "epochs_done", "position", "sampler_passes", "whole_orders")
 
 
-def upgraded(stored: object, identity: str, plan: Plan, engine: Engine) -> object:
-    """A state in the present version. One for another pipeline than `identity` loses its checkpoint."""
-    if not isinstance(stored, Mapping) or stored.get("version") not in (1, 2):
+def is_earlier(stored: object) -> bool:
+    """Whether it is a state of version 1 or 2."""
+    return isinstance(stored, Mapping) and stored.get("version") in (1, 2)
+
+
+def with_earlier_keys(states: list[Any]) -> dict[str, Any]:
+    """Some states in a dict with the keys of version 2, for a caller that reads only keys which it knows."""
+    return {**_VERSION_1, **_ADDED_IN_2, "version": VERSION, "checkpoint": json.dumps(states)}
+
+
+def states_in(stored: object) -> Any:
+    """Undo `with_earlier_keys`. Anything else is returned as it is."""
+    if not (isinstance(stored, Mapping) and stored.get("version") == VERSION and "handover" in stored):
         return stored
+    with reading_a_checkpoint():
+        return json.loads(stored["checkpoint"])
+
+
+def upgraded(stored: Mapping[str, Any], pipeline: Node, outline: str, plan: Plan, engine: Engine) -> object:
+    """An earlier state in the present version. Raises ValueError if it is from another pipeline."""
     if stored["version"] == 1:
         old = {**check_sealed(stored, _VERSION_1), **_ADDED_IN_2}
     else:
         old = dict(check_sealed(stored, {**_VERSION_1, **_ADDED_IN_2, "version": 2}))
-    cursor = Cursor(**{name: old[name] for name in _KEPT})
+    check_fingerprint(pipeline, plan.settings.error_samples_mode, old["fingerprint"])
+    cursor = Cursor(**{name: old[name] for name in _KEPT}, earlier_orders=True, first_epoch=old["epoch"])
+    cursor.lanes = max(old["num_shards"], default=1)
     if old["first_shards"]:
         ranks = old["first_shards"]
         history = (tuple(range(ranks)), (0,) * ranks), ((0,), (old["dealt"],))
         cursor.generation, cursor.start = 1, Position(state=Dealt(history, is_whole_plan=True))
-    elif old["fingerprint"] == identity and (old["checkpoint"] or old["handover"]) and not _is_replayed(plan):
+    elif (old["checkpoint"] or old["handover"]) and not _is_replayed(plan):
         is_one_shard = len(old["num_shards"]) == len(old["shard_ids"]) == 1
         shard = (old["num_shards"][0], old["shard_ids"][0]) if is_one_shard else None
         with reading_a_checkpoint():
             frontiers, _, steps = unpacked(old["handover"]) if old["handover"] else ([], [], 0)
             cursor.generation = len(frontiers)
-            current = cursor.pass_over(plan.root, cursor.epoch, shard)
+            current = cursor.pass_over(plan.root, shard)
             source = _MARK, json.dumps(current), old["checkpoint"], old["handover"]
             cursor.start = _Converter(plan, engine, source, steps).position()
-    return dump(cursor, old["fingerprint"], old["num_shards"], old["shard_ids"])
+    return dump(cursor, outline, old["num_shards"], old["shard_ids"])
 
 
 def is_migrated(start: Position) -> bool:
@@ -122,7 +143,8 @@ def _read(plan: Plan, source: Sequence[str]) -> Old:
 
 def _is_replayed(plan: Plan) -> bool:
     """Whether to count steps instead: that runs the user's generator once, and gives the same rows."""
-    return plan.root.has_replay and not any(scan.shuffled for scan in plan.scans)
+    has_replay = plan.root.has_replay or any(map(replayed_a_split, plan.nodes))
+    return has_replay and not any(scan.shuffled for scan in plan.scans)
 
 
 class _Converter:
@@ -165,6 +187,10 @@ class _Converter:
         if node.positional is not None:
             dealt = indexed_state(old)
             return Position(at.start, dealt if dealt.history else ())
+        if replayed_a_split(node):
+            with contextlib.closing(self._engine.open(node, old.current, BEGINNING)) as stream:
+                stream.drop(at.start)
+                return stream.mark()()
         if node.is_replayed:
             return Position(at.start, (at.number("checksum"),) if at.start else ())
         if scan := scan_under(node):
@@ -199,7 +225,8 @@ class _Converter:
         nothing: tuple[tuple[Any, ...], Array] = (), np.arange(0)
         match node:
             case Mix():
-                return tuple(at.input(number).start for number in range(len(node.inputs))), nothing[1]
+                rows = tuple(at.input(number).start for number in range(len(node.inputs)))
+                return MixState(taken=rows, total=sum(rows), rows=rows), nothing[1]
             case Barrier():
                 # The chunks before its next row are run again, as far back as none is missing.
                 is_last_run = below.start - below.pending == np.arange(len(below.pending), 0, -1)

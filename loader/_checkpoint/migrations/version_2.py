@@ -20,8 +20,10 @@ from loader._operators.base.node import Node, RowWise, shards_of
 from loader._operators.base.passes import Pass
 from loader._operators.batch.node import Batch
 from loader._operators.chain import Concat, Repeat
+from loader._operators.lanes import Lanes
 from loader._operators.sample.node import Sample
 from loader._operators.shuffle.node import ShuffleBuffer
+from loader._operators.stream_split import Split
 from loader._operators.take import Take
 
 PART_BYTES = 2 << 20
@@ -108,7 +110,7 @@ def read(root: Node, current: Pass, replaces: bool, checkpoint: str, handover: s
         is_above = isinstance(node, RowWise | Take | ShuffleBuffer | Batch) and node.positional is None
         if isinstance(node, Barrier) and node.is_batched and not replaces:
             is_above = True
-        if is_above and not node.has_stream:
+        if (is_above and not node.has_stream) or isinstance(node, Lanes):
             return above_the_join(node.input, at)
         if is_above:
             return Old(node, current, at, [above_the_join(node.input, at.input())])
@@ -123,9 +125,9 @@ def read(root: Node, current: Pass, replaces: bool, checkpoint: str, handover: s
 
 def laid_out(node: Node, current: Pass, at: Checkpoint, history: Sequence[Any]) -> Old:
     """The streams of a node with no handover above it."""
-    if node.positional is not None or scan_under(node) or node.is_replayed:
+    if node.positional is not None or scan_under(node) or node.is_replayed or replayed_a_split(node):
         return Old(node, current, at, history=history)
-    if not node.has_stream:
+    if not node.has_stream or isinstance(node, Lanes):
         return laid_out(node.input, node.input_pass(0, current), at, history)
     if isinstance(node, Repeat | Concat):
         parts = at.fields.get("parts", [0])
@@ -138,6 +140,12 @@ def laid_out(node: Node, current: Pass, at: Checkpoint, history: Sequence[Any]) 
         for number, child in enumerate(node.inputs)
     ]
     return Old(node, current, at, inputs, history)
+
+
+def replayed_a_split(node: Node) -> bool:
+    """Whether a node was replayed from its beginning, because of a stream that is now a split."""
+    below = node.walk() if node.is_replayed or isinstance(node, Repeat | Concat) else [node]
+    return any(isinstance(scan_under(each), Split) for each in below)
 
 
 def part_of(node: Node, current: Pass, part: int, at: Checkpoint, history: Sequence[Any]) -> Old:

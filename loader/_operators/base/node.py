@@ -170,9 +170,17 @@ class Node(ABC):
         """The part of its memory that each input may use."""
         return [1.0] * len(self.inputs)
 
+    def as_shard(self, shard: tuple[int, int]) -> Node:
+        """This node as another rank has it."""
+        return self
+
     def input_pass(self, number: int, current: Pass) -> Pass:
         """The pass over one input."""
         return current
+
+    def pass_below(self, number: int, current: Pass, position: Position) -> Pass:
+        """The pass over one input, for a stream that stands at `position`."""
+        return self.input_pass(number, current)
 
     def order(self, current: Pass) -> Order:
         """Build the order of one pass over an indexed node."""
@@ -198,7 +206,7 @@ class Node(ABC):
     def open_inputs(self, current: Pass, start: Position, engine: Engine) -> list[Stream]:
         """The stream of each input."""
         return [
-            engine.open(node, self.input_pass(number, current), start.input(number))
+            engine.open(node, self.pass_below(number, current, start), start.input(number))
             for number, node in enumerate(self.inputs)
         ]
 
@@ -206,10 +214,8 @@ class Node(ABC):
         """The seed of its random order. It differs from those of the shuffles below it."""
         seed: tuple[object, ...] = current.shuffle_seed, self._reorderings
         if isinstance(self, Shuffle) and self.seed is not None:
-            seed = (
-                ("own", self.seed, None if current.is_fixed else current.epoch, *current.repetitions),
-                seed[1],
-            )
+            epoch = None if current.is_fixed else current.shuffle_seed[1]
+            seed = ("own", self.seed, epoch, *current.repetitions), self._reorderings
         return TableSeed(seed) if current.tables else seed
 
     @cached_property
@@ -325,6 +331,11 @@ class Engine(Protocol):
 def shards_of(root: Node) -> tuple[tuple[int, int], ...]:
     """`(num_shards, shard_id)` of everything in a plan that is sharded."""
     return tuple(node.shard for node in root.walk() if node.shard)
+
+
+def for_shard(root: Node, shard: tuple[int, int]) -> Node:
+    """The plan that another rank runs."""
+    return root.rewritten(lambda node: node.as_shard(shard))
 
 
 def signature_of(function: object) -> str:

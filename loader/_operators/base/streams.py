@@ -88,11 +88,11 @@ class Stream(ABC):
         """Return a function that gives the position after the rows that have been read by now."""
         return functools.partial(self._latest.at, self._used)
 
-    def read(self, count: int) -> Stretch:
-        """The rows at hand, or else about `count` new ones. There are none only at the end."""
+    def read(self, count: int, most: int | None = None) -> Stretch:
+        """The rows at hand, or else about `count` new ones, up to `most`. There are none only at the end."""
         if not self.rows_at_hand:
             self._advance(count)
-        return self._hand_out(self.rows_at_hand)
+        return self._hand_out(most or self.rows_at_hand)
 
     def take(self, count: int, partly: bool = False, most_bytes: int | None = None) -> Stretch:
         """Exactly `count` rows, unless the stream ends or `most_bytes` is reached first.

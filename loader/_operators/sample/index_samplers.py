@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -54,6 +56,15 @@ class IndexSampler(ABC):
         """One pass's picks. `seed` decides whatever is random."""
 
     @property
+    def is_random(self) -> bool:
+        """Whether its picks differ from pass to pass."""
+        return bool(getattr(self, "shuffle", True))
+
+    def as_stored(self) -> IndexSampler:
+        """This sampler as a migrated state has counted its picks."""
+        return self
+
+    @property
     def picks_from_streams(self) -> bool:
         """Whether it can pick from rows of unknown number without keeping them."""
         return False
@@ -69,9 +80,10 @@ class IndexSampler(ABC):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Span(IndexSampler):
-    """Rows in order, from `start`."""
+    """A run of rows from `start`, in order or, with `shuffle`, in a new order in each pass."""
 
     start: int = 0
+    shuffle: bool = False
 
     def _available(self, n: int) -> int:
         if self.start and not 0 <= self.start < n:
@@ -79,7 +91,49 @@ class Span(IndexSampler):
         return n - self.start
 
     def pick(self, n: int, seed: object) -> IndexMap:
-        return lambda positions: positions + self.start
+        order = permutation(self.count(n), seed) if self.shuffle else np.asarray
+        return lambda positions: order(positions) + self.start
+
+    def as_stored(self) -> IndexSampler:
+        return dataclasses.replace(self, shuffle=False)
+
+    @property
+    def picks_from_streams(self) -> bool:
+        return not self.shuffle
+
+    @property
+    def signature(self) -> str:
+        return f"in order from {self.start}" if self.start else "in order"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scattered(IndexSampler):
+    """A part of a split of `total` rows, in their stored order.
+
+    It has the rows that a random permutation puts in the run of `limit` places from `start`. So a row's
+    number alone says which part it is in.
+    """
+
+    total: int
+    start: int
+    seed: int
+    shuffle = False
+
+    def _available(self, n: int) -> int:
+        return n
+
+    def includes(self, rows: Array) -> Array:
+        """Which of these rows it has."""
+        places = self._permutation(np.minimum(rows, self.total - 1)) - self.start
+        included: Array = (places >= 0) & (places < self.count(self.total))
+        return included
+
+    @cached_property
+    def _permutation(self) -> IndexMap:
+        return ComputedPermutation(self.total, ("split", self.seed))
+
+    def pick(self, n: int, seed: object) -> IndexMap:
+        return np.flatnonzero(self.includes(np.arange(n))).take
 
     @property
     def picks_from_streams(self) -> bool:
@@ -87,7 +141,7 @@ class Span(IndexSampler):
 
     @property
     def signature(self) -> str:
-        return f"in order from {self.start}" if self.start else "in order"
+        return f"{self.limit} of {self.total} rows from {self.start}, seed {self.seed}"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -119,6 +173,10 @@ class Shard(IndexSampler):
     shard_id: int
     shuffle: bool = False
     offset: int = -1
+
+    def of(self, shard: tuple[int, int]) -> Self:
+        """The same for another `(num_shards, shard_id)`."""
+        return dataclasses.replace(self, num_shards=shard[0], shard_id=shard[1])
 
     @property
     def first(self) -> int:
@@ -153,9 +211,21 @@ class Shard(IndexSampler):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Share(Shard):
-    """What `Dataset.shard` picks. `even` is "pad", "drop" or None."""
+    """What `Dataset.shard` picks.
+
+    Attributes:
+        even: "pad", "drop" or None.
+        is_found: Whether its numbers are the job's, and not the user's.
+        group: The process group that it was given. It stays in the trainer process.
+    """
 
     even: str | None
+    is_found: bool = False
+    group: Any = None
+    lanes: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "group": None}
 
     def _available(self, n: int) -> int:
         if self.even == "drop":

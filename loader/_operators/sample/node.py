@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import zlib
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from loader._core.dtypes import Array
 from loader._core.errors import pipeline_error
-from loader._operators.base.node import ENDLESS, Engine, Node, Shuffle
+from loader._operators.base.node import ENDLESS, Engine, Node, Shuffle, shards_of
 from loader._operators.base.orders import Order
 from loader._operators.base.passes import Pass
 from loader._operators.base.positions import BEGINNING, Position
 from loader._operators.base.refs import RowRef
 from loader._operators.base.streams import Stream, Stretch, picked
-from loader._operators.sample.index_samplers import IndexSampler, Listed, Shard, Share, Span, Weighted
+from loader._operators.sample.index_samplers import (
+    IndexSampler,
+    Listed,
+    Scattered,
+    Shard,
+    Share,
+    Span,
+    Weighted,
+)
 from loader._operators.sample.picking import by_position, checked_index, users_picks
 from loader._operators.sample.user_sampler import UserSampler
 from loader._operators.take import SliceStream
@@ -72,29 +81,42 @@ class Sample(Shuffle):
     def is_replayed(self) -> bool:
         return not self.indexed and not self.sampler.picks_from_streams
 
+    def as_shard(self, shard: tuple[int, int]) -> Node:
+        return Sample(self.inputs, self.sampler.of(shard)) if isinstance(self.sampler, Shard) else self
+
+    def input_pass(self, number: int, current: Pass) -> Pass:
+        return current.of_all_ranks() if self.shard and not shards_of(self.input) else current
+
     def order(self, current: Pass) -> Order:
         assert isinstance(self.sampler, IndexSampler)
-        picks = self.sampler.pick(self.input.length or 0, self.shuffle_seed(current))
+        sampler = self.sampler.as_stored() if current.earlier_orders else self.sampler
+        picks = sampler.pick(self.input.length or 0, self.shuffle_seed(current))
         order = self.input.order(current)
         return lambda positions: order(picks(positions))
 
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
         sampler = self.sampler
+        if isinstance(sampler, Scattered):
+            (source,) = self.open_inputs(current, start, engine)
+            return PickedStream(start, source, sampler.includes)
         if isinstance(sampler, Span):
             inputs = self.open_inputs(current, start, engine)
             return SliceStream(start, *inputs, first=sampler.start, limit=sampler.limit)
         assert isinstance(sampler, Shard)
-        rows = engine.open(self.input, current, start.input().input())
+        if current.shard is not None:
+            sampler = sampler.of(current.shard)
+        rows = engine.open(self.input, self.input_pass(0, current), start.input().input())
         return SliceStream(start, ShardStream(start.input(), rows, sampler), first=0, limit=sampler.limit)
 
     def replay(self, current: Pass, engine: Engine) -> Generator[RowRef, None, None]:
         sampler = self.sampler
-        with contextlib.closing(engine.open(self.input, current, BEGINNING)) as source:
+        with contextlib.closing(engine.open(self.input, self.input_pass(0, current), BEGINNING)) as source:
             n, find = by_position(self.input, current, source)
             if isinstance(sampler, UserSampler):
                 for index in users_picks(self, sampler, n, current, engine):
                     yield from find(np.array([checked_index(index, n)]))
             elif count := sampler.count(n):
+                sampler = sampler.as_stored() if current.earlier_orders else sampler
                 yield from find(sampler.pick(n, self.shuffle_seed(current))(np.arange(count)))
 
 
@@ -116,6 +138,27 @@ class ShardStream(Stream):
         end, after = self.made + 1, source.mark()
         own = picked(rows, np.array([self._turn % len(rows)]))
         return Stretch(own, lambda count: Position(end, inputs=(after(),)))
+
+
+class PickedStream(Stream):
+    """The rows whose numbers in the input's pass are included."""
+
+    def __init__(self, start: Position, source: Stream, includes: Callable[[Array], Array]) -> None:
+        super().__init__(start, source)
+        self._includes = includes
+
+    def _more(self, count: int) -> Stretch | None:
+        (source,), first = self.inputs, self.made
+        places = np.arange(0)
+        while not len(places):
+            if not (stretch := source.read(count)):
+                return None
+            places = np.flatnonzero(self._includes(np.arange(source.number - len(stretch), source.number)))
+        at = stretch.at
+        return Stretch(
+            picked(stretch.rows, places),
+            lambda count: Position(first + count, inputs=(at(int(places[count - 1]) + 1),)),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal, cast
 
-from loader._core.dtypes import ColumnSpec
+from loader._core.dtypes import Array, ColumnSpec
 from loader._core.errors import library_error
 from loader._core.items import ITEM
 from loader._core.operation import Specs
@@ -22,11 +22,13 @@ from loader._operators.base.positions import Position
 from loader._operators.base.readers import Reader, ReaderSetup
 from loader._operators.base.streams import Stream
 from loader._operators.chain import Repeat
-from loader._operators.sample.index_samplers import Share
-from loader._operators.scan.part_reader import PartReader
+from loader._operators.sample.index_samplers import Scattered, Share
+from loader._operators.scan.layout import Layout
+from loader._operators.scan.part_reader import Conversion, PartReader
 from loader._operators.scan.sizing import Sizing
+from loader._operators.scan.split_reader import SplitReader
 from loader._operators.scan.stream import ScanStream, ScanTools, Shared
-from loader._operators.scan.work import Work
+from loader._operators.scan.work import Work, by_size
 
 _REOPENING_ROWS = 4096
 
@@ -38,7 +40,10 @@ class Scan(Stage, Shuffle):
     Attributes:
         keys: The columns that were asked for, if any were.
         shuffled: Whether the blocks are shuffled, and if so whether ranks get other ones in each pass.
+        part: Its part of a split, and `first_rows` the number of each block's first row in the corpus.
         memory_share: Its part of the pipeline's memory for corpora. The planner sets it.
+        conversion: A later stage that the planner has moved into it, and `conversion_details` its `details`.
+        stored_layout: That of the files as a state knew them, to work out what that state had left.
     """
 
     corpus: Corpus
@@ -46,7 +51,15 @@ class Scan(Stage, Shuffle):
     keys: tuple[str, ...] | None = None
     shuffled: Literal["before shard", "after shard"] | None = None
     share: Share | None = None
+    part: Scattered | None = None
+    first_rows: Array | None = None
     memory_share: float = 1.0
+    conversion: Conversion | None = None
+    conversion_details: tuple[object, ...] = ()
+    stored_layout: Layout | None = None
+
+    skips_bad_rows: ClassVar[bool] = True
+    """Whether the error mode covers what goes wrong in reading it."""
 
     @property
     def label(self) -> str:
@@ -62,6 +75,8 @@ class Scan(Stage, Shuffle):
 
     @cached_property
     def length(self) -> int | None:
+        if self.part is not None:
+            return None if self.share and self.share.num_shards > 1 else self.part.limit
         if self.corpus.row_counts is None:
             return None
         total = int(self.corpus.row_counts.sum())
@@ -81,6 +96,10 @@ class Scan(Stage, Shuffle):
         return f"scan({self.name}, {self.keys}, {self.shuffled}, {self.share and self.share.signature})"
 
     @property
+    def details(self) -> list[object]:
+        return [*super().details, *([self.part.signature] if self.part else []), *self.conversion_details]
+
+    @property
     def users_objects(self) -> Sequence[object]:
         return [self.corpus]
 
@@ -93,56 +112,75 @@ class Scan(Stage, Shuffle):
         return _REOPENING_ROWS
 
     @cached_property
-    def sizing(self) -> Sizing:
-        """How it spends its memory."""
-        return Sizing.of(self.corpus, self.memory_share, bool(self.shuffled))
+    def layout(self) -> Layout:
+        """What decides the order of its pieces."""
+        return self.stored_layout or Layout.of(self.corpus)
+
+    def sizing(self, shard: tuple[int, int] | None = None) -> Sizing:
+        """How it spends its memory as one of some shards, by default the one that it was built for."""
+        # A global batch mixes the lanes, so together they shuffle as widely as a single one would.
+        lanes = (shard or self.shard or (1, 0))[0] if self.share and self.shuffled else 1
+        return Sizing.of(cast(Corpus, self.layout), self.memory_share / lanes, bool(self.shuffled))
 
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
-        stops = engine.settings.error_samples_mode is ErrorSamplesMode.RETURN
+        # Rows that were read under other weights of a mix are found again with the memory that they had.
+        node = dataclasses.replace(self, memory_share=start.state[2]) if len(start.state) > 2 else self
+        stops = engine.settings.error_samples_mode is ErrorSamplesMode.RETURN or not self.skips_bad_rows
         tools = ScanTools(
             self.corpus,
-            self.sizing,
+            node.sizing(current.shard),
             self.seed_of(current),
             bool(self.shuffled),
-            lambda: self.own_work(current),
+            lambda: node.own_work(current),
             engine.workplace(self),
             engine.kept(self, Shared),
             functools.partial(engine.left_out, self, current),
             engine.differs,
             (lambda fault: library_error(fault, self.label)) if stops else None,
         )
-        return ScanStream(start, tools)
+        return ScanStream(start._replace(state=start.state[:2]), tools)
 
     def reader(self, stage: int, inputs: Sequence[Reader], setup: ReaderSetup) -> Reader:
-        return PartReader(self.corpus, self.label, stage, setup.scan, setup.mode)
+        reader = PartReader(self.corpus, self.label, stage, setup.scan, setup.mode, self.conversion)
+        if self.part is None or self.first_rows is None:
+            return reader
+        return SplitReader(reader, self.part, self.first_rows)
 
     def seed_of(self, current: Pass) -> int:
         """That of a pass's order, and of whatever a user's shards draw. It is never 0."""
         return int(generator_for(self.shuffle_seed(current)).integers(1, 2**48))
 
-    def own_work(self, current: Pass, whole: Callable[[int], Work] | None = None) -> Work:
+    def own_work(self, current: Pass, whole: Callable[[int, int], Work] | None = None) -> Work:
         """The rows of a rank in a pass that it begins itself. `whole` stands in for `whole_work`."""
-        seed, counts = self.seed_of(current), self.corpus.row_counts
-        work = self.dealt((whole or self.whole_work)(seed), current.shard)
+        seed, layout, sizing = self.seed_of(current), self.layout, self.sizing(current.shard)
+        work = (whole or self.whole_work)(seed, sizing.part_bytes)
+        if current.earlier_orders or layout.row_counts is not None or self.share is None:
+            work = self.dealt(work, current.shard)
+        else:
+            ranks, rank = current.shard or self.shard or (1, 0)
+            turn = current.repetitions[-1] if current.repetitions else 0
+            sizes = layout.sizes[work.pieces[:, 0]]
+            work = Work((), by_size(work.pieces, sizes, ranks, rank, turn, not layout.user_code))
         if not self.shuffled:
             return work
         blocks = len(work.pieces)
-        if counts is not None:
-            work = work.entered_at(self.sizing.rows_between_entries(self.corpus.sizes, counts))
+        if layout.row_counts is not None:
+            work = work.entered_at(sizing.rows_between_entries(layout.sizes, layout.row_counts))
         return work.shuffled(seed) if self.shuffled == "after shard" or len(work.pieces) > blocks else work
 
-    def whole_work(self, seed: int) -> Work:
+    def whole_work(self, seed: int, part_bytes: int) -> Work:
         """The rows of all ranks, in the order in which they are dealt."""
-        work = Work.all_of(self.corpus, self.sizing.part_bytes)
+        work = Work.all_of(cast(Corpus, self.layout), part_bytes)
         return work.shuffled(seed) if self.shuffled == "before shard" else work
 
     def dealt(self, work: Work, shard: tuple[int, int] | None = None) -> Work:
         """A rank's part of some work. By default that is the rank that it was built for."""
         if (share := self.share) is None:
             return work
-        if shard is not None:
-            share = dataclasses.replace(share, num_shards=shard[0], shard_id=shard[1])
-        return work.dealt(share, self.corpus.row_counts is not None)
+        return work.dealt(share.of(shard) if shard else share, self.layout.row_counts is not None)
+
+    def as_shard(self, shard: tuple[int, int]) -> Node:
+        return dataclasses.replace(self, share=self.share.of(shard)) if self.share else self
 
 
 def with_share(node: Node, share: Share) -> Node | None:

@@ -70,7 +70,11 @@ def as_matrix(pieces: Sequence[Piece] | Sequence[int] | Array) -> Array:
     return np.asarray(pieces, np.int64).reshape(-1, len(Piece._fields))
 
 
-_FIRST, _STOP = Piece._fields.index("first"), Piece._fields.index("stop")
+_FIRST, _STOP, _STEP = map(Piece._fields.index, ("first", "stop", "step"))
+
+_SMALL_BLOCKS_PER_RANK = 8
+# Large blocks that are no more than this together are read by all ranks, which keep alternate rows.
+_SHARED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +183,41 @@ class Work:
                 piece = Piece(*pieces[0])
                 pieces[0] = piece.after(Position(piece.first + skipped))
         return Work(portions, pieces)
+
+
+def by_size(pieces: Array, sizes: Array, ranks: int, rank: int, turn: int, are_files: bool) -> Array:
+    """One rank's pieces, with about as many bytes as any other's.
+
+    A few large blocks cannot be divided evenly. Then the ranks change places in each `turn`, so that the
+    rows of a small share come no more often than others.
+    """
+    sizes = np.maximum(sizes, 1)
+    each = sizes.sum() / ranks
+    is_large = sizes > each / _SMALL_BLOCKS_PER_RANK
+    if not is_large.any():
+        return pieces.compress(_owners(sizes, np.ones(ranks)) == rank, axis=0)
+    rank = (rank + turn) % ranks
+    large = np.flatnonzero(is_large)
+    loads = np.zeros(ranks)
+    if are_files and sizes[large].sum() <= _SHARED_BYTES:
+        own = pieces[large]
+        own[:, _FIRST], own[:, _STEP] = (rank + np.arange(len(large))) % ranks, ranks
+    else:
+        large = large[sizes[large].argsort(kind="stable")]  # the largest are those that are shared
+        own, whole = _in_turn(pieces[large], ranks, rank), len(large) - len(large) % ranks
+        loads += sizes[large[:whole]].reshape(-1, ranks).sum(0)
+        if whole < len(large):
+            shared = np.arange(ranks) % (len(large) - whole)
+            loads += sizes[large[whole:]][shared] / np.bincount(shared)[shared]
+    small = pieces[~is_large]
+    return np.concatenate([own, small[_owners(sizes[~is_large], np.maximum(each - loads, 1e-9)) == rank]])
+
+
+def _owners(sizes: Array, room: Array) -> Array:
+    """The rank of each block, if each rank takes a run of them in proportion to its `room`."""
+    middles = (sizes.cumsum() - sizes / 2) / max(1, sizes.sum())
+    owners: Array = (room.cumsum() / room.sum()).searchsorted(middles)
+    return owners
 
 
 def _in_turn(pieces: Array, ranks: int, rank: int) -> Array:

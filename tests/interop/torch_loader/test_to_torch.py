@@ -35,11 +35,10 @@ def test_each_loop_is_an_epoch_of_the_iterator_and_resumes_anywhere(name):
         assert plain(batch for _ in range(state["epoch"], 3) for batch in resumed) == batches[done:]
 
 
-def test_the_length_is_given_only_if_it_is_known():
+def test_the_length_is_that_of_the_pipeline():
     assert len(PIPELINES["indexed"]().to_torch()) == 3
     for pipeline in (PIPELINES["filtered"](), PIPELINES["indexed"]().repeat()):
-        with pytest.raises(TypeError, match="length is not known"):
-            len(pipeline.to_torch())
+        assert len(pipeline.to_torch()) == len(pipeline)
 
 
 def test_after_the_last_batch_the_state_is_at_the_next_epoch():

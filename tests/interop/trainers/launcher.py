@@ -1,5 +1,6 @@
 """Runs training programs in processes of their own, which are forked so that the frameworks load once."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -30,6 +31,7 @@ def run_rank(rank, request):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Accelerate collects garbage at each start, which would copy every page of the frameworks.
     for line in sys.stdin:
         request = json.loads(line)
         fork = multiprocessing.get_context("fork")

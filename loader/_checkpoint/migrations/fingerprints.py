@@ -1,13 +1,16 @@
-"""Lets a stored state notice that a corpus's files have changed, and say which."""
+"""The fingerprint by which states of versions 1 and 2 know their pipeline and its files."""
 
 from __future__ import annotations
 
 import base64
+import hashlib
+import json
 import zlib
 
 import numpy as np
 
 from loader._core.dtypes import Array
+from loader._core.settings import ErrorSamplesMode
 from loader._formats.corpus import Corpus
 from loader._operators.base.node import Node
 from loader._operators.scan.node import Scan
@@ -16,13 +19,22 @@ from loader._operators.scan.node import Scan
 _MOST_CHECKSUMS = 1024
 
 
-def file_checksums(root: Node) -> list[str]:
-    """A short text for each corpus of a pipeline."""
-    return [_summary(corpus) for corpus in _corpora(root)]
+def check_fingerprint(pipeline: Node, mode: ErrorSamplesMode, stored: str) -> None:
+    """Raise ValueError unless a fingerprint is that of this pipeline and its files."""
+    fingerprint, *checksums = stored.split(" ")
+    facts: list[object] = [int(mode)]
+    for node in pipeline.walk():
+        facts += [[node.signature, len(node.inputs), node.columns], *node.details]
+    if fingerprint != hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]:
+        raise ValueError(
+            "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
+            "the columns, the source's length or the error mode have changed. A state of an earlier release "
+            "cannot say which. Load it into the pipeline as it was, and save it again."
+        )
+    _check_files(pipeline, checksums)
 
 
-def check_files(root: Node, stored: list[str]) -> None:
-    """Raise ValueError unless `stored` is what `file_checksums` gives now."""
+def _check_files(root: Node, stored: list[str]) -> None:
     for corpus, text in zip(_corpora(root), stored, strict=True):
         if text == _summary(corpus):
             continue
