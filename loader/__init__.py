@@ -47,8 +47,9 @@ from loader.sources.generator import GeneratorDataset
 from loader.sources.image_arrays import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
 from loader.sources.image_files import ImageFolderDataset, ManifestDataset
 from loader.sources.in_memory import NumpySlicesDataset, PaddedDataset
-from loader.sources.items import from_items, from_shards, mix
+from loader.sources.items import from_items, from_shards
 from loader.sources.mindrecord import MindDataset
+from loader.sources.mixing import mix
 from loader.sources.random_rows import RandomDataset
 from loader.sources.text_files import CSVDataset, TextFileDataset
 from loader.sources.tfrecord import TFRecordDataset
