@@ -1,13 +1,11 @@
-"""Races item pipelines against other loaders. docs/corpus-benchmarks.md gives the method and the commands.
+"""What is measured of corpora and is no race. The races are in `benchmarks/workloads/`.
 
 | Module | Job |
 |---|---|
-| `files` | Writes the corpora, once |
-| `sequences` | The tokenizer and the packing that contenders share |
-| `language`, `photos` | The races for rows per second, run by the harness in `benchmarks` |
-| `workload` | What those races add to the harness: a check of each contender's batches |
-| `resuming`, `shuffling` | The other two trials, whose processes `forking` starts |
-| `tables` | Stored results, and the tables of the page |
+| `resuming` | How long each loader takes to resume, and whether it is exact |
+| `shuffling` | How well each mixes a sorted corpus |
+| `bounds` | Memory and the worst step, for this library alone |
+| `forking` | Runs each trial in a process of its own |
 
 As in the harness, a peer is imported only inside a function.
 """

@@ -10,14 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.corpora import files, language, sequences
 from benchmarks.corpora.forking import forked, import_all
-from benchmarks.corpora.sequences import BATCH_SIZE, LENGTH, TOKENIZED_TOGETHER
-from benchmarks.corpora.workload import hugging_face_stream, unchanged
 from benchmarks.host import Failed
 from benchmarks.race import log
+from benchmarks.workloads import _tokens, tokens
+from benchmarks.workloads._streams import hugging_face_stream, unchanged
+from benchmarks.workloads._tokens import BATCH_SIZE, LENGTH, TOKENIZED_TOGETHER
 
-STEPS = {"early": 100, "late": 6000}
+CORPUS = tokens.TEXT
+RUNS = 3
+STEPS = {"early": 100, "late": 4000}
 COMPARED_STEPS = 32
 SHUFFLE_ROWS = 1000
 
@@ -33,7 +35,7 @@ class Resumable(NamedTuple):
 
 
 def with_loader(workers, state):
-    batches = language.pipeline("text", shuffled=True).iterator(num_workers=workers)
+    batches = tokens.pipeline("text", shuffled=True).iterator(num_workers=workers)
     if state is not None:
         batches.load_state_dict(state)
     return (batch["ids"] for batch in batches), batches.state_dict
@@ -54,12 +56,12 @@ def with_hugging_face(workers, state):
     import pyarrow as pa
 
     def pack(table):
-        ids = language.whole_rows(sequences.flat_ids(table))
+        ids = tokens.whole_rows(_tokens.flat_ids(table))
         return pa.table({"ids": pa.FixedSizeListArray.from_arrays(ids.ravel(), LENGTH)})
 
-    data = hugging_face_stream("parquet", language.paths_of("text"))
+    data = hugging_face_stream("parquet", _tokens.paths_of("text"))
     # With its default of 10, which is more files than a worker has, loading a state raises IndexError.
-    data = data.shuffle(seed=0, buffer_size=SHUFFLE_ROWS, max_buffer_input_shards=files.FILES // workers)
+    data = data.shuffle(seed=0, buffer_size=SHUFFLE_ROWS, max_buffer_input_shards=_tokens.FILES // workers)
     data = data.with_format("arrow").map(pack, batched=True, batch_size=TOKENIZED_TOGETHER)
     batches, state_of = under_torchdata(data.batch(BATCH_SIZE), None, workers, state)
     return (table["ids"].combine_chunks().flatten().flatten().to_numpy() for table in batches), state_of
@@ -71,9 +73,9 @@ def with_grain(workers, state):
     from grain import experimental
 
     def tokenize(row):
-        return {"ids": sequences.joined(sequences.tokenize([row["text"]]))}
+        return {"ids": _tokens.tokenize([row["text"]])}
 
-    data = experimental.ParquetIterDataset(language.paths_of("text"))
+    data = experimental.ParquetIterDataset(_tokens.paths_of("text"))
     data = experimental.WindowShuffleIterDataset(data, window_size=SHUFFLE_ROWS, seed=0).map(tokenize)
     data = experimental.ConcatThenSplitIterDataset(data, length_struct={"ids": LENGTH})
     batches: grain.DatasetIterator = iter(data.batch(BATCH_SIZE))
@@ -83,7 +85,7 @@ def with_grain(workers, state):
 
 
 def with_litdata(workers, state):
-    loader = language.litdata_loader(workers, BATCH_SIZE, shuffle=True, collate_fn=np.array)
+    loader = tokens.litdata_loader(workers, BATCH_SIZE, shuffle=True, collate_fn=np.array)
     if state is not None:
         loader.load_state_dict(state)
     return iter(loader), loader.state_dict
@@ -111,16 +113,16 @@ def with_pyarrow(workers, state):
                 while len(self.rest) < size:
                     table = next(tables)
                     self.row += len(table)
-                    self.rest = np.concatenate([self.rest, sequences.flat_ids(table)])
+                    self.rest = np.concatenate([self.rest, _tokens.flat_ids(table)])
                 batch, self.rest = self.rest[:size], self.rest[size:]
                 yield batch
 
         def _tables(self):
-            groups = sequences.row_groups(language.paths_of("text"))
+            groups = _tokens.row_groups(_tokens.paths_of("text"))
             order = np.random.default_rng(0).permutation(len(groups))[data.get_worker_info().id :: workers]
-            first, start = divmod(self.row, files.GROUP_ROWS)
+            first, start = divmod(self.row, _tokens.GROUP_ROWS)
             for number in itertools.islice(itertools.cycle(order), first, None):
-                table = sequences.read_row_group(*groups[number])
+                table = _tokens.read_row_group(*groups[number])
                 table = table.take(np.random.default_rng(number).permutation(len(table)))
                 for row in range(start, len(table), TOKENIZED_TOGETHER):
                     yield table.slice(row, TOKENIZED_TOGETHER)
@@ -149,7 +151,6 @@ def checksums(batches):
 
 def uninterrupted(contender, workers):
     """At each of `STEPS`, the pickled state and the checksums of the batches that follow it."""
-    sequences.remember_tokens()
     batches, state_of = contender.start(workers, None)
     saved, taken = {}, 0
     for when, step in STEPS.items():
@@ -169,38 +170,31 @@ def resumed(contender, workers, state, wanted):
     return seconds, checksums(itertools.chain([first], batches)) == wanted
 
 
-class Trial:
-    """The resumes of one contender."""
+def with_another_worker_count(contender, workers, state, wanted):
+    if not contender.has_workers:
+        return "has no workers"
+    try:
+        _, exact = forked(resumed, contender, workers + 1, state, wanted)
+    except Failed as error:
+        log(f"  {contender.name}, with another worker count: {str(error).strip().splitlines()[-1]}")
+        return "fails"
+    return "the same batches" if exact else "other batches"
 
-    def __init__(self, contender, workers):
-        import_all(contender.imports)
-        sequences.tokenizer()
-        self.contender, self.workers = contender, workers
-        self.saved = forked(uninterrupted, contender, workers)
-        self.runs = {when: [] for when in STEPS}
 
-    def run(self):
-        for when, runs in self.runs.items():
-            runs.append(forked(resumed, self.contender, self.workers, *self.saved[when]))
+def measure(contender, workers):
+    """Every contender's time includes loading the compiled tokenizer, if it needs one."""
+    import_all((*contender.imports, "fastokens"))
+    saved = forked(uninterrupted, contender, workers)
+    runs = [[forked(resumed, contender, workers, *saved[when]) for _ in range(RUNS)] for when in STEPS]
+    return [
+        contender.name,
+        contender.shuffles,
+        *(f"{statistics.median(seconds for seconds, _ in each):.2f} s" for each in runs),
+        "yes" if all(exact for each in runs for _, exact in each) else "no",
+        with_another_worker_count(contender, workers, *saved["late"]),
+        f"{max(len(state) for state, _ in saved.values()) / 1024:.1f} KiB",
+    ]
 
-    def figures(self):
-        seconds = {when: [seconds for seconds, _ in runs] for when, runs in self.runs.items()}
-        return {
-            "name": self.contender.name,
-            "shuffles": self.contender.shuffles,
-            "seconds": {when: statistics.median(runs) for when, runs in seconds.items()},
-            "runs": seconds,
-            "exact": all(exact for runs in self.runs.values() for _, exact in runs),
-            "with_another_worker_count": self._with_another_worker_count(),
-            "state_bytes": max(len(state) for state, _ in self.saved.values()),
-        }
 
-    def _with_another_worker_count(self):
-        if not self.contender.has_workers:
-            return "has no workers"
-        try:
-            _, exact = forked(resumed, self.contender, self.workers + 1, *self.saved["late"])
-        except Failed as error:
-            log(f"  {self.contender.name}, with another worker count: {str(error).strip().splitlines()[-1]}")
-            return "fails"
-        return "the same batches" if exact else "other batches"
+PLACES = [f"At {step * BATCH_SIZE * LENGTH / 1e6:.1f}M tokens" for step in STEPS.values()]
+HEADING = ["Contender", "Shuffles within", *PLACES, "Exact", "With one more worker", "State"]

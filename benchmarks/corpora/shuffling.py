@@ -5,14 +5,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.corpora import files
-from benchmarks.corpora.files import LARGE_ROW, SMALL_ROW
 from benchmarks.corpora.forking import forked, import_all
-from benchmarks.corpora.workload import hugging_face_stream
 from benchmarks.host import Failed
+from benchmarks.model import Workload
+from benchmarks.workloads import _streams
+from benchmarks.workloads._streams import hugging_face_stream
 
 BATCH_SIZE, STRETCH = 64, 1024
-FOLDER = files.DATA / files.sorted_by_class.__name__
+SORTED_BYTES, SORTED_FILES, SORTED_GROUP_BYTES, CLASSES = 1 << 30, 32, 8 << 20, 256
+LARGE_ROW, SMALL_ROW = 32 << 10, 4 << 10
+
+
+def sorted_by_class(folder):
+    """Numbered rows of random bytes, in files named `{row bytes}-{shard}`. The large are in tar too."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng = np.random.default_rng(0)
+    for row_bytes in (LARGE_ROW, SMALL_ROW):
+        for shard, numbers in enumerate(np.split(np.arange(SORTED_BYTES // row_bytes), SORTED_FILES)):
+            payloads = [rng.bytes(row_bytes) for _ in numbers]
+            table = pa.table({"number": numbers, "cls": class_of(numbers, row_bytes), "bin": payloads})
+            path = folder / f"{row_bytes}-{shard:02}.parquet"
+            pq.write_table(table, path, row_group_size=SORTED_GROUP_BYTES // row_bytes)
+            if row_bytes == LARGE_ROW:
+                _streams.write_tar(
+                    path.with_suffix(".tar"), {row.pop("number"): row for row in table.to_pylist()}
+                )
+
+
+def class_of(numbers, row_bytes):
+    return numbers * row_bytes // (SORTED_BYTES // CLASSES)
+
+
+CORPUS = Workload("shuffle", "Shuffling a corpus sorted by class", 0, prepare=sorted_by_class)
 
 
 class Shuffler(NamedTuple):
@@ -60,7 +86,7 @@ def with_webdataset(paths, workers):
 
 
 def perfectly(paths, workers):
-    return np.random.default_rng(0).permutation(files.SORTED_BYTES // LARGE_ROW)
+    return np.random.default_rng(0).permutation(SORTED_BYTES // LARGE_ROW)
 
 
 CONTENDERS = [
@@ -83,15 +109,16 @@ def distinct(classes, rows):
 def measure(contender, workers):
     import_all(contender.imports)
     row_bytes = contender.row_bytes
-    order = forked(contender.order, files.paths(FOLDER, f"{row_bytes}-*.{contender.format}"), workers)
-    if not np.array_equal(np.sort(order), np.arange(files.SORTED_BYTES // row_bytes)):
+    order = forked(
+        contender.order, _streams.paths(CORPUS.folder, f"{row_bytes}-*.{contender.format}"), workers
+    )
+    if not np.array_equal(np.sort(order), np.arange(SORTED_BYTES // row_bytes)):
         raise Failed("It did not deliver each row once.")
-    classes = files.class_of(order, row_bytes)
+    classes = class_of(order, row_bytes)
     in_batches = distinct(classes, BATCH_SIZE)
-    return {
-        "name": contender.name,
-        "corpus": f"{contender.format}, rows of {row_bytes >> 10} KiB" if contender.format else "",
-        "in_a_batch": float(np.mean(in_batches)),
-        "in_the_worst_batch": min(in_batches),
-        "in_a_stretch": float(np.mean(distinct(classes, STRETCH))),
-    }
+    corpus = f"{contender.format}, rows of {row_bytes >> 10} KiB" if contender.format else ""
+    in_stretches = np.mean(distinct(classes, STRETCH))
+    return [contender.name, corpus, f"{np.mean(in_batches):.1f}", str(min(in_batches)), f"{in_stretches:.0f}"]
+
+
+HEADING = ["Contender", "Corpus", f"Classes in {BATCH_SIZE} rows", "At worst", f"In {STRETCH:,} rows"]

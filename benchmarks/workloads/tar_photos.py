@@ -5,32 +5,53 @@ import itertools
 import json
 import random
 import tarfile
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks.contenders.bare_loop import run_bare
-from benchmarks.corpora import files
-from benchmarks.corpora.workload import (
+from benchmarks.model import Contender, Workload
+from benchmarks.workloads import _photos_opencv as plain
+from benchmarks.workloads import photos
+from benchmarks.workloads._photos_opencv import MEAN, SIDE, STD, opencv, random_box
+from benchmarks.workloads._streams import (
     IN_THE_TRAINER,
     OVER_HTTP,
-    CorpusWorkload,
     checked_contender,
     hugging_face_stream,
     located,
+    paths,
     under_torch,
+    write_litdata,
+    write_tar,
 )
-from benchmarks.model import Contender
-from benchmarks.workloads._photos_opencv import MEAN, SIDE, STD, opencv, random_box
 
 BATCH_SIZE, BATCHES_AHEAD = 64, 4
 SHAPE = (BATCH_SIZE, 3, SIDE, SIDE)
 SHUFFLE_ROWS = 1000
+PHOTOS, SHARDS = 8192, 16
 # In standard deviations of a pixel. It is four times the error of a mean over the checked batches.
 COLOUR_TOLERANCE = 0.15
 
 
+def write_shards(folder):
+    """The JPEGs of the `imagenet` workload in tar shards and in LitData's format, and their mean colour."""
+    with tempfile.TemporaryDirectory() as scratch:
+        photos.small(Path(scratch))
+        source = plain.Files(Path(scratch))
+        rows = [source[number] for number in range(len(source))]
+    means = np.mean([plain.for_training(encoded).mean((1, 2)) for encoded, _ in rows], 0)
+    (folder / "means.json").write_text(json.dumps(means.tolist()))
+    rows = [{"jpg": encoded.tobytes(), "cls": label} for encoded, label in rows] * (PHOTOS // len(rows))
+    random.Random(0).shuffle(rows)
+    for shard, numbers in enumerate(np.split(np.arange(PHOTOS), SHARDS)):
+        write_tar(folder / f"{shard:02}.tar", {number: rows[number] for number in numbers})
+    write_litdata(folder, rows)
+
+
 def shards(job):
-    return files.paths(job.folder, "*.tar")
+    return paths(job.folder, "*.tar")
 
 
 def with_loader(job, over_http=False):
@@ -43,8 +64,8 @@ def with_loader(job, over_http=False):
         vision.Normalize(MEAN, STD),
         vision.HWC2CHW(),
     ]
-    with located(shards(job), over_http) as paths:
-        data = ds.read_tar(paths).shuffle().repeat().map(operations, "jpg").map(int, "cls")
+    with located(shards(job), over_http) as located_shards:
+        data = ds.read_tar(located_shards).shuffle().repeat().map(operations, "jpg").map(int, "cls")
         with data.batch(BATCH_SIZE).iterator(num_workers=job.workers) as batches:
             for batch in batches:
                 yield batch["jpg"], batch["cls"]
@@ -179,16 +200,18 @@ PEERS = [
     ("Hugging Face", with_hugging_face, ("torch", "datasets")),
 ]
 OURS = ("loader", "pyarrow.parquet")
-TAR_PHOTOS = CorpusWorkload(
+TAR_PHOTOS = Workload(
     "tar-photos",
     "Tar shards of 500x375 JPEGs, shuffled, the ImageNet recipe, batches of 64",
-    rows=1024,
-    prepare=files.photos,
+    rows=512,
+    prepare=write_shards,
     contenders=[
         checked_contender("batchloader", with_loader, BATCH_SIZE, check_photos, OURS, role="ours"),
         checked_contender(OVER_HTTP, over_http, BATCH_SIZE, check_photos, OURS, role="reference"),
         *(peer(*each, in_trainer) for each in PEERS for in_trainer in (False, True)),
-        Contender("bare loop", bare_epochs, role="bare", imports=("benchmarks.corpora.races",)),
+        Contender("bare loop", bare_epochs, role="bare"),
     ],
-    run_length=1.3,
+    winners={f"{name}, normalized{IN_THE_TRAINER}": {"tuned": True} for name, *_ in PEERS[:2]},
+    position=64,
 )
+WORKLOADS = [TAR_PHOTOS]

@@ -1,37 +1,20 @@
-"""A workload of the harness whose contenders are endless streams of batches, which are checked."""
-
-from __future__ import annotations
+"""Contenders over corpora: endless streams of batches, which are checked."""
 
 import contextlib
 import functools
+import io
 import itertools
 import subprocess
 import sys
-from dataclasses import dataclass
+import tarfile
 from pathlib import Path
 
-from benchmarks.corpora.files import DATA
-from benchmarks.model import Contender, Workload, in_epochs
+from benchmarks.model import Contender, in_epochs
 
 CHECKED_BATCHES = 8
 # The end of the name of a contender that leaves a step to the trainer's own thread.
 IN_THE_TRAINER = " in the trainer"
 OVER_HTTP = "batchloader, over HTTP"
-
-
-@dataclass(frozen=True)
-class CorpusWorkload(Workload):
-    """A workload over a corpus. Its `rows` are no epoch, only the unit in which runs are measured.
-
-    Attributes:
-        run_length: The length of its runs, as a multiple of `--seconds`.
-    """
-
-    run_length: float = 1
-
-    @property
-    def folder(self) -> Path:
-        return DATA / self.prepare.__name__
 
 
 def checked_contender(name, stream, batch_size, check, imports=(), **options):
@@ -44,7 +27,7 @@ def checked_contender(name, stream, batch_size, check, imports=(), **options):
         with contextlib.closing(stream(job, **settings)) as batches:
             yield from in_epochs(_checked(batches, functools.partial(check, job)), job.rows // batch_size)
 
-    return Contender(name, epochs, imports=("benchmarks.corpora.races", *imports), **options)
+    return Contender(name, epochs, imports=imports, **options)
 
 
 def _checked(batches, check):
@@ -91,3 +74,28 @@ def hugging_face_stream(kind, paths):
     import datasets
 
     return datasets.load_dataset(kind, data_files=paths, split="train", streaming=True)
+
+
+def paths(folder, pattern):
+    return sorted(map(str, folder.glob(pattern)))
+
+
+def write_tar(path, samples):
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
+        for number, sample in samples.items():
+            for extension, value in sample.items():
+                content = value if isinstance(value, bytes) else str(value).encode()
+                member = tarfile.TarInfo(f"{number:06}.{extension}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+
+
+def write_litdata(folder, rows, **options):
+    from litdata.streaming import Cache
+
+    (folder / "litdata").mkdir()
+    writer = Cache(str(folder / "litdata"), chunk_bytes="64MB", **options)
+    for number, row in enumerate(rows):
+        writer[number] = row
+    writer.done()
+    writer.merge()
