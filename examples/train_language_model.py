@@ -1,7 +1,8 @@
 """Train a small language model on real text. Killed and run again, it goes on with the same losses.
 
 The text is the Python language reference that comes with Python, as `help()` shows it, so nothing is
-downloaded. It is written once to Parquet and JSON Lines files, which stand in for a corpus.
+downloaded. It is written once to Parquet and JSON Lines files, which stand in for a corpus, beside a small
+tokenizer. For a real run, give `tokenize` a model's name, such as "openai-community/gpt2".
 
     python examples/train_language_model.py run --kill-at 70
     python examples/train_language_model.py run --workers 1
@@ -17,11 +18,12 @@ from pydoc_data.topics import topics
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import nn
+from tokenizers import ByteLevelBPETokenizer
+from transformers import LlamaConfig, LlamaForCausalLM
 
 import loader as ds
 
-LENGTH, WIDTH, END = 64, 64, 256
+LENGTH, WIDTH, VOCABULARY = 64, 64, 512
 SAVE_EVERY = 25
 
 
@@ -32,33 +34,23 @@ def write_corpus(folder):
     for number in range(4):
         pq.write_table(pa.table({"text": prose[number::4]}), folder / f"prose-{number}.parquet")
     (folder / "indented.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in indented))
-
-
-def tokenize(rows):
-    return {"ids": [[*text.encode(), END] for text in rows["text"]]}
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(
+        paragraphs, VOCABULARY, special_tokens=["<|endoftext|>"], show_progress=False
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def pipeline(folder, steps):
     prose = ds.read_parquet(folder / "prose-*.parquet", ["text"]).shuffle().shard().repeat()
     indented = ds.read_jsonl(folder / "indented.jsonl").shuffle().shard().repeat()
-    data = ds.mix([prose, indented], [0.7, 0.3]).map_batches(tokenize, 64)
-    return data.pack(LENGTH, "ids").batch(16).take(steps)
+    data = ds.mix([prose, indented], [0.7, 0.3]).tokenize(folder / "tokenizer.json")
+    return data.pack(LENGTH, "ids").batch(16).for_causal_lm().take(steps)
 
 
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.tokens, self.positions = nn.Embedding(END + 1, WIDTH), nn.Embedding(LENGTH, WIDTH)
-        self.layer = nn.TransformerEncoderLayer(WIDTH, 1, 2 * WIDTH, dropout=0, batch_first=True)
-        self.head = nn.Linear(WIDTH, END + 1)
-
-    def forward(self, ids, segment_ids, positions):
-        """The loss. A token sees, and predicts, only those of its own paragraph."""
-        is_other = segment_ids[:, :, None] != segment_ids[:, None, :]
-        hidden = is_other | torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
-        logits = self.head(self.layer(self.tokens(ids) + self.positions(positions), hidden))
-        goes_on = segment_ids[:, 1:] == segment_ids[:, :-1]
-        return nn.functional.cross_entropy(logits[:, :-1][goes_on], ids[:, 1:][goes_on])
+def small_model():
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_hidden_layers": 1}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, num_attention_heads=1, **sizes))
 
 
 def main():
@@ -73,7 +65,7 @@ def main():
     ds.config.set_seed(0)
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    model, step = Model(), 0
+    model, step = small_model(), 0
     optimizer = torch.optim.AdamW(model.parameters(), 5e-3)
     if not checkpoint.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -87,7 +79,7 @@ def main():
             part.load_state_dict(saved[name])
 
     for batch in batches:
-        loss = model(**batch)
+        loss = model(**batch).loss  # a token sees, and predicts, only those of its own paragraph
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
