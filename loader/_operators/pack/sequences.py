@@ -21,6 +21,7 @@ from loader._core.ragged import Ragged, gathered
 from loader._core.table import Field, Table, field_values
 from loader._operators.base.refs import Block
 from loader._operators.item_steps import values_at
+from loader._operators.pack.origins import by_row, origins_and_marks
 
 ADDED_NAMES = (SEGMENT_IDS, POSITIONS)
 
@@ -79,7 +80,7 @@ class Sequences(NamedTuple):
             marks = zip(block.origin_list(), block.mark_list(), strict=True)
             carried.append([origin if identity is None else identity for origin, (_, identity) in marks])
         offsets = columns[0].offsets - columns[0].offsets[0]
-        return cls([column.values for column in columns], offsets, numbers, block.origin_list(), carried)
+        return cls([column.values for column in columns], offsets, numbers, list(block.origin_list()), carried)
 
     @classmethod
     def joining(cls, parts: Sequence[Sequences]) -> Sequences:
@@ -170,31 +171,15 @@ def packed(spec: PackSpec, sequences: Sequences, segments: Segments) -> Block:
         columns[number] = np.full(len(positions), constant_for(tokens, spec.pad_values[number], subject))
         columns[number][segment_ids > 0] = tokens
     matrices: list[Any] = [column.reshape(shape) for column in (*columns, segment_ids, positions)]
-    members, spans = segments.sequences.tolist(), list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
-
-    def by_row(values: list[Any]) -> list[list[Any]]:
-        return list(map(list(map(values.__getitem__, members)).__getitem__, spans))
-
-    carried = list(map(by_row, sequences.carried))
-    identities = map(tuple, carried.pop()) if spec.keeps_identities else itertools.repeat(None)
+    members = Ragged(segments.sequences, edges)
     if spec.has_items:
+        carried = (by_row(members, values) for values in sequences.carried[: len(spec.carried)])
         fields = [*matrices, *map(copy_item, carried)]
         matrices = [Table(dict(zip((*spec.names, *ADDED_NAMES, *spec.carried), fields, strict=True)))]
-    origins = by_row(sequences.origins)
-    if set(map(type, sequences.origins)) != {int}:
-        origins = list(map(_flattened, origins))
-    # Stored states know a packed row by its first source row.
-    block = Block(
-        matrices, list(origins), [(row[0], each) for row, each in zip(origins, identities, strict=False)]
-    )
+    identities = sequences.carried[-1] if spec.keeps_identities else None
+    block = Block(matrices, *origins_and_marks(members, sequences.origins, identities))
     block.is_private = block.is_divisible = True
     return block
-
-
-def _flattened(origins: list[Origin]) -> list[int]:
-    """The rows that `map_batches` made of one batch share that batch's list."""
-    lists = {id(each): each if isinstance(each, list) else [each or 0] for each in origins}
-    return _chained(lists.values())
 
 
 def _chained(lists: Iterable[list[Any]]) -> list[Any]:
