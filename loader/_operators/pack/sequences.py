@@ -80,7 +80,9 @@ class Sequences(NamedTuple):
             marks = zip(block.origin_list(), block.mark_list(), strict=True)
             carried.append([origin if identity is None else identity for origin, (_, identity) in marks])
         offsets = columns[0].offsets - columns[0].offsets[0]
-        return cls([column.values for column in columns], offsets, numbers, list(block.origin_list()), carried)
+        return cls(
+            [column.values for column in columns], offsets, numbers, list(block.origin_list()), carried
+        )
 
     @classmethod
     def joining(cls, parts: Sequence[Sequences]) -> Sequences:

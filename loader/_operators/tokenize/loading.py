@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loader._core import checks
-from loader._core.extras import LazyModule
+from loader._core.extras import LazyModule, require
 
 tokenizers = LazyModule("tokenizers", "tokens")
 huggingface_hub = LazyModule("huggingface_hub", "tokens")
@@ -101,7 +101,7 @@ def _read(path: Path) -> str | None:
 
 def _fetch(model: str, name: str) -> str | None:
     """A file of a model, or None if it has none. A Hub that cannot be reached is an error."""
-    errors = huggingface_hub.errors
+    errors = require("huggingface_hub.errors", "tokens")
     try:
         return _read(Path(huggingface_hub.hf_hub_download(model, name)))
     except errors.LocalEntryNotFoundError as error:
