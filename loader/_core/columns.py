@@ -15,7 +15,7 @@ from loader._core import extras
 from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 from loader._core.errors import DataError
-from loader._core.items import Item, mapped
+from loader._core.items import SCALARS, Item, mapped
 from loader._core.strings import pack_objects, pack_strings
 
 Row = list[Any]
@@ -27,7 +27,6 @@ _INT64_END = 2**63
 _FLOAT64 = np.dtype(np.float64)
 _MOST_DIMENSIONS = 64
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)})
 # It equals float64, and the mark survives copies and pickling.
 _EMPTY_LIST = np.dtype(np.float64, metadata={"empty_list": True})
 _is_gil_enabled = getattr(sys, "_is_gil_enabled", None)
@@ -172,7 +171,7 @@ def _from_large_ints(objects: Array, floats: Array) -> Array:
 
 def _plain(item: Any) -> Any:
     """Replace what NumPy would misread inside a list."""
-    if type(item) in _IMMUTABLE or type(item) is np.ndarray:
+    if type(item) in SCALARS or type(item) is np.ndarray:
         return item
     if isinstance(item, list | tuple):
         return list(map(_plain, item))
@@ -191,7 +190,7 @@ def _from_objects(array: Array, value: Any) -> Array:
     """Convert an array of Python objects, or of NumPy 2's strings."""
     items = array.ravel().tolist()
     kinds = set(map(type, items))
-    if not kinds <= _IMMUTABLE:
+    if not kinds <= SCALARS:
         items = _plain(items)
         kinds = set(map(type, items))
     if kinds <= {str}:
@@ -248,22 +247,20 @@ def ensure_row_owned(row: Row) -> Row:
 
 
 def copy_nested(value: Any) -> Any:
-    """Copy arrays and the containers around them. A mapping becomes a dict. Other objects pass through."""
-    if type(value) in _IMMUTABLE:
+    """Like `copy_item`, for a column. Mappings become dicts, and other objects are not looked into."""
+    if type(value) in SCALARS:
         return value
-    if isinstance(value, np.ndarray):
-        return value.copy()
     if type(value) is Item:
         return Item(copy_item(value.value))
     if type(value) in (list, tuple):
         return type(value)(map(copy_nested, value))
-    if isinstance(value, (dict, Mapping)):
+    if type(value) is not np.ndarray and isinstance(value, (dict, Mapping)):
         return {key: copy_nested(item) for key, item in value.items()}
-    return value
+    return _copy_leaf(value)
 
 
 def copy_item(value: Any) -> Any:
-    """Copy the arrays, tensors and containers in an item's value, each as the kind that it is."""
+    """Copy the arrays, tensors, PIL images and containers in an item's value, each as the kind that it is."""
     return row_loops.copy_item(value, copy_item_plainly) if row_loops else copy_item_plainly(value)
 
 
@@ -277,6 +274,17 @@ def _copy_leaf(value: Any) -> Any:
         return value.copy()
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return value.clone()
+    # An image that is still in its file has tiles. Reading it here would defeat the user's `draft()`.
+    if (
+        (pillow := sys.modules.get("PIL.Image"))
+        and isinstance(value, pillow.Image)
+        and not getattr(value, "tile", None)
+    ):
+        image = object.__new__(type(value))  # `copy()` alone would lose its format and its file's name
+        vars(image).update(
+            vars(value) | {name: part for name, part in vars(value.copy()).items() if part is not None}
+        )
+        return image
     return value.compute() if type(value) is Deferred else value
 
 

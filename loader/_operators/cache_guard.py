@@ -14,7 +14,7 @@ from loader._core.errors import SYNTAX_HEADLINE, Origin, pipeline_error
 from loader._core.holdings import names_in, reachable
 from loader._core.operation import Operation
 from loader._operators.base.node import Node, Stage
-from loader._operators.base.readers import Context, Reader, Rows
+from loader._operators.base.readers import Context, Reader, Rows, Wrapper
 from loader._operators.base.refs import Block, Refs, RowRef, origin_of
 from loader._operators.scan.node import Scan
 
@@ -54,15 +54,15 @@ def needs_a_guard(node: Node) -> bool:
     return node.user_code and not (is_vouched_for or overlaps or isinstance(node, Scan))
 
 
-class FreezeGuard(Reader):
-    """Stands in front of a reader. After draws it makes a sampled row again, and raises if that differs.
+class FreezeGuard(Wrapper):
+    """After draws, it makes a sampled row again, and raises if that differs.
 
     So a function that seeds itself from its row passes. `stage` is the cache's, which no error mode covers.
     """
 
     def __init__(self, reader: Reader, node: Node, stage: int) -> None:
-        self._reader, self._label, self._users_objects = reader, node.label, node.users_objects
-        self._stage = stage
+        super().__init__(reader)
+        self._label, self._users_objects, self._stage = node.label, node.users_objects, stage
 
     def read(self, ref: RowRef, context: Context) -> Row | None:
         return self._checked(partial(self._reader.read, ref, context), context, False, ref)
@@ -71,9 +71,6 @@ class FreezeGuard(Reader):
         refs, before = list(refs), self._watch.mark(context)
         rows = self._reader.rows(refs, context)  # a source may read them all now
         return map(partial(self._checked, rows.__next__, context, self._watch.mark(context) != before), refs)
-
-    def describe_row(self, ref: RowRef) -> str:
-        return self._reader.describe_row(ref)
 
     @cached_property
     def _watch(self) -> DrawWatch:

@@ -9,7 +9,8 @@ from typing import Any
 
 from loader._core.columns import Row
 from loader._core.compiled import row_loops
-from loader._core.operation import name_of
+from loader._core.errors import pipeline_error
+from loader._core.operation import is_async, name_of
 from loader._operators.base.column_mapping import ColumnMapping
 from loader._operators.base.node import ENDLESS, RowWise, Stage, signature_of
 from loader._operators.base.readers import Context, Reader, ReaderSetup, Rows, RowWiseReader, copied
@@ -31,6 +32,10 @@ class Filter(Stage, RowWise):
     @cached_property
     def mapping(self) -> ColumnMapping | KeyMapping:
         """Where the predicate's arguments are."""
+        if is_async(self.predicate):  # its coroutine would be true of every row
+            raise pipeline_error(
+                "A predicate cannot be `async def`. Await it in a map, and filter after.", self.label
+            )
         return mapping_over(self.input, self.input_columns, self.label)
 
     @cached_property

@@ -368,3 +368,35 @@ def test_tuples_stay_tuples_across_a_barrier():
     assert repr(list(kept.iterator(1))) == repr(rows)
     assert repr(list(kept.batch(4).iterator(1))) == repr(list(ds.from_items(rows).batch(4).iterator(1)))
     assert list(kept.map_batches(lambda given: [type(row).__name__ for row in given])) == ["tuple"] * 4
+
+
+@pytest.mark.parametrize("kind", ["items", "columns"])
+def test_an_image_that_a_function_changes_stays_as_it_was(kind, tmp_path):
+    def shrunk(row):
+        assert row["image"].format == "PNG"
+        row["image"].load()[0, 0] = 9
+        row["image"].thumbnail((2, 2))
+        return row["image"].width
+
+    Image.new("L", (8, 8)).save(tmp_path / "a.png")
+    (image := Image.open(tmp_path / "a.png")).load()
+    rows = [{"image": image}]
+    data = ds.from_items(rows) if kind == "items" else ds.GeneratorDataset(rows, "row")
+    assert len(list(data.map(shrunk).iterator(1, num_workers=0))) == 1
+    assert (image.size, image.getpixel((0, 0))) == ((8, 8), 0)
+
+
+def test_per_batch_map_cannot_drop_rows_of_some_keys():
+    data = ds.from_items([{"a": 1, "b": 2}] * 2).batch(
+        2, per_batch_map=lambda a, info: a[1:], input_columns="a"
+    )
+    with pytest.raises(ds.DatasetError, match="only if all columns drop as many"):
+        list(data)
+
+
+def test_an_async_predicate_is_refused():
+    async def never(row):
+        return False
+
+    with pytest.raises(ds.DatasetError, match="cannot be `async def`"):
+        list(ds.from_items([1]).filter(never))

@@ -51,7 +51,6 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
     root = subplan.root
     is_last = subplan.fused_stage_of[root] == fused
     delivers = is_last and root is plan.root
-    weighs_rows = not root.is_batched and root is not plan.root
     members = [node for node, number in subplan.fused_stage_of.items() if number == fused]
     pools: dict[Node, CallPool] = {
         node: CallPool(
@@ -68,35 +67,30 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
 
     in_sequence = [node for node in members if node.user_code and node not in pools]
 
+    compiler = _Compiler(plan, subplan, fused, timed, pools)
+
     def phase(number: int) -> Phase:
         starting = [node for node in pools if phases_before[node] == number]
-        plain, weighing = (
-            _Compiler(plan, subplan, fused, timed, weighs, pools).starter(root, starting)
-            for weighs in (False, weighs_rows)
-        )
         below = {member for node in starting for member in node.walk()}
-        runs_user_code = any(node in below for node in in_sequence)
-        return Phase(plain, weighing, {plan.numbers[node]: pools[node] for node in starting}, runs_user_code)
+        by_stage = {plan.numbers[node]: pools[node] for node in starting}
+        return Phase(compiler.starter(root, starting), by_stage, any(node in below for node in in_sequence))
 
-    def advance(weighs: bool) -> Advance:
-        compiler = _Compiler(plan, subplan, fused, timed, weighs, pools)
-        if not is_last:
-            return compiler.carrier(root)
+    if is_last:
         in_place = packed and delivers
         is_fresh = type(root) is Batch and not root.user_code and subplan.fused_stage_of[root.input] == LOADED
         # Only a copy computes what is deferred inside an item.
         may_defer = root.has_items and not _ends_in_a_batch(root)
         is_done = (in_place or is_fresh) and not may_defer
-        return _finishing(compiler.reader(root, in_place), _materialized if is_done else ensure_row_owned)
+        advance = _finishing(compiler.reader(root, in_place), _materialized if is_done else ensure_row_owned)
+    else:
+        advance = compiler.carrier(root)
 
     users = [node for node in members if node.user_code]
     # A source with one worker leaves the fused stage, so it must not decide the other stages' draws.
     users = [node for node in users if not isinstance(node, Read)] or users
     goes_on = plan.settings.error_samples_mode is not ErrorSamplesMode.RETURN and root is not plan.root
-    plain = advance(False)
     return FusedStage(
-        advance=plain,
-        weighing=advance(True) if weighs_rows else plain,
+        advance=advance,
         seeding_id=max(plan.numbers[node] for node in users) if in_sequence else None,
         # A scan's rows come from readers that outlast a task, so it does its own seeding.
         users_objects=[node.users_objects for node in in_sequence if not isinstance(node, Scan)],
@@ -112,13 +106,7 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
 
 class _Compiler:
     def __init__(
-        self,
-        plan: Plan,
-        subplan: Subplan,
-        fused: int,
-        timed: bool,
-        weighs: bool,
-        pools: dict[Node, CallPool],
+        self, plan: Plan, subplan: Subplan, fused: int, timed: bool, pools: dict[Node, CallPool]
     ) -> None:
         self._numbers, self._fused_stage_of, self._fused = plan.numbers, subplan.fused_stage_of, fused
         self._plan, self._timed, self._pools = plan, timed, pools
@@ -126,6 +114,7 @@ class _Compiler:
         self._has_cache = plan.has_cache
         # What a cache may spare must not count, or the chunks would depend on what it holds.
         spared = {node: plan.numbers[cache] for cache in caches for node in cache.input.walk()}
+        weighs = not subplan.root.is_batched and subplan.root is not plan.root
         self._weighed = set(plan.nodes) - set(spared) if weighs else set()
         self._guarded = {node: cache for node, cache in spared.items() if needs_a_guard(node)}
 

@@ -61,13 +61,11 @@ class Phase(NamedTuple):
     """A pass over a task's references that starts the calls of some concurrent stages.
 
     Attributes:
-        weighing: Like `start`, and it notes the size of every stage's rows.
         pools: Those of its concurrent stages, by stage.
         runs_user_code: Whether it calls any, besides starting those calls.
     """
 
     start: Advance
-    weighing: Advance
     pools: dict[int, CallPool]
     runs_user_code: bool
 
@@ -81,7 +79,6 @@ class FusedStage:
     """The compiled form of some stages.
 
     Attributes:
-        weighing: Like `advance`, and it notes the size of every stage's rows.
         seeding_id: What seeds the global generators: the number of its last stage with user code.
         users_objects: Those of its stages that run in turn, and `overlapping_objects` those of the others.
         tolerated: The stages whose failures the error mode covers.
@@ -91,7 +88,6 @@ class FusedStage:
     """
 
     advance: Advance
-    weighing: Advance
     seeding_id: int | None
     users_objects: list[object]
     overlapping_objects: list[object]
@@ -148,7 +144,6 @@ class FusedStage:
 
     def _finish(self, task: Task, running: _Running) -> StageResult:
         began = time.perf_counter()
-        advance = self.weighing if task.weighs_rows else self.advance
         results: list[Any] = []
         refs, layouts = running.refs, running.layouts
         failure = draws = None
@@ -156,7 +151,7 @@ class FusedStage:
         for context, chunk in running.chunks(running.seeds_globals):
             end = len(results) + len(chunk)
             try:
-                nbytes += context.run(self._run_chunk, advance, chunk, context, results)
+                nbytes += context.run(self._run_chunk, chunk, context, results)
             except DatasetError as error:
                 failure = error
                 break
@@ -176,11 +171,11 @@ class FusedStage:
         notes = StageNotes(layouts, times, len(results), draws, nbytes, largest_row, seconds, retries)
         return TaskResult(values, failure, notes)
 
-    def _run_chunk(self, advance: Advance, refs: list[Any], context: Context, results: list[Any]) -> int:
+    def _run_chunk(self, refs: list[Any], context: Context, results: list[Any]) -> int:
         """Append each row's result until they are too large for one part, and return their size."""
         status, nbytes, is_last = context.status, 0, self.is_last
         status.item = len(results)
-        advanced = advance([ref for ref in refs if type(ref) is not BadRow], context)
+        advanced = self.advance([ref for ref in refs if type(ref) is not BadRow], context)
         for status.item, ref in enumerate(refs, len(results)):
             try:
                 result = ref if type(ref) is BadRow else next(advanced)
@@ -218,7 +213,7 @@ class _Running:
     """A task in a fused stage: what its chunks share, and what each keeps from one phase to the next."""
 
     def __init__(self, fused: FusedStage, task: Task, status: TaskStatus, seeds_globals: bool) -> None:
-        self._fused, self._task, self._status = fused, task, status
+        self._fused, self._status = fused, status
         self.seeds_globals = seeds_globals and fused.seeding_id is not None
         self.refs = list(task.refs)
         self.layouts: Layouts = {}
@@ -229,7 +224,11 @@ class _Running:
         first = 0
         for position, count in task.chunks:
             context = Context((task.seed, task.subplan, position), status, task.reads_in_bulk)
-            context.layouts, context.retries = self.layouts, self.retries
+            context.layouts, context.retries, context.weighs_rows = (
+                self.layouts,
+                self.retries,
+                task.weighs_rows,
+            )
             if self.stopwatch is not None:
                 context.stopwatch = self.stopwatch
             if task.draws is not None and not first:
@@ -254,11 +253,10 @@ class _Running:
 
     def start_calls(self, phase: Phase, groups: dict[int, CallGroup]) -> None:
         """Run a phase. A row's error waits in its reference until the last pass comes to it."""
-        start = phase.weighing if self._task.weighs_rows else phase.start
         uses_globals = self.seeds_globals and phase.runs_user_code
 
         def start_chunk(context: Context, refs: list[Any], item: int) -> None:
-            started = start([ref for ref in refs if type(ref) is not BadRow], context)
+            started = phase.start([ref for ref in refs if type(ref) is not BadRow], context)
             for place, ref in enumerate(refs):
                 self._status.item = item + place
                 refs[place] = ref if type(ref) is BadRow else next(started)

@@ -56,6 +56,7 @@ class Context(Draws):
     Attributes:
         groups: The task's concurrent calls, by stage.
         calls_of: How many earlier calls of this chunk were for the same stage and row.
+        weighs_rows: Whether every stage notes the size of its rows in `largest_row`.
         unrepeatable: Counts the rows that may be made otherwise next time, so that no cache keeps them.
     """
 
@@ -69,6 +70,7 @@ class Context(Draws):
         "status",
         "stopwatch",
         "unrepeatable",
+        "weighs_rows",
     )
     # These belong to the readers that `_execution` puts in front of the operators' own.
     stopwatch: Any
@@ -80,6 +82,7 @@ class Context(Draws):
         super().__init__(seed, lambda: status.stage)
         self.status, self.reads_in_bulk = status, reads_in_bulk
         self.layouts: Layouts = {}
+        self.weighs_rows = False
         self.largest_row = self.unrepeatable = 0
 
     def note_row(self, origin: Origin) -> None:
@@ -131,6 +134,16 @@ def _with_own_arrays(column: Any) -> Any:
     if isinstance(column, Table):
         return type(column)({key: _with_own_arrays(field) for key, field in column.fields.items()})
     return column.copy() if type(column) is np.ndarray else column
+
+
+class Wrapper(Reader):
+    """The base of readers that stand in front of another, and give its rows."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def describe_row(self, ref: RowRef) -> str:
+        return self._reader.describe_row(ref)
 
 
 class RowWiseReader(Reader):

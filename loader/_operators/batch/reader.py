@@ -130,11 +130,14 @@ class CollatorReader(GroupReader):
         keys = collator.input_columns or tuple(named_fields(rows[0], ()))
         outputs = collator.output_columns or keys
         given = list(map(list, zip(*(values_at(row, keys) for row in rows), strict=True)))
-        results = [
-            collated(key, result, None, allocate) if type(result) is list and result else result
-            for key, result in zip(outputs, self._results(given, keys, outputs, ref, context), strict=True)
-        ]
+        results = self._results(given, keys, outputs, ref, context)
         others = [{**named_fields(row, ()), **dict.fromkeys(keys)} for row in rows]
+        if collator.argument == "per_batch_map" and len(others[0]) > len(keys):
+            _check_row_counts(results, len(rows), True)
+        for place, (key, result) in enumerate(zip(outputs, results, strict=True)):
+            results[place] = (
+                collated(key, result, None, allocate) if type(result) is list and result else result
+            )
         return KeyMapping(keys, outputs).arrange([Item(collated("", others, None, allocate))], results)
 
     def _results(
