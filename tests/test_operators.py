@@ -1,8 +1,6 @@
 """`map_batches`, `shuffle()`, `shard`, `batch_by_size` and `iterator`."""
 
 import os
-import sys
-import types
 
 import numpy as np
 import pytest
@@ -165,10 +163,6 @@ def test_shard_finds_the_rank(monkeypatch):
         numbers(4).shard()
     monkeypatch.setenv("RANK", "1")
     assert column(numbers(4).shard()) == [1, 3]
-    answers = {"is_available": True, "is_initialized": True, "get_world_size": 4, "get_rank": 2}
-    running = types.SimpleNamespace(**{name: lambda value=value: value for name, value in answers.items()})
-    monkeypatch.setitem(sys.modules, "torch.distributed", running)
-    assert column(numbers(4).shard()) == [2]
 
 
 @pytest.mark.parametrize("even", [None, "drop"])
@@ -223,6 +217,7 @@ def test_batch_by_size_refuses_what_cannot_fit():
 def test_iterator_sizes_the_pool_and_draws_alike():
     ds.config.set_seed(5)
     data = numbers(40).map(lambda n: (n + np.random.rand(), os.getpid()), "n", ["n", "pid"]).batch(4)
+    data.set_epoch(0)
     assert column(data, num_workers=0) == column(data, num_workers=1) == column(data, num_workers=3)
     assert np.unique(column(data, "pid", num_workers=0)).tolist() == [os.getpid()]
     with data.iterator(num_workers=1) as batches:

@@ -31,6 +31,3 @@ def weigh(value: object) -> int:
         width, height = getattr(value, "size", (0, 0))
         return width * height * len(value.getbands())
     return 0
-
-
-weigh_item = weigh

@@ -57,7 +57,7 @@ class Map(Stage, RowWise):
         if not self.steps:
             raise pipeline_error("map was given no operations.", self.label, headline=SYNTAX_HEADLINE)
         names = self.input_columns or self.input.columns[:1]
-        if self._takes_keys:
+        if self.takes_keys:
             return KeyMapping(names, self.output_columns or names)
         return ColumnMapping.of(self.input.columns, names, self.output_columns, self.label)
 
@@ -98,11 +98,12 @@ class Map(Stage, RowWise):
         return MapReader(self, stage, *inputs)
 
     @property
-    def _takes_keys(self) -> bool:
+    def takes_keys(self) -> bool:
+        """Whether its steps get an item's value or members."""
         return self.input.has_items and not any(isinstance(step, ItemStep) for step in self.steps)
 
     def _text(self, name: Callable[[object], str]) -> str:
-        if not self._takes_keys:
+        if not self.takes_keys:
             return f"map({', '.join(map(name, self.steps))})"
         keys = f" on {', '.join(self.input_columns)}" if self.input_columns else ""
         return f"map({', '.join(map(name, flattened(self.steps)))}{keys})"

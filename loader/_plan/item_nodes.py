@@ -10,10 +10,29 @@ from loader._operators.base.node import Node, Stage
 from loader._operators.batch.measure import Measure
 from loader._operators.batch.node import Batch
 from loader._operators.filter import Filter
-from loader._operators.item_steps import ItemStep, Merging, Picking, Renaming
+from loader._operators.item_steps import ItemStep, Keys, Merging, Picking, Renaming
 from loader._operators.map import Map
 from loader._operators.project import Project, Rename
 from loader._operators.zip import Zip
+
+
+def projected(inputs: tuple[Node, ...], names: Keys) -> Node:
+    """Some of the columns, or of an item's keys."""
+    return Map(inputs, (Picking(names),)) if inputs[0].has_items else Project(inputs, names)
+
+
+def renamed(inputs: tuple[Node, ...], old: Keys, new: Keys) -> Node:
+    """Columns, or an item's keys, under other names."""
+    return Map(inputs, (Renaming(old, new),)) if inputs[0].has_items else Rename(inputs, old, new)
+
+
+def zipped(inputs: tuple[Node, ...]) -> Node:
+    """The columns of several nodes side by side, or their items merged into one."""
+    if not inputs[0].has_items:
+        return Zip(inputs)
+    names = tuple(f"part {number}" for number in range(len(inputs)))
+    parts = tuple(Rename((part,), (ITEM,), (name,)) for part, name in zip(inputs, names, strict=True))
+    return Map((Zip(parts),), (Merging(),), names, (ITEM,))
 
 
 def on_items(node: Node, inputs: Sequence[Node]) -> Node:
