@@ -111,7 +111,7 @@ class ConcurrentFetcher(IndexedFetcher):
             for status.row, call in enumerate(calls):
                 results.append(self.pool.take(call, status).value)
             status.stage = COLLATING
-            batch = self.work.collate_fn(results if self.reads_rows else results[0])
+            batch = self._collate(results if self.reads_rows else results[0])
             return TaskResult([batch], None, BatchNotes(len(task.indices) if self.work.batched else 1))
         except CallTimedOut as late:
             place = self.locate(task, status)

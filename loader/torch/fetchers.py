@@ -16,7 +16,6 @@ import torch
 from loader._core.compiled import row_loops
 from loader._core.errors import user_error
 from loader._core.operation import name_of
-from loader._core.randomness import globals_preserved
 from loader._core.settings import Settings
 from loader._execution.results import Location, TaskResult, start_worker
 from loader.torch import internals, own_state, seeding, tensors
@@ -94,7 +93,8 @@ class Fetcher(ABC, Generic[T]):
     def __init__(self, work: Work) -> None:
         self.work = work
         self._set_up_failure: Fetched | None = None
-        self._trainers = seeding.TrainersGenerators()
+        self._stand_ins = seeding.StandIns()
+        self._collate = tensors.quickest(work.collate_fn)
 
     def start(self, worker_id: int, worker_count: int) -> None:
         """Prepare a new worker."""
@@ -180,13 +180,7 @@ class IndexedFetcher(Fetcher[IndexedTask]):
     _is_new = True
 
     def run_here(self, task: IndexedTask) -> Fetched:
-        with globals_preserved():
-            result = self._fetch(task, TaskStatus())
-            after = self._trainers.sample()
-            seeding.seed_batch(task.seeds, task.name)
-            before = self._trainers.sample()
-        self._trainers.move_on(task.seeds, before, after)
-        return result
+        return self._stand_ins.run(task.seeds, lambda: self._fetch(task, TaskStatus()))
 
     def answer(self) -> Seeds:
         """How `worker_init_fn` has seeded the generators."""
@@ -209,7 +203,7 @@ class IndexedFetcher(Fetcher[IndexedTask]):
                 status.stage = READING_ROW
                 rows = (row_loops.read_items if row_loops else _read_items)(dataset, indices, status)
             status.stage = COLLATING
-            batch = work.collate_fn(rows)
+            batch = self._collate(rows)
             notes = BatchNotes(len(indices) if work.batched else 1, state=own_state.save(owners))
             return TaskResult([batch], None, notes)
         except Exception as error:

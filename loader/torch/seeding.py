@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import random
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from loader._core.randomness import globals_preserved
 from loader.torch import internals
+
+T = TypeVar("T")
+
+# Seeding a Mersenne Twister from several words leaves this at the start of its state, until its first draw.
+_FIRST_WORD = 0x80000000
 
 _DRAWS: dict[str, Callable[[], int]] = {
     "random": lambda: random.getrandbits(62),
@@ -58,23 +64,54 @@ def _digest(*parts: object) -> bytes:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
 
 
-class TrainersGenerators:
-    """Those of the trainer's generators that an epoch without workers took its seeds from.
+class StandIns:
+    """Global generators for a dataset that runs in the trainer process, whose own are set aside meanwhile.
 
-    Each must move on if the dataset draws from it, or the next epoch would take the same seed. Otherwise it
-    must stay, as it does under PyTorch. Torch's own moves on in any case, by drawing the base seed.
+    The epoch took its seeds from the trainer's. So each of those must move on if the dataset draws from its
+    stand-in, or the next epoch would take the same seed. Otherwise it must stay, as it does under PyTorch.
+    Torch's own moves on in any case, by drawing the base seed.
     """
 
     def __init__(self) -> None:
-        self._unused = ["random", "numpy"]
+        self._bits = np.random.MT19937(0)  # swapped in, since copying NumPy's state takes as long as a batch
+        self._used: set[str] = set()
+        self._kept: list[Any] = []
 
-    def sample(self) -> dict[str, int]:
-        """Draw from each generator that the dataset has not used yet."""
-        return {name: _DRAWS[name]() for name in self._unused}
-
-    def move_on(self, seeds: Seeds, before: Mapping[str, object], after: Mapping[str, object]) -> None:
-        """Move those on that stood otherwise `after` a batch than `before` it, unless they have moved."""
-        for name in [name for name in self._unused if before[name] != after[name]]:
+    def run(self, seeds: Seeds, work: Callable[[], T], goes_on: bool = False) -> T:
+        """Call `work`. If it `goes_on`, the next call finds the generators as it leaves them."""
+        python, bits = random.getstate(), np.random.get_bit_generator()
+        of_torch = torch.default_generator.get_state()
+        try:
+            np.random.set_bit_generator(self._bits)
+            if self._kept:
+                self._restore()
+            result = work()
+            used = [name for name in ("random", "numpy") if name not in self._used and self._has_drawn(name)]
+            self._used.update(used)
+            if goes_on:
+                self._keep()
+        finally:
+            random.setstate(python)
+            np.random.set_bit_generator(bits)
+            torch.default_generator.set_state(of_torch)
+        for name in used:
             if getattr(next_draws(), name) == getattr(seeds, name):
                 _DRAWS[name]()
-            self._unused.remove(name)
+        return result
+
+    def _has_drawn(self, name: str) -> bool:
+        if name == "random":
+            return random.getstate()[1][0] != _FIRST_WORD
+        return ctypes.c_uint32.from_address(self._bits.ctypes.state_address).value != _FIRST_WORD
+
+    def _keep(self) -> None:
+        # The swap keeps all of NumPy's state but the second of a pair of normal draws.
+        of_numpy = np.random.get_state() if "numpy" in self._used else None
+        self._kept = [random.getstate(), of_numpy, torch.default_generator.get_state()]
+
+    def _restore(self) -> None:
+        python, of_numpy, of_torch = self._kept
+        random.setstate(python)
+        torch.default_generator.set_state(of_torch)
+        if of_numpy is not None:
+            np.random.set_state(of_numpy)

@@ -13,7 +13,6 @@ import torch
 
 from loader._core.checksums import chained, checksum_of
 from loader._core.errors import Origin
-from loader._core.randomness import globals_preserved
 from loader._execution.results import Location, TaskResult
 from loader.torch import generators, inspection, own_state, seeding
 from loader.torch.fetchers import COLLATING, READING_ROW, BatchNotes, Fetched, Fetcher, Work
@@ -75,7 +74,6 @@ class StreamFetcher(Fetcher[StreamTask]):
         self._owners: own_state.Owners = {}
         self._batches_made = self._rows_read = self._checksum = 0
         self._first_draws: generators.Snapshot = {}
-        self._draws_here: generators.Snapshot = {}
         self._start_up_draws: generators.Snapshot = {}
 
     def trust_dataset(self) -> None:
@@ -83,15 +81,12 @@ class StreamFetcher(Fetcher[StreamTask]):
         self._needs_first_state = False
 
     def run_here(self, task: StreamTask) -> Fetched:
-        with globals_preserved():
-            if self._draws_here:
-                generators.restore(generators.GLOBALS, self._draws_here)
-            else:
+        def fetch() -> Fetched:
+            if not self._first_draws:
                 seeding.seed_as_pytorch(task.seeds, 0)
-            result = self._fetch(task, TaskStatus())
-            self._draws_here = generators.capture(generators.GLOBALS)
-        self._trainers.move_on(task.seeds, self._first_draws, self._draws_here)
-        return result
+            return self._fetch(task, TaskStatus())
+
+        return self._stand_ins.run(task.seeds, fetch, goes_on=True)
 
     def answer(self) -> str:
         """The state with which its copy of the dataset begins."""
@@ -141,7 +136,7 @@ class StreamFetcher(Fetcher[StreamTask]):
                 return TaskResult([], None, BatchNotes(ends_stream=True))
         status.stage = COLLATING
         # Also for a batch that is dropped, since collation may draw random numbers.
-        batch = work.collate_fn(rows if work.batched else rows[0])
+        batch = self._collate(rows if work.batched else rows[0])
         # The first row too, for a batch of a class that the checksum cannot look into.
         return TaskResult([batch], None, BatchNotes(len(rows), checksum=checksum_of((rows[0], batch))))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,14 +23,26 @@ _CARRIERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
 
 def install() -> None:
     """Put the stacking functions below into this worker's `default_collate`, for all its callers."""
-    functions = internals.collate_functions
-    for kind, theirs, ours in (
-        (torch.Tensor, internals.collate_tensors, _stack_tensors),
-        (np.ndarray, internals.collate_arrays, _stack_arrays),
-        (int, internals.collate_ints, _stack_ints),
-    ):
-        if functions.get(kind) is theirs:
-            functions[kind] = ours
+    internals.collate_functions.update(_functions())
+
+
+def quickest(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`collate_fn` or, for PyTorch's default, its like with those functions, which needs no `install`."""
+    return _default_collate if collate_fn is torch.utils.data.default_collate else collate_fn
+
+
+def _default_collate(rows: Any) -> Any:
+    return internals.collate(rows, collate_fn_map=_functions())
+
+
+def _functions() -> dict[Any, Any]:
+    """PyTorch's table by type, in which a program may have put functions of its own."""
+    ours = {
+        internals.collate_tensors: _stack_tensors,
+        internals.collate_arrays: _stack_arrays,
+        internals.collate_ints: _stack_ints,
+    }
+    return {kind: ours.get(function, function) for kind, function in internals.collate_functions.items()}
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -44,7 +56,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 def _stack_tensors(rows: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
     first = rows[0]
-    if type(first) is not torch.Tensor or not _is_plain(first):
+    if not torch.utils.data.get_worker_info() or type(first) is not torch.Tensor or not _is_plain(first):
         return internals.collate_tensors(rows, collate_fn_map=collate_fn_map)
     batch = empty_result((len(rows), *first.shape), np.dtype(_CARRIERS[first.itemsize]))
     return torch.stack(rows, out=torch.from_numpy(batch).view(first.dtype))
