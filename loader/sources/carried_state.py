@@ -1,4 +1,4 @@
-"""Tells whether a copy of an iterable, in a worker, could stand in for the trainer's own."""
+"""Tells whether a copy of a source, in a worker, could stand in for the trainer's own."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _USED_UP_BY_READING = (Iterator, queue.Queue, queue.SimpleQueue)
 
 
 def may_carry_state(source: object) -> bool:
-    """Whether a pass over an iterable, or over what a function returns, may leave something to the next.
+    """Whether reading a source may change it, so that one pass leaves something to the next.
 
     What a worker's copy has changed is gone with that worker, so each new iterator would repeat one epoch.
     """

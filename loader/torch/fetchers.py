@@ -8,6 +8,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from loader._core.errors import user_error
 from loader._core.operation import name_of
 from loader._core.settings import Settings
 from loader._execution.results import Location, TaskResult, start_worker
-from loader.torch import internals, own_state, seeding, tensors
+from loader.torch import inspection, internals, own_state, seeding, tensors
 from loader.torch.seeding import Seeds
 from workers.executor import Executor, TaskStatus, WorkerFailure
 
@@ -178,6 +179,13 @@ class IndexedFetcher(Fetcher[IndexedTask]):
     """The fetcher of a map-style dataset."""
 
     _is_new = True
+
+    @cached_property
+    def copies_may_differ(self) -> bool:
+        """Whether a batch may depend on which worker makes it, and on what that has made before."""
+        work = self.work
+        is_set_up_apart = work.saves_state or bool(work.worker_init_fn or work.settings.worker_init_fn)
+        return is_set_up_apart or inspection.copies_may_differ(work.dataset, work.collate_fn)
 
     def run_here(self, task: IndexedTask) -> Fetched:
         return self._stand_ins.run(task.seeds, lambda: self._fetch(task, TaskStatus()))

@@ -25,9 +25,9 @@ from loader.torch.steps import Batches, Step, Steps
 class IndexedEpoch:
     """One epoch of a map-style dataset.
 
-    The sampler is kept a fixed number of batches ahead, so that its draws never depend on timing. As in
-    PyTorch, the workers take the batches in turn, so that what a copy of the dataset draws from a generator
-    of its own does not depend on timing either.
+    The sampler is kept a fixed number of batches ahead, so that its draws never depend on timing. Where the
+    workers' copies of the dataset may differ, as by a generator of their own, they take the batches in turn, as
+    in PyTorch. Otherwise whichever is free takes the next, which is faster.
     """
 
     def __init__(
@@ -50,7 +50,9 @@ class IndexedEpoch:
         sampler = loader.sampler
         lasting = type(sampler) is torch.utils.data.RandomSampler and sampler.generator is not None
         self._held_back = len(internals.index_sampler(loader)) - 1 if lasting else sys.maxsize
-        worker_ids = range(loader._worker_count) if loader._deals_in_turn else [None]
+        worker_ids = (
+            range(loader._worker_count) if loader._deals_in_turn and fetcher.copies_may_differ else [None]
+        )
         self._cursor = cursor
         if len(cursor.worker_states) != len(worker_ids):
             cursor.worker_states = [""] * len(worker_ids)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import sys
+import types
 from typing import Any
 
 import torch
 
-from loader._core.generators import held_generators
-from loader._core.holdings import reachable
+from loader._core.holdings import names_in, reachable
+from loader.sources.carried_state import may_carry_state
 from loader.torch import generators
 
 _LARGEST_SHARED_SETTING = 1024  # in elements: a larger shared tensor is taken for the data itself
+_NAMES_OF_A_WORKER = {"get_worker_info", "initial_seed", "getpid", "current_process"}
 _FIRST_EXACT_DATASETS = (5, 2)  # earlier releases lose or repeat rows without any shuffle
 
 # The classes whose `__iter__` settles an epoch's order, or passes on that of the sampler inside.
@@ -46,9 +48,12 @@ def shares_settings(*parts: object) -> bool:
     return False
 
 
-def has_generators(*parts: object) -> bool:
-    """Whether one of them holds a random generator."""
-    return bool(held_generators(parts))
+def copies_may_differ(*parts: object) -> bool:
+    """Whether it may matter which worker's copy of them makes a batch: they keep a state, or ask who they are."""
+    functions = (each for each in reachable(parts) if type(each) is types.FunctionType)
+    return may_carry_state(parts) or any(
+        _NAMES_OF_A_WORKER.intersection(names_in(each)) for each in functions
+    )
 
 
 def is_hugging_face_stream(dataset: object) -> bool:

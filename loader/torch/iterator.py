@@ -22,7 +22,7 @@ from loader._execution.failures import as_dataset_error
 from loader._execution.runner import Runner
 from loader._execution.stats import IteratorStats, Meter
 from loader._execution.turnstile import Ending, Turnstile
-from loader.torch import generators, indexed, inspection, internals, own_state, pinning, sampling, seeding
+from loader.torch import generators, indexed, internals, own_state, pinning, sampling, seeding
 from loader.torch.concurrent_fetcher import ConcurrentFetcher, concurrency_of
 from loader.torch.cursor import Counted, Cursor
 from loader.torch.fetchers import IndexedFetcher, Work, ask
@@ -129,9 +129,9 @@ class DataLoaderIterator(internals.BaseIterator):
         with self._turnstile.lock, self._closing_on_failure():
             self._loader, self._restored = _detached(loader), False
             self._steps.close()
-            if isinstance(self._epoch, indexed.IndexedEpoch) and (
-                loader.worker_init_fn or inspection.has_generators(loader.dataset, loader.collate_fn)
-            ):
+            fetcher = self._fetcher
+            if isinstance(fetcher, IndexedFetcher) and fetcher.copies_may_differ:
+                assert isinstance(self._epoch, indexed.IndexedEpoch)
                 self._epoch.finish_drawn()
             self._epoch.close()
             self._begin(cursor, self._reopen(loader))

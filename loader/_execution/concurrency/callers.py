@@ -42,11 +42,6 @@ class Call:
         self.work: Any = work
         self.seed, self.row, self.nbytes = seed, row, nbytes
 
-    @property
-    def lane(self) -> Caller | None:
-        """The earlier name of `caller`."""
-        return self.caller
-
     def stack(self) -> str:
         """Where it is now."""
         if isinstance(self.caller, int):
@@ -71,7 +66,6 @@ class Call:
 
 
 _clock = threading.local()
-Attempt = Call
 
 
 class Calls(Protocol):
