@@ -1,9 +1,8 @@
-"""`from_items`, `from_shards` and `mix`: pipelines whose rows are the user's own Python values."""
+"""`from_items` and `from_shards`: pipelines whose rows are the user's own Python values."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from loader._core.columns import Row, copy_item
 from loader._core.items import ITEM, Item
 from loader._core.replay import replayable
 from loader._formats.corpus import Corpus
-from loader._operators.mix import LARGEST_RATIO, Mix
 from loader._operators.scan.node import Scan
 from loader._operators.source.kinds import Source
 from loader._operators.source.node import Read
@@ -103,33 +101,3 @@ def scanned(corpus: Corpus, name: str, keys: tuple[str, ...] | None, shown: str)
     """The dataset of a corpus. `name` is that of the function that makes it, and `shown` its argument."""
     build = partial(Scan, corpus=corpus, name=name, keys=keys, request=arguments.request(None, True))
     return Dataset._of_items(build, Call(f"{name}({shown}{f', {list(keys)}' if keys else ''})"))
-
-
-def mix(datasets: Sequence[Dataset], weights: Sequence[float], *, stop: str = "first") -> Dataset:
-    """A dataset that takes rows from several, in proportion to `weights` over any stretch of it.
-
-    Args:
-        datasets: Each keeps its own order. Shuffle, shard and repeat them before they are mixed.
-        weights: Each dataset's share of the rows. They need not sum to 1, and 0 leaves a dataset out.
-        stop: "first" ends when one dataset has no row for its turn, and "last" goes on until all have ended.
-    """
-    if not isinstance(datasets, list | tuple) or not datasets:
-        raise checks.wrong_type("datasets", datasets, "a list of one dataset or more")
-    parts = [checks.instance("Each dataset", part, Dataset) for part in datasets]
-    if not isinstance(weights, Sized) or len(weights) != len(parts):
-        raise ValueError(
-            f"weights needs a number for each of the {len(parts)} datasets, got {weights!r:.80}."
-        )
-    shares = [float(checks.number("Each weight", weight, 0)) for weight in weights]
-    used = tuple(filter(None, shares))
-    if not used or not math.isfinite(sum(used)) or max(used) > LARGEST_RATIO * min(used):
-        raise ValueError(
-            f"weights must be finite and not all 0, and none may be over {LARGEST_RATIO:,} times another, "
-            f"got {shares!r:.200}."
-        )
-    if stop not in ("first", "last"):
-        raise ValueError(f"stop must be 'first' or 'last', got {stop!r:.80}.")
-    inputs = [part for part, share in zip(parts, shares, strict=True) if share]
-    mixed = Dataset(inputs, partial(Mix, weights=used, drains=stop == "last"))
-    mixed._calls = (Call.of("mix", [parts, shares], {"stop": stop}),)
-    return mixed

@@ -114,7 +114,8 @@ class ShardCorpus(_IteratedCorpus):
         return f"row {row} of {self.files[block]}"
 
     def place(self, block: int, row: int) -> tuple[str, int]:
-        return self.files[block], row
+        shard = self.shards[block]
+        return str(shard) if isinstance(shard, str | os.PathLike) else self.files[block], row
 
     def _values(self, block: int) -> Values:
         yield from map(Item, self.function(copy_item(self.shards[block])))

@@ -41,7 +41,7 @@ _SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec")
 _CACHED_SHUFFLE_ROWS = 10_000
 _RECORDS_SEARCHED, _SIMILARITY = 10_000, 0.8
 # Larger records gain nothing from being read together, and would leave the cache before their turn.
-_LARGEST_MEAN_BYTES = 32 * 1024
+_LARGEST_MEAN_BYTES = 192 * 1024
 
 
 class TFRecordDataset(SourceDataset):

@@ -63,6 +63,7 @@ class TrainerMixin:
     accelerator: Any
     callback_handler: Any
     eval_dataset: Any
+    model: Any
     state: Any
     _resumes_from: str | None = None
     _has_loaded_generators = False
@@ -70,12 +71,14 @@ class TrainerMixin:
 
     @property
     def train_dataset(self) -> Any:
-        """The training data. A pipeline appears as its `to_torch()`, whose `len()` never reads it."""
+        """The training data. A pipeline appears as its `to_torch()`, counted only without `max_steps`."""
         return self._train_data
 
     @train_dataset.setter
     def train_dataset(self, dataset: Any) -> None:
         self._given_train_data, self._train_data = dataset, self._as_loader(dataset)
+        if isinstance(self._train_data, PipelineLoader):
+            self._train_data._counts_for_trainers = self.args.max_steps <= 0
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         """The `Trainer`'s, which resumes from the position in the checkpoint and skips no batches."""
@@ -169,7 +172,7 @@ class TrainerMixin:
         )
 
     def _loader_for(self, dataset: Any, trainers_own: Callable[[], Any]) -> Any:
-        from loader._trainers import accelerate
+        from loader._trainers import accelerate, packed
 
         if not isinstance(dataset := self._as_loader(dataset), PipelineLoader):
             return adopt(trainers_own(), executor=self.loader_executor, replay=self.loader_replay)
@@ -177,4 +180,5 @@ class TrainerMixin:
         if self.args.remove_unused_columns:
             self._trainer()._set_signature_columns_if_needed()
             loader.columns = vars(self)["_signature_columns"]
+        packed.keep_documents_apart(loader, self.accelerator.unwrap_model(self.model))
         return loader

@@ -25,9 +25,9 @@ from loader.torch.steps import Batches, Step, Steps
 class IndexedEpoch:
     """One epoch of a map-style dataset.
 
-    The sampler is kept a fixed number of batches ahead, so that its draws never depend on timing. Where the
-    workers' copies of the dataset may differ, as by a generator of their own, they take the batches in turn, as
-    in PyTorch. Otherwise whichever is free takes the next, which is faster.
+    The sampler is kept a fixed number of batches ahead, so that its draws never depend on timing. Where
+    the workers' copies of the dataset may differ, as by a generator of their own, they take the batches in
+    turn, as in PyTorch. Otherwise whichever is free takes the next, which is faster.
     """
 
     def __init__(

@@ -49,7 +49,7 @@ def shares_settings(*parts: object) -> bool:
 
 
 def copies_may_differ(*parts: object) -> bool:
-    """Whether it may matter which worker's copy of them makes a batch: they keep a state, or ask who they are."""
+    """Whether it may matter whose copy of them makes a batch: they keep a state, or ask where they run."""
     functions = (each for each in reachable(parts) if type(each) is types.FunctionType)
     return may_carry_state(parts) or any(
         _NAMES_OF_A_WORKER.intersection(names_in(each)) for each in functions

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.random import mtrand
 
 from loader._core.randomness import globals_preserved
 from loader.torch import internals
@@ -79,10 +80,10 @@ class StandIns:
 
     def run(self, seeds: Seeds, work: Callable[[], T], goes_on: bool = False) -> T:
         """Call `work`. If it `goes_on`, the next call finds the generators as it leaves them."""
-        python, bits = random.getstate(), np.random.get_bit_generator()
+        python, bits = random.getstate(), mtrand.get_bit_generator()
         of_torch = torch.default_generator.get_state()
         try:
-            np.random.set_bit_generator(self._bits)
+            mtrand.set_bit_generator(self._bits)
             if self._kept:
                 self._restore()
             result = work()
@@ -92,7 +93,7 @@ class StandIns:
                 self._keep()
         finally:
             random.setstate(python)
-            np.random.set_bit_generator(bits)
+            mtrand.set_bit_generator(bits)
             torch.default_generator.set_state(of_torch)
         for name in used:
             if getattr(next_draws(), name) == getattr(seeds, name):
@@ -101,7 +102,7 @@ class StandIns:
 
     def _has_drawn(self, name: str) -> bool:
         if name == "random":
-            return random.getstate()[1][0] != _FIRST_WORD
+            return bool(random.getstate()[1][0] != _FIRST_WORD)
         return ctypes.c_uint32.from_address(self._bits.ctypes.state_address).value != _FIRST_WORD
 
     def _keep(self) -> None:

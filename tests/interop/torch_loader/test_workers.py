@@ -210,7 +210,7 @@ def test_stats(rows):
 
 @pytest.mark.parametrize("in_order", [True, False])
 @pytest.mark.parametrize(
-    "rows", [Rows(50, lambda i: 1 / (i - 2)), Shards([50, 50], lambda i: 1 / (i % 100 - 2))]
+    "rows", [Rows(50, lambda i: 1 / (i - 2)), Shards([50, 50], lambda i: i / (i % 100 - 2))]
 )
 def test_nothing_is_left_behind_even_without_the_garbage_collector(rows, in_order):
     gc.collect()
