@@ -67,6 +67,7 @@ class Workload:
         winners: The peers that race, each with the setting that `--sweep` found best. `"tuned": True` in a
             setting stands for the tuned allocator. If there are none, every peer races.
         waits: Whether its rows wait. The start of each turn is then not counted.
+        patience: Multiplies the time that its rounds may take, where batches come in long bursts.
         position: Its place in the table.
     """
 
@@ -78,6 +79,7 @@ class Workload:
     contenders: Sequence[Contender] = ()
     winners: Mapping[str, Settings] = field(default_factory=dict)
     waits: bool = False
+    patience: float = 1
     position: int = 100
 
     @property

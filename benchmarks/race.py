@@ -83,7 +83,7 @@ class Track:
     ) -> list[dict[str, Any]]:
         """Return the figures of each lane that finished. No round begins after `seconds` of them."""
         with self._started(workload, lanes):
-            end, rounds = time.perf_counter() + seconds, 0
+            end, rounds = time.perf_counter() + seconds * workload.patience, 0
             racing = _running(lanes)
             while racing and (rounds < BLOCKS or time.perf_counter() < end):
                 self._round(workload, racing)

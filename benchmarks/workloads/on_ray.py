@@ -99,6 +99,7 @@ WORKLOADS = [
             Contender("bare loop", computing_alone, "bare"),
         ],
         winners={"Ray Data": {"compute": "actors", "block": 48, "prefetch": 4}},
+        patience=3,
         position=90,
     )
 ]

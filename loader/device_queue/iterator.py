@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -70,23 +70,14 @@ class DeviceIterator(BaseIterator):
     def __next__(self) -> Any:
         return self._turnstile.take(self)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return how far this iterator has been consumed, as a small dict that survives JSON."""
-        return self._progress.save(self._consumed())
-
-    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        super().load_state_dict(state)
-        self._drop_queue(None)
-
-    def reset(self) -> None:
-        """Go back to the first row of the first epoch."""
-        super().reset()
-        self._drop_queue(None)
-
     def close(self) -> None:
         """End the workers and free the waiting batches. Batches already yielded stay valid."""
         self._drop_queue(self._consumed())
         super().close()
+
+    def _has_moved(self) -> None:
+        super()._has_moved()
+        self._drop_queue(None)
 
     def _drop_queue(self, closed_at: Cursor | None) -> None:
         self._closed_at = closed_at

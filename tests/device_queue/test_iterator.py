@@ -85,7 +85,9 @@ def test_an_error_comes_after_every_earlier_batch(sent):
     with pytest.raises(ds.DatasetError, match="ZeroDivisionError") as caught:
         next(batches)
     assert caught.value.index == 3
-    assert list(batches) == [] and batches.state_dict()["position"] == 3
+    with pytest.raises(ds.DatasetError, match="ZeroDivisionError"):
+        list(batches)
+    assert batches.state_dict()["position"] == 3
 
 
 def test_an_error_of_the_device_names_the_column_and_loses_nothing(sent):
