@@ -70,8 +70,8 @@ class Binding:
     def plan(self, lanes: int = 0) -> Plan:
         """The pipeline as it runs in a job with so many lanes."""
         if (key := (lanes, self.evaluates)) not in self._plans:
-            root = sharding.with_even(self.root, None) if self.evaluates else self.root
-            plan = self._plans[key] = Plan(sharding.never_empty(root), self._settings, lanes)
+            root = sharding.with_even(self.root, None) if self.evaluates else sharding.evened_once(self.root)
+            plan = self._plans[key] = Plan(root, self._settings, lanes)
             self._plans[plan.lanes, self.evaluates] = plan
         return self._plans[key]
 
@@ -142,7 +142,7 @@ class Binding:
 
     @cached_property
     def _outline(self) -> Outline:
-        return Outline.of(self._pipeline, self._settings.error_samples_mode)
+        return Outline.of(sharding.evened_once(self._pipeline), self._settings.error_samples_mode)
 
     @cached_property
     def _shape(self) -> Outline:

@@ -24,7 +24,7 @@ from loader._operators.source.node import Read
 from loader._operators.zip import Zip
 from loader._plan import rewrites
 from loader._plan.lanes import can_have_lanes, in_lanes
-from loader._plan.sharding import lanes_asked
+from loader._plan.sharding import lanes_asked, never_empty
 
 LOADED = -1
 """The fused stage of rows that exist before their subplan's tasks do: a stream's or a barrier's."""
@@ -70,6 +70,7 @@ class Plan:
         self.lanes = next((count for count in counts if count and not count % ranks), ranks)
         if self.lanes != ranks:
             self.root = in_lanes(self.root, self.lanes)
+        self.root = never_empty(self.root)
         self.nodes = list(self.root.walk())
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self.scans = [node for node in self.nodes if isinstance(node, Scan)]

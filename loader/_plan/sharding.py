@@ -93,6 +93,11 @@ def with_even(root: Node, even: str | None, where: Callable[[Node], object] = sh
     return root.rewritten(change)
 
 
+def evened_once(root: Node) -> Node:
+    """Where whole steps have to be evened, repeating or dropping rows as well would serve nothing."""
+    return with_even(root, None) if _uneven_at(root, ErrorSamplesMode.RETURN) else root
+
+
 def rows_in(root: Node) -> int:
     """The rows that go into the last batches of a plan whose length is known."""
     while root.is_batched and len(root.inputs) == 1:

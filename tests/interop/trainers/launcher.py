@@ -12,7 +12,7 @@ os.environ.update(
 
 import torch
 
-from tests.interop.trainers import programs
+from tests.interop.trainers import programs, rank_programs
 
 
 def run_rank(rank, request):
@@ -27,7 +27,8 @@ def run_rank(rank, request):
         torch.distributed.init_process_group(
             "gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=ranks
         )
-    getattr(programs, request["program"])(programs.Run(rank, ranks, **request["run"]), **request["options"])
+    program = getattr(programs, request["program"], None) or getattr(rank_programs, request["program"])
+    program(programs.Run(rank, ranks, **request["run"]), **request["options"])
 
 
 if __name__ == "__main__":
