@@ -154,7 +154,8 @@ class Mover:
                 for m, each in zip(self._matches(old, new), new.inputs, strict=True)
                 if m is not None
             ]
-            has_all = len(pairs) == len(old.inputs) and old.numbers["rules"] == new.numbers["rules"]
+            has_all = [match for match, _ in pairs] == list(range(len(old.inputs)))
+            has_all = has_all and old.numbers["rules"] == new.numbers["rules"]
             return has_all and all(self._gives_same_rows(old.inputs[match], each) for match, each in pairs)
         is_alike = old.facts == new.facts and len(old.inputs) == len(new.inputs)
         return is_alike and all(map(self._gives_same_rows, old.inputs, new.inputs))

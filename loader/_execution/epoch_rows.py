@@ -11,7 +11,7 @@ from loader._core.columns import Row
 from loader._core.errors import DatasetError, pipeline_error
 from loader._execution.origins import Place
 from loader._execution.prefetch import Prefetcher
-from loader._execution.run import EpochSlice, Run
+from loader._execution.run import EpochSlice, InThisThread, Run
 from loader._execution.team import Steps
 from loader._operators.base.node import shards_of
 from workers.executor import ExecutorError
@@ -72,6 +72,10 @@ class EpochRows:
         # It gives a pipeline's error again, as it does a row. Whatever else it raised was an interrupt.
         holds = isinstance(rows, Prefetcher) and isinstance(rows.raised, ExecutorError | DatasetError | None)
         return holds and self._padding is None and not self.run.runner.closed
+
+    def close(self) -> None:
+        """Free the rows that were made ahead."""
+        self._rows, self._padding = InThisThread(iter(())), None
 
     def _following(self, cursor: Cursor) -> Iterator[EpochSlice]:
         while True:

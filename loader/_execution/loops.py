@@ -34,6 +34,8 @@ class Loops:
         start = dataclasses.replace(latest.first) if is_undone else latest.after_leaving()
         root = progress.binding.plan().root
         is_midway = bool(start.position)
+        if not is_undone and latest.is_waiting():  # two loops side by side must differ
+            return fresh.at_epoch(start.epoch + 1, root)
         can_go_on = (is_midway or carries_on(root)) and (is_undone or not root.has_replay)
         if can_go_on and progress.is_like(latest):
             return dataclasses.replace(start, epochs_done=0, start=start.place(), locate=None)

@@ -229,6 +229,10 @@ class Progress:
             return cursor
         return cursor.following(self._binding.plan(cursor.lanes).root)
 
+    def is_waiting(self) -> bool:
+        """Whether it has been given its epoch, and has yet to take a step."""
+        return not (self._steps or self._closed)
+
     def is_like(self, other: Progress) -> bool:
         """Whether it could go on from another's cursor, and has been given no other seed."""
         return self._seed.chosen == other._seed.chosen and self._binding.is_like(other._binding)
@@ -331,6 +335,8 @@ class Progress:
     def _stop_run(self) -> None:
         if (run := self.run) is not None:
             run.close()
+        if (epoch := self._open) is not None:
+            epoch.close()
         self.run = self._open = None
 
     def _sampler_passes(self) -> list[int]:

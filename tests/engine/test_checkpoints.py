@@ -186,7 +186,7 @@ def test_other_shards_deliver_each_remaining_row_once(name, counts):
 @pytest.mark.parametrize("has_finished", [False, True])
 def test_an_endless_stream_goes_on_with_other_shards(has_finished):
     def rank(count, shard_id):
-        data = ds.GeneratorDataset(Numbers(120), ["n", "ids"]).shard(count, shard_id)
+        data = ds.GeneratorDataset(Numbers(120), ["n", "ids"]).shard(count, shard_id, even=None)
         data = kept(data).project("n").repeat(1 if has_finished else None).batch(4).take(30)
         return data.iterator(num_workers=0)
 
@@ -215,10 +215,10 @@ def test_what_cannot_change_its_shards_says_why():
         return states
 
     def filtered(*shard):
-        return kept(ds.GeneratorDataset(Numbers(50), ["n", "ids"]).shard(*shard))
+        return kept(ds.GeneratorDataset(Numbers(50), ["n", "ids"]).shard(*shard, even=None))
 
     def skipping(*shard):
-        return filtered(*shard).skip(1)
+        return filtered(*shard).skip(1).shuffle(2)
 
     first, second = states_of(filtered)
     for build, states, reason in [

@@ -27,7 +27,9 @@ def until_error(dataset):
     rows, iterator = [], one_epoch(dataset)
     with pytest.raises(ds.DatasetError) as caught:
         rows.extend(row[0].tolist() for row in iterator)
-    assert list(iterator) == []
+    with pytest.raises(ds.DatasetError) as again:
+        list(iterator)
+    assert str(again.value) == str(caught.value)
     return rows, caught.value
 
 

@@ -98,7 +98,8 @@ def test_close_from_another_thread_ends_a_wait_on_busy_workers():
 def test_interpreter_exit_with_live_iterators_busy_workers_and_a_stuck_thread(tmp_path):
     script = """
         rows = Rows(100, lambda i: time.sleep(1000 * (i > 0)) or np.ones(10_000))
-        datasets = [ds.GeneratorDataset(rows, ["x"], shuffle=False, num_parallel_workers=n) for n in (2, 1)]
+        places = {"num_parallel_workers": 2}, {"num_parallel_workers": 1, "python_multiprocessing": False}
+        datasets = [ds.GeneratorDataset(rows, ["x"], shuffle=False, **place) for place in places]
         iterators = list(map(iter, datasets))
         held = [next(iterator) for iterator in iterators]
         print(*(child.pid for child in descendants()))
