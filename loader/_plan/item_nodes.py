@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from loader._core.items import ITEM
 from loader._operators.base.node import Node, Stage
@@ -26,13 +26,13 @@ def renamed(inputs: tuple[Node, ...], old: Keys, new: Keys) -> Node:
     return Map(inputs, (Renaming(old, new),)) if inputs[0].has_items else Rename(inputs, old, new)
 
 
-def zipped(inputs: tuple[Node, ...]) -> Node:
-    """The columns of several nodes side by side, or their items merged into one."""
+def zipped(inputs: tuple[Node, ...], build: Callable[[tuple[Node, ...]], Node]) -> Node:
+    """The zip that `build` makes: of columns as they are, and of items merged into one."""
     if not inputs[0].has_items:
-        return Zip(inputs)
+        return build(inputs)
     names = tuple(f"part {number}" for number in range(len(inputs)))
     parts = tuple(Rename((part,), (ITEM,), (name,)) for part, name in zip(inputs, names, strict=True))
-    return Map((Zip(parts),), (Merging(),), names, (ITEM,))
+    return Map((build(parts),), (Merging(),), names, (ITEM,))
 
 
 def on_items(node: Node, inputs: Sequence[Node]) -> Node:
