@@ -28,7 +28,10 @@ def test_each_new_iterator_goes_on_with_the_next_epoch():
 
 def test_two_iterators_side_by_side_differ():
     data = noisy()
-    assert sum(a != b for a, b in zip(data.iterator(num_workers=0), data.iterator(num_workers=0), strict=True)) == 16
+    assert (
+        sum(a != b for a, b in zip(data.iterator(num_workers=0), data.iterator(num_workers=0), strict=True))
+        == 16
+    )
 
 
 def orders(data):
@@ -74,7 +77,10 @@ def test_an_endless_source_carries_on(kind, loop, tmp_path):
         return endless().map(lambda each: each["n"]).batch(4).take(3)
 
     data, found = steps(), []
-    batches, whole = data.iterator(num_workers=2 * (loop == "workers")), endless().map(lambda each: each["n"]).batch(4)
+    batches, whole = (
+        data.iterator(num_workers=2 * (loop == "workers")),
+        endless().map(lambda each: each["n"]).batch(4),
+    )
     for _ in range(6):
         if loop == "resumed":
             state, batches = batches.state_dict(), steps().iterator(num_workers=0)

@@ -40,9 +40,15 @@ def test_the_small_part_of_a_long_stream_comes_from_all_of_it(monkeypatch):
 )
 def test_take_and_skip_of_one_shuffle_are_refused(shuffled):
     data = shuffled()
-    data.map(abs).take(10), data.skip(20)
+    data.map(abs).take(10), data.skip(5)
     with pytest.raises(ValueError, match=r"split\(\)"):
-        data.skip(10)
+        data.skip(11)
+
+
+def test_take_and_skip_of_a_shuffle_that_is_built_twice_are_refused():
+    held_out = ds.from_items(range(51)).shuffle(seed=42).take(10)
+    with pytest.raises(ValueError, match=r"split\(\)"):
+        ds.from_items(range(51)).shuffle(seed=42).skip(len(held_out))
 
 
 def test_take_and_skip_before_the_shuffle_stay_apart():
@@ -69,6 +75,8 @@ def test_zipped_shuffles_mean_the_same_with_and_without_a_seed(seed):
         rows.shuffle().zip(others.shuffle())
     with pytest.raises(ValueError, match="shuffle=False"):
         x.zip(ds.NumpySlicesDataset({"y": np.arange(100)}, shuffle=False))
+    with pytest.raises(ValueError, match="another number"):
+        x.zip(ds.NumpySlicesDataset({"y": np.arange(101)}))
 
 
 def test_shuffle_beside_a_list_of_indices_is_refused():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -115,14 +116,30 @@ class Outline:
         is_link = len(self.inputs) == 1 and self.kind not in ("mix", "concat")
         return [self, *self.inputs[0].chain()] if is_link else [self]
 
+    @functools.cached_property
+    def steps(self) -> list[Outline]:
+        """The chain without its barriers, and without the work on single rows."""
+        return [each for each in self.chain() if each.kind not in ("rows", "barrier")]
+
+    @functools.cached_property
+    def carries_on(self) -> bool:
+        """Whether it has a `take` that goes on in an endless input."""
+        return any(each.numbers.get("carries") for each in self.walk())
+
+    def below_batches(self, past_take: bool = True) -> Outline:
+        """The node whose rows go into the last batches."""
+        passed = ("batch", "take") if past_take else ("batch",)
+        return next(each for each in self.steps if each.kind not in passed)
+
+    def rows_per_step(self, past_take: bool = True) -> int:
+        """How many of those rows one step has."""
+        above = self.steps[: self.steps.index(self.below_batches(past_take))]
+        return math.prod(each.numbers.get("size", 1) for each in above)
+
     def last(self, kind: str) -> Outline | None:
         """Its last "batch" or "take", if only work on single rows and the other of the two follow that."""
-        for each in self.chain():
-            if each.kind == kind:
-                return each
-            if each.kind not in ("rows", "barrier", "batch", "take"):
-                break
-        return None
+        above = self.steps[: self.steps.index(self.below_batches())]
+        return next((each for each in above if each.kind == kind), None)
 
     def spelt_out(self, position: Position, current: Pass) -> Position | None:
         """An indexed node's position with those of its inputs, as a stream would have it, if it can be."""

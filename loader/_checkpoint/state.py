@@ -6,7 +6,7 @@ import contextlib
 import copy
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loader._checkpoint.carrying import carried, carries_on
@@ -51,7 +51,7 @@ class Cursor:
         seeded: Whether the seed decides the order of a sharded pipeline too, since all ranks have it.
         position: The steps taken in this epoch.
         sampler_passes: How often each sampler of the user's had been iterated when the epoch began.
-        generation: How often the number of ranks has changed in this epoch.
+        generation: How often the rest of this epoch has been dealt anew, or the pipeline altered.
         whole_orders: Whether this epoch's random orders are drawn whole at any size.
         earlier_orders: Whether this epoch goes on in the orders of a migrated state.
         first_epoch: The epoch in which the endless sources under a `take` began.
@@ -102,6 +102,10 @@ class Cursor:
             after.generation = 0 if after.start is None else self.generation
         return after
 
+    def dealt_anew(self, start: Position) -> Cursor:
+        """A cursor in what remains of this epoch. Its steps count from 0, with draws of their own."""
+        return replace(self, position=0, padding=0, generation=self.generation + 1, start=start)
+
     def at_epoch(self, epoch: int, root: Node) -> Cursor:
         """The start of any epoch. Endless streams begin anew there, since they cannot seek."""
         seeks = all(node.indexed for node in root.walk() if isinstance(node, Take) and node.carries_on)
@@ -140,14 +144,12 @@ class Stored:
         with reading_a_checkpoint():
             return Outline.in_text(self._fields["outline"])
 
-    def cursor(self) -> Cursor:
-        """What had been consumed."""
-        cursor, text = (
-            Cursor(**{name: self._fields[name] for name in _PLAIN_FIELDS}),
-            self._fields["checkpoint"],
-        )
-        with reading_a_checkpoint():
-            cursor.start = position_in(text) if text else None
+    def cursor(self, reads_position: bool = True) -> Cursor:
+        """What had been consumed. A position that is not read is only said to be there."""
+        cursor = Cursor(**{name: self._fields[name] for name in _PLAIN_FIELDS})
+        if text := self._fields["checkpoint"]:
+            with reading_a_checkpoint():
+                cursor.start = position_in(text) if reads_position else BEGINNING
         return cursor
 
 

@@ -21,26 +21,18 @@ class Seed:
 
     def __init__(self, configured: int | None) -> None:
         self.configured, self.chosen = configured, own_or_mindspores(configured)
-        self._torchs = _torchs_seed()
-        self._value = _drawn() if self.chosen is None else self.chosen
+        self._value = self.chosen
 
-    def value(self) -> int:
-        """The seed. As for a `DataLoader`, torch may be seeded after the loader is made."""
-        if self.chosen is None and self._torchs != _torchs_seed():
-            self._torchs, self._value = _torchs_seed(), _drawn()
+    def value(self, may_draw: bool = True) -> int:
+        """The seed. The first call draws it, unless torch's generator must stay as it is."""
+        if self._value is None:
+            torch = sys.modules.get("torch") if may_draw else None
+            self._value = (
+                int(torch.randint(1 << _BITS, (), device="cpu")) if torch else secrets.randbits(_BITS)
+            )
         return self._value
 
     def lasting(self) -> int | None:
         """A seed that stays the same from one iterator to the next, if there is one."""
-        return _torchs_seed() if self.chosen is None else self.chosen
-
-
-def _torchs_seed() -> int | None:
-    torch = sys.modules.get("torch")
-    return None if torch is None else int(torch.initial_seed()) % (1 << _BITS)
-
-
-def _drawn() -> int:
-    if (torch := sys.modules.get("torch")) is None:
-        return secrets.randbits(_BITS)
-    return int(torch.randint(1 << _BITS, (), device="cpu"))
+        torch = sys.modules.get("torch")
+        return int(torch.initial_seed()) % (1 << _BITS) if self.chosen is None and torch else self.chosen

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from loader._checkpoint import state
+from loader._checkpoint import resuming, state
+from loader._checkpoint.changes import changes_between
 from loader._checkpoint.counts import SourceCounts, counts_at, source_names
 from loader._checkpoint.migrations.dataset_states import is_earlier, states_in, upgraded
+from loader._checkpoint.old_job import OldJob
 from loader._checkpoint.outline import Outline
-from loader._checkpoint.resuming import Resumption
+from loader._checkpoint.resuming_lanes import NewJob
 from loader._checkpoint.state import Cursor
 from loader._core import ranks
 from loader._core.settings import Settings
@@ -22,9 +24,8 @@ from loader._execution.run import Run
 from loader._execution.team import Steps, Team, unequal_steps
 from loader._operators.base.node import ENDLESS, Node, shards_of
 from loader._operators.base.positions import BEGINNING
-from loader._operators.project import Project
 from loader._plan import sharding
-from loader._plan.item_nodes import on_items
+from loader._plan.item_nodes import projected
 from loader._plan.planner import Plan
 
 
@@ -52,9 +53,7 @@ class Binding:
         settings: Settings,
     ) -> None:
         self._pipeline, self._settings = pipeline, settings
-        self.root = pipeline if columns is None else Project((pipeline,), columns)
-        if pipeline.has_items:
-            self.root = on_items(self.root, [pipeline])
+        self.root = pipeline if columns is None else projected((pipeline,), columns)
         self._plans: dict[object, Plan] = {}
 
     @cached_property
@@ -66,6 +65,11 @@ class Binding:
     def uneven_at(self) -> str | None:
         """What may give the ranks different numbers of steps, though they asked for equal ones."""
         return sharding.uneven_at(self.root, self._settings.error_samples_mode)
+
+    @cached_property
+    def evens(self) -> set[str]:
+        """The ways in which its shards are to be evened."""
+        return {share.even for share in sharding.shares_of(self.root) if share.even}
 
     def plan(self, lanes: int = 0) -> Plan:
         """The pipeline as it runs in a job with so many lanes."""
@@ -90,13 +94,12 @@ class Binding:
         """What makes the ranks end an epoch together, unless they do so anyway or need not."""
         if self.team is None or (self.evaluates and not self.keeps_step):
             return None
-        evens = {share.even for share in sharding.shares_of(self.root)} - {None}
         # What a changed pipeline has left of an epoch may be more on some ranks.
         is_finite = all(node.length != ENDLESS for node in self.root.walk())
-        is_rest = evens and is_finite and cursor.start is not None and not self.root.indexed
-        if not ((self.keeps_step and (self.evaluates or not evens)) or self.uneven_at or is_rest):
+        is_rest = self.evens and is_finite and cursor.start is not None and not self.root.indexed
+        if not (self.keeps_step or self.uneven_at or is_rest):
             return None
-        pads = self.evaluates or "drop" not in evens
+        pads = self.evaluates or "drop" not in self.evens
         return Steps(self.team, cursor, pads, self._settings.multiprocessing_timeout_interval)
 
     def padded_rows(self, lanes: int) -> int:
@@ -137,8 +140,12 @@ class Binding:
             listed = listed[world.rank() % len(listed) if world else 0]
         has_all = isinstance(listed, list | tuple) and bool(listed)
         states = [state.Stored(self._upgraded(each)) for each in (listed if has_all else [listed])]
-        resumption = Resumption(states, has_all, self._outline, shards, self.plan)
-        return resumption.cursor(strict), [change.text for change in resumption.changes]
+        old = OldJob(states, has_all, self._outline, max(shards, default=(1, 0)))
+        changes = changes_between(old.outline, self._outline, old.rank_counts)
+        if strict:
+            resuming.check_unchanged(changes)
+        cursor = resuming.cursor_from(old, NewJob(self._outline, self.plan(old.lanes), shards), changes)
+        return cursor, [change.text for change in changes]
 
     @cached_property
     def _outline(self) -> Outline:

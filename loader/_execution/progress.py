@@ -60,6 +60,7 @@ class Progress:
         build: Callable[[], Node],
         columns: tuple[str, ...] | None,
         settings: Settings,
+        seed: Seed,
         start: Callable[[Progress, Cursor], Cursor],
         num_epochs: int | None,
         launch: Launcher,
@@ -69,7 +70,7 @@ class Progress:
         self._start: Callable[[Progress, Cursor], Cursor] | None = start
         self._columns, self._settings, self._launch, self._is_last = columns, settings, launch, is_last
         self._num_epochs = self._last_epoch_count = num_epochs
-        self._seed, self._surroundings = Seed(settings.seed), surroundings()
+        self._seed, self._surroundings = seed, surroundings()
         self._binding = Binding(build(), columns, settings)
         self.first = self._cursor = Cursor(0, False, 0)
         self.skipped = SkippedRows()
@@ -150,6 +151,8 @@ class Progress:
 
     def end_if_used_up(self) -> bool:
         """End the epoch if it has no more rows, and say whether it did. A row that follows is kept."""
+        if self._binding.keeps_step:
+            return False  # the ranks would wait for each other at different steps
         before = self.position()
         if self.next_row() is None:
             return True
@@ -174,7 +177,7 @@ class Progress:
 
     def keep_step(self) -> None:
         """Take as many steps as the other ranks from now on, since each ends in a collective."""
-        if not self._binding.keeps_step:
+        if not (self._binding.keeps_step or self._binding.evens):
             self._binding.keeps_step = True
             if self._open is not None and self._open.steps is None:
                 self._open.steps = self._binding.steps(self._cursor)
@@ -253,6 +256,9 @@ class Progress:
 
     def load(self, stored: object, strict: bool = True) -> list[str]:
         """Move to a stored cursor, and return how the pipeline has changed. A list has all shards' states."""
+        self._seed.value(
+            may_draw=False
+        )  # the state has one, and a trainer may have restored torch's generator
         _ = self.cursor
         cursor, changes = self._binding.restored(stored, strict)
         self.move_to(cursor)

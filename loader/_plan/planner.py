@@ -117,6 +117,9 @@ class Plan:
 
     def _choose(self, stage: Stage, neighbour: Place, after_workers: bool) -> Place:
         workers, processes = stage.request.workers, stage.request.processes
+        works_on_items = stage.inputs and stage.input.has_items and stage.user_code
+        if processes is None and (works_on_items or (isinstance(stage, Map) and stage.takes_keys)):
+            processes = True  # under either library's defaults
         threads = Place(False, workers or self.settings.num_parallel_workers)
         if self.settings.pool_size is not None and processes is not False:
             workers, processes, threads = 2, True, Place(False, 2)  # whatever can run in workers does

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from loader._operators.base.node import ENDLESS, Node, RowWise
 from loader._operators.chain import Repeat
@@ -11,6 +14,8 @@ from loader._operators.take import Skip
 from loader._plan.composites import is_shuffle
 from loader.dataset.pipeline import Pipeline
 
+_shuffled_cuts: weakref.WeakKeyDictionary[Pipeline, tuple[str, int, str]] = weakref.WeakKeyDictionary()
+
 
 def zip_orders(parts: Sequence[Pipeline]) -> tuple[int, ...]:
     """A number for each part of a zip. Parts with the same number are shuffled alike.
@@ -18,44 +23,63 @@ def zip_orders(parts: Sequence[Pipeline]) -> tuple[int, ...]:
     Sources that shuffle themselves stay paired, and so does one `shuffle()` that is used twice. Separate
     calls of it give random pairs.
     """
-    nodes = [part._node() for part in parts]
-    calls = [frozenset(filter(_has_configured_seed, _lineage(part))) for part in parts]
-    for number, (part, node, own) in enumerate(zip(parts, nodes, calls, strict=True)):
-        for other, other_node, others in zip(parts[:number], nodes, calls, strict=False):
-            may_be_paired = node.length == other_node.length or None in (node.length, other_node.length)
-            if may_be_paired and _sources(part).isdisjoint(_sources(other)):
-                _check_paired((part, other), (node, other_node), own and others and own != others)
-    if not parts[0]._has_items and all(_has_only_buffers(node) for node in nodes):
-        return ()  # MindSpore's programs rely on buffers of one size staying paired
-    kinds = list(dict.fromkeys([frozenset(), *calls]))
-    first = next((kinds.index(each) for each in calls if each), 0)
-    return tuple(0 if kinds.index(each) == first else kinds.index(each) for each in calls)
+    sides = [_Side.of(part) for part in parts]
+    for first, second in itertools.combinations(sides, 2):
+        if first.sources.isdisjoint(second.sources):
+            _check_paired(first, second, parts[0]._is_for_mindspore)
+    if all(side.stays_paired for side in sides):
+        return ()
+    first_calls = next((side.calls for side in sides if side.calls), frozenset())
+    kinds = list(dict.fromkeys([first_calls, *(side.calls for side in sides)]))
+    return tuple(kinds.index(side.calls) if side.calls else 0 for side in sides)
 
 
-def _check_paired(parts: Sequence[Pipeline], nodes: Sequence[Node], are_shuffled_apart: object) -> None:
-    by_default = [any(each._shuffles_by_default for each in _lineage(part)) for part in parts]
-    is_in_order = [not any(map(is_shuffle, node.walk())) for node in nodes]
-    if any(by_default) and any(is_in_order):
-        raise ValueError(
-            "zip would pair a source that shuffles by default with rows that are in order. Pass "
-            "shuffle=False to the source and shuffle after the zip, or shuffle=True for random pairs."
+class _Side(NamedTuple):
+    """One part of a zip.
+
+    Attributes:
+        calls: The calls of `shuffle` in it that have no seed of their own.
+        stays_paired: Whether they are buffers over columns, which MindSpore's programs expect to stay paired.
+    """
+
+    length: int | None
+    sources: set[Pipeline]
+    calls: frozenset[Pipeline]
+    stays_paired: bool
+    shuffles_by_default: bool
+    is_in_order: bool
+
+    @classmethod
+    def of(cls, part: Pipeline) -> _Side:
+        node, lineage = part._node(), list(_lineage(part))
+        calls = frozenset(each for each in lineage if each._is_shuffle_call and each._own_seed is None)
+        has_buffer = any(isinstance(each, ShuffleBuffer) for each in node.walk())
+        return cls(
+            node.length,
+            {each for each in lineage if not each._inputs},
+            calls,
+            not calls or (has_buffer and not part._has_items),
+            any(each._shuffles_by_default for each in lineage),
+            not any(map(is_shuffle, node.walk())),
         )
-    are_equal = nodes[0].length == nodes[1].length and nodes[0].length not in (None, ENDLESS)
-    if are_shuffled_apart and are_equal and (parts[0]._has_items or not all(map(_has_only_buffers, nodes))):
+
+
+def _check_paired(first: _Side, second: _Side, is_for_mindspore: bool) -> None:
+    lengths = {first.length, second.length}
+    differ = len(lengths) == 2 and None not in lengths
+    by_default = first.shuffles_by_default or second.shuffles_by_default
+    # MindSpore's programs zip unrelated sources of different lengths for random pairs.
+    if by_default and (not is_for_mindspore if differ else first.is_in_order or second.is_in_order):
+        raise ValueError(
+            "zip would pair a source that shuffles by default with rows in another order, or another number "
+            "of them. Pass shuffle=False to it and shuffle after the zip, or shuffle=True for random pairs."
+        )
+    are_apart = first.calls and second.calls and not (first.stays_paired and second.stays_paired)
+    if are_apart and len(lengths) == 1 and not lengths & {None, ENDLESS}:
         raise ValueError(
             "zip has two equally long datasets that were shuffled separately, which may or may not be pairs. "
             "Shuffle after the zip to keep them paired, or give each shuffle() its own seed for random pairs."
         )
-
-
-def _has_configured_seed(dataset: Pipeline) -> bool:
-    return dataset._is_shuffle_call and dataset._own_seed is None
-
-
-def _has_only_buffers(node: Node) -> bool:
-    return any(isinstance(each, ShuffleBuffer) for each in node.walk()) or not any(
-        map(is_shuffle, node.walk())
-    )
 
 
 def check_phases(parts: Sequence[Pipeline]) -> None:
@@ -81,28 +105,31 @@ def _endless_sources(node: Node) -> Iterator[int]:
             yield from _endless_sources(child)
 
 
-def note_cut(dataset: Pipeline, side: str, count: int) -> None:
-    """Hear of a `take` or a `skip`, and raise if the two divide rows that change places in each epoch."""
-    lineage = list(_lineage(dataset))
-    if not any(each._is_shuffle_call or each._shuffles_itself for each in lineage):
+def note_cut(cut: Pipeline, side: str, count: int) -> None:
+    """Hear of a `take` or a `skip`, and raise if two of them divide rows that change places in each epoch."""
+    _, *lineage = _lineage(cut)
+    has_call = any(each._is_shuffle_call for each in lineage)
+    if not (has_call or any(each._shuffles_itself for each in lineage)):
         return
-    rows, source = dataset._node(), lineage[-1]
+    rows, source = lineage[0]._node(), lineage[-1]
     if rows.length == ENDLESS:
         return  # its epochs go on
     order = repr([(node.signature, node.details) for node in rows.walk() if not isinstance(node, RowWise)])
-    if ("skip" if side == "take" else "take", count, order) in source._cuts:
-        raise ValueError(
-            f"take({count}) and skip({count}) of shuffled rows would share rows, since each epoch has "
-            "another order. Use split() to hold rows out, or take and skip before shuffling."
-        )
+    # Another dataset that only looks the same is taken for the other half if it is cut at the same row.
+    alike = (each for each in list(_shuffled_cuts.values()) if has_call and each[1] == count)
+    for other_side, other_count, other_order in (*source._cuts, *alike):
+        counts = {side: count, other_side: other_count}
+        if other_order == order and len(counts) == 2 and counts["take"] <= counts["skip"]:
+            raise ValueError(
+                f"take({counts['take']}) and skip({counts['skip']}) of shuffled rows would share rows, since "
+                "each epoch has another order. Use split() to hold rows out, or peek() to look at some."
+            )
     source._cuts |= {(side, count, order)}
+    if has_call:
+        _shuffled_cuts[cut] = side, count, order
 
 
 def _lineage(dataset: Pipeline) -> Iterator[Pipeline]:
     yield dataset
     for below in dataset._inputs:
         yield from _lineage(below)
-
-
-def _sources(dataset: Pipeline) -> set[Pipeline]:
-    return {each for each in _lineage(dataset) if not each._inputs}

@@ -16,12 +16,11 @@ from loader._operators.chain import Concat, Repeat
 from loader._operators.filter import Filter
 from loader._operators.item_steps import Spreading
 from loader._operators.map import Map
-from loader._operators.project import Project, Rename
 from loader._operators.sample.index_samplers import Share
 from loader._operators.shuffle.node import ShuffleBuffer
 from loader._operators.take import Skip, Take
 from loader._operators.zip import Zip
-from loader._plan import arguments, composites
+from loader._plan import arguments, composites, item_nodes
 from loader._plan.composites import is_shuffle
 from loader.cache import DatasetCache, cached
 from loader.dataset import combining, indexing, parquet_writing, peeking, saving, splitting
@@ -176,16 +175,19 @@ class Dataset(Batching, Tokens, MindSporeNames):
     @operator
     def take(self, count: int = -1) -> Dataset:
         """Keep the first `count` rows of each epoch, or with -1 all. Of an endless input, the next ones."""
-        if (limit := arguments.count_or_all("count", count)) is not None:
-            combining.note_cut(self, "take", limit)
-        return Dataset([self], composites.unchanged if limit is None else partial(Take, count=limit))
+        if (limit := arguments.count_or_all("count", count)) is None:
+            return Dataset([self], composites.unchanged)
+        taken = Dataset([self], partial(Take, count=limit))
+        combining.note_cut(taken, "take", limit)
+        return taken
 
     @operator
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows of each epoch."""
         count = checks.integer("count", count, 0, INT32_MAX)
-        combining.note_cut(self, "skip", count)
-        return Dataset([self], partial(Skip, count=count))
+        rest = Dataset([self], partial(Skip, count=count))
+        combining.note_cut(rest, "skip", count)
+        return rest
 
     @operator
     def filter(
@@ -235,7 +237,7 @@ class Dataset(Batching, Tokens, MindSporeNames):
     @operator
     def project(self, columns: Columns) -> Dataset:
         """Keep only `columns`, in that order."""
-        return Dataset([self], partial(Project, names=checks.column_names("columns", columns)))
+        return Dataset([self], partial(item_nodes.projected, names=checks.column_names("columns", columns)))
 
     @operator
     def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
@@ -244,7 +246,7 @@ class Dataset(Batching, Tokens, MindSporeNames):
         new = checks.column_names("output_columns", output_columns)
         if len(old) != len(new):
             raise ValueError(f"input_columns and output_columns must be equally long, got {old} and {new}.")
-        return Dataset([self], partial(Rename, old=old, new=new))
+        return Dataset([self], partial(item_nodes.renamed, old=old, new=new))
 
     @operator
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
@@ -418,7 +420,8 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     if len(parts) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(parts)}.")
     check_in_step([part._text_files() for part in parts])
-    zipped = Dataset(parts, partial(Zip, orders=combining.zip_orders(parts)))
+    build = partial(Zip, orders=combining.zip_orders(parts))
+    zipped = Dataset(parts, partial(item_nodes.zipped, build=build))
     zipped._calls = (Call.of("zip", [parts], {}),)
     return zipped
 

@@ -16,6 +16,7 @@ from loader._core import checks, extras, settings
 from loader._core.dtypes import ColumnSpec
 from loader._core.errors import SYNTAX_HEADLINE, pipeline_error
 from loader._core.items import fields_by_name
+from loader._core.seeds import Seed
 from loader._core.settings import Settings
 from loader._execution import probes
 from loader._execution.loops import Loops, Start
@@ -25,7 +26,6 @@ from loader._operators.batch.node import Batch
 from loader._operators.batch.options import Buckets
 from loader._operators.chain import Repeat
 from loader._plan.explain import explain
-from loader._plan.item_nodes import on_items
 from loader._plan.planner import Plan
 from loader._plan.sharding import lanes_asked
 from loader.dataset.calls import Described, suggests_names
@@ -43,7 +43,7 @@ _DICT_SPEC = ColumnSpec((0,), np.dtype(object))
 class Pipeline(Described):
     """The base of `Dataset`. Its own attributes start with an underscore, so users may set any others."""
 
-    _has_items = _is_shuffle_call = False
+    _has_items = _is_shuffle_call = _is_for_mindspore = False
     _own_seed: int | None = None
     _cuts: frozenset[tuple[str, int, str]] = frozenset()
     _pinned_epoch: int | None = None
@@ -97,11 +97,7 @@ class Pipeline(Described):
         With `num_workers`, every stage that may run in workers does, on a pool of that size. 0 makes the same
         rows in the calling thread. `executor="ray"` runs the workers on a Ray cluster.
         """
-        if checks.optional_integer("num_workers", num_workers):
-            settings.check_worker_count("num_workers", num_workers)
-        progress = self._progress(None, num_epochs, executor, num_workers)
-        kind = ItemIterator if self._has_items else DictIterator
-        return kind(progress, frameworks.wrapper(framework is None, framework), _copies(False))
+        return self._iterator(num_epochs, num_workers, framework, executor)
 
     @suggests_names
     def create_dict_iterator(
@@ -175,7 +171,8 @@ class Pipeline(Described):
         extras.require("torch", "torch")
         from loader._trainers.pipeline_loader import Batches, PipelineLoader
 
-        iterator = self.iterator(num_workers=num_workers, framework="torch", executor=executor)
+        # As for any DataLoader, torch may be seeded after it is made.
+        iterator = self._iterator(-1, num_workers, "torch", executor, draws_late=True)
         return PipelineLoader(Batches(iterator), num_workers or 0)
 
     def set_epoch(self, epoch: int) -> None:
@@ -252,8 +249,7 @@ class Pipeline(Described):
 
     def _node(self) -> Node:
         """The plan of this dataset as it stands now."""
-        inputs = tuple(dataset._node() for dataset in self._inputs)
-        return on_items(self._build(inputs), inputs) if self._has_items else self._build(inputs)
+        return self._build(tuple(dataset._node() for dataset in self._inputs))
 
     def _then(self, build: Callable[[tuple[Node, ...]], Node]) -> Dataset:
         """The dataset that `build` makes of this one."""
@@ -310,13 +306,31 @@ class Pipeline(Described):
         return apart
 
     def _settings(self) -> Settings:
-        return settings.current
+        return (
+            dataclasses.replace(settings.current, prefers_workers=False)
+            if self._is_for_mindspore
+            else settings.current
+        )
 
     def _start(self, goes_on: bool = True, is_loop: bool = False) -> Start:
         steps = 0, self.get_init_step()
         if steps[1] and self._node().length != ENDLESS:
             steps = divmod(steps[1], max(1, len(self)))
         return Start(self._loops, self._epoch(), steps, None, goes_on, is_loop)
+
+    def _iterator(
+        self,
+        num_epochs: int,
+        num_workers: int | None,
+        framework: str | None,
+        executor: object,
+        draws_late: bool = False,
+    ) -> DictIterator | ItemIterator:
+        if checks.optional_integer("num_workers", num_workers):
+            settings.check_worker_count("num_workers", num_workers)
+        progress = self._progress(None, num_epochs, executor, num_workers, draws_late=draws_late)
+        kind = ItemIterator if self._has_items else DictIterator
+        return kind(progress, frameworks.wrapper(framework is None, framework), _copies(False))
 
     def _progress(
         self,
@@ -327,15 +341,20 @@ class Pipeline(Described):
         *,
         goes_on: bool = True,
         is_loop: bool = False,
+        draws_late: bool = False,
     ) -> Progress:
         if checks.integer("num_epochs", num_epochs, -1, checks.INT32_MAX) == 0:
             raise pipeline_error(
                 "num_epochs must be positive, or -1 for any number.", headline=SYNTAX_HEADLINE
             )
+        seed = Seed(settings.current.seed)
+        if not draws_late:
+            seed.value()
         return Progress(
             self._node,
             columns,
             dataclasses.replace(self._settings(), pool_size=num_workers),
+            seed,
             self._start(goes_on, is_loop).cursor_for,
             None if num_epochs == -1 else int(num_epochs),
             executors.launcher(executor),

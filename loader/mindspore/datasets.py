@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, cast
 
 from loader import frameworks
-from loader._core.settings import Settings
 from loader._execution.loops import Start
 from loader._execution.progress import Progress
 from loader.dataset import Dataset
@@ -22,6 +20,7 @@ P = ParamSpec("P")
 class MindSporeMixin(Dataset):
     """A base of the sources of `loader.mindspore`, and of every dataset that is made from one."""
 
+    _is_for_mindspore = True
     _feeds_a_sink = False
 
     input_indexs: tuple[int, ...] = ()
@@ -80,7 +79,7 @@ class MindSporeMixin(Dataset):
 
     def _idle_progress(self) -> Progress:
         """That of a new iterator, which is not followed and never runs."""
-        return super(MindSporeMixin, self._apart())._progress(None, -1, None)
+        return super(MindSporeMixin, self._apart())._progress(None, -1, None, draws_late=True)
 
     def _hand_down(self, derived: MindSporeNames) -> None:
         derived.__class__ = _with_mixin(type(derived))
@@ -89,9 +88,6 @@ class MindSporeMixin(Dataset):
         return super()._wrapper(
             output_numpy, "mindspore" if framework is None and not output_numpy else framework
         )
-
-    def _settings(self) -> Settings:
-        return dataclasses.replace(super()._settings(), prefers_workers=False)
 
     def _start(self, goes_on: bool = True, is_loop: bool = False) -> Start:
         start, loaded = super()._start(goes_on, is_loop), self._position.loaded

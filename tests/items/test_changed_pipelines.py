@@ -53,12 +53,16 @@ CHANGES = {
 @pytest.mark.parametrize("seed", range(8))
 def test_no_row_is_lost_and_only_those_in_hand_come_again(seed, change, tmp_path):
     rng = random.Random(seed)
-    sources = {name: corpus(rng.choice(KINDS), tmp_path, [14, 9, 17], 100 * n) for n, name in enumerate("abc")}
+    sources = {
+        name: corpus(rng.choice(KINDS), tmp_path, [14, 9, 17], 100 * n) for n, name in enumerate("abc")
+    }
     middle = [None, "map_batches", "buffer", "buckets"][seed % 4]
     before = {"weights": {"a": 3, "b": 1}, "middle": middle, "length": rng.choice([None, 8])}
     after, ranks = before | CHANGES[change], rng.choice([1, 2])
     new_ranks = rng.choice([ranks, ranks, 1, 3])
-    old = [run(build(sources, **before, shard=(ranks, rank)), steps=rng.randrange(1, 6)) for rank in range(ranks)]
+    old = [
+        run(build(sources, **before, shard=(ranks, rank)), steps=rng.randrange(1, 6)) for rank in range(ranks)
+    ]
     found = [each for rows, _ in old for each in rows]
     for rank in range(new_ranks):
         data = build(sources, **after, shard=(new_ranks, rank))
@@ -88,7 +92,9 @@ def test_files_are_added_and_removed(kind, ranks, shuffled, tmp_path):
     old = [run(data(rank), steps=12) for rank in range(ranks)]
     hidden.rename(paths[3])
     paths[5].unlink()
-    with pytest.raises(ValueError, match=f"Added: .*{paths[3].name}. Removed: the file after .*{paths[4].name}"):
+    with pytest.raises(
+        ValueError, match=f"Added: .*{paths[3].name}. Removed: the file after .*{paths[4].name}"
+    ):
         run(data(0), old[0][1])
     early = [each["n"] for rows, _ in old for each in rows]
     late = [each["n"] for rank in range(ranks) for each in go_on(data(rank), old[rank][1])[0]]

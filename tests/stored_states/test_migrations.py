@@ -4,9 +4,11 @@ import json
 import logging
 import lzma
 import tarfile
+import zlib
 
 import pytest
 
+import loader as ds
 from tests.stored_states.recipes import FOLDER, build, digest, run
 
 CASES = json.loads(lzma.decompress((FOLDER / "version_2.json.xz").read_bytes()))
@@ -65,3 +67,16 @@ def test_another_number_of_ranks_gives_each_remaining_row_once(number, files):
     count = len(case["states"]) % 3 + 1
     rests = (run(build(case["recipe"], files, count, rank), case["states"])[0] for rank in range(count))
     assert digest(sorted(token for rest in rests for token in rest)) == case["together"], case["recipe"]
+
+
+def test_the_split_of_a_corpus_goes_on_with_its_own_members():
+    stored = json.loads((FOLDER / "split_of_a_corpus.json").read_text())
+    ds.config.set_seed(7)
+    data = ds.from_shards(range(3), lambda shard: range(4000 * shard, 4000 * (shard + 1)))
+    with pytest.raises(ValueError, match=r"shuffle\(10_000\).split\(sizes, randomize=False\)"):
+        data.split([0.9, 0.1])[1].batch(100).iterator().load_state_dict(stored["state"])
+    with (
+        data.shuffle(10_000).split([0.9, 0.1], randomize=False)[1].batch(100).iterator(num_workers=0) as rest
+    ):
+        rest.load_state_dict(stored["state"])
+        assert zlib.crc32(repr([n for batch in rest for n in batch.tolist()]).encode()) == stored["rest"]

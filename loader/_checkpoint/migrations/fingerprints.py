@@ -13,6 +13,7 @@ from loader._core.dtypes import Array
 from loader._core.settings import ErrorSamplesMode
 from loader._formats.corpus import Corpus
 from loader._operators.base.node import Node
+from loader._operators.sample.index_samplers import Scattered
 from loader._operators.scan.node import Scan
 
 # With more files than this, neighbours share a checksum, so that the state stays small.
@@ -25,13 +26,23 @@ def check_fingerprint(pipeline: Node, mode: ErrorSamplesMode, stored: str) -> No
     facts: list[object] = [int(mode)]
     for node in pipeline.walk():
         facts += [[node.signature, len(node.inputs), node.columns], *node.details]
-    if fingerprint != hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]:
+    is_same = fingerprint == hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    if not is_same and any(map(_is_split_by_identity, pipeline.walk())):
+        raise ValueError(
+            "The state is of an earlier release, whose split() held out other rows of a corpus or a long "
+            "stream. To go on with the same parts, write shuffle(10_000).split(sizes, randomize=False)."
+        )
+    if not is_same:
         raise ValueError(
             "The state is from another pipeline: its fingerprint differs, so the stages, their arguments, "
             "the columns, the source's length or the error mode have changed. A state of an earlier release "
             "cannot say which. Load it into the pipeline as it was, and save it again."
         )
     _check_files(pipeline, checksums)
+
+
+def _is_split_by_identity(node: Node) -> bool:
+    return isinstance(getattr(node, "part", None) or getattr(node, "sampler", None), Scattered)
 
 
 def _check_files(root: Node, stored: list[str]) -> None:

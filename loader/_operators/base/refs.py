@@ -90,7 +90,7 @@ class Block:
         return len(self.origins)
 
     def __getitem__(self, rows: slice) -> Block:
-        columns = [columnar.sliced(column, rows) for column in self.columns]
+        columns = [column[rows] for column in self.columns]
         block = Block(columns, self.origins[rows], self.marks and self.marks[rows])
         block.is_private = block.is_divisible = self.is_divisible
         return block

@@ -73,8 +73,8 @@ def as_matrix(pieces: Sequence[Piece] | Sequence[int] | Array) -> Array:
 _FIRST, _STOP, _STEP = map(Piece._fields.index, ("first", "stop", "step"))
 
 _SMALL_BLOCKS_PER_RANK = 8
-# Large blocks that are no more than this together are read by all ranks, which keep alternate rows.
-_SHARED_BYTES = 16 << 20
+# Large blocks that are no more than this together are read by all of a few ranks, which keep alternate rows.
+_SHARED_BYTES, _MOST_SHARERS = 16 << 20, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,7 +199,7 @@ def by_size(pieces: Array, sizes: Array, ranks: int, rank: int, turn: int, are_f
     rank = (rank + turn) % ranks
     large = np.flatnonzero(is_large)
     loads = np.zeros(ranks)
-    if are_files and sizes[large].sum() <= _SHARED_BYTES:
+    if are_files and ranks <= _MOST_SHARERS and sizes[large].sum() <= _SHARED_BYTES:
         own = pieces[large]
         own[:, _FIRST], own[:, _STEP] = (rank + np.arange(len(large))) % ranks, ranks
     else:

@@ -26,7 +26,9 @@ def rows_in(batches):
 def write_corpus(run, sizes):
     if not run.rank:
         for number, size in enumerate(sizes):
-            rows = ({"n": 1000 * number + n, "ids": [1 + (n + k) % 15 for k in range(n % 9)]} for n in range(size))
+            rows = (
+                {"n": 1000 * number + n, "ids": [1 + (n + k) % 15 for k in range(n % 9)]} for n in range(size)
+            )
             Path(f"{number}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     if run.ranks > 1:
         dist.barrier()
@@ -70,7 +72,11 @@ def one_rank_alone(run, steps):
 def refused(run, what):
     hurry()
     write_corpus(run, [5, 5])
-    data = ds.from_items(range(8)) if what == "no shard" else ds.read_jsonl(["0.jsonl", "1.jsonl"][: 1 + run.rank]).shard()
+    data = (
+        ds.from_items(range(8))
+        if what == "no shard"
+        else ds.read_jsonl(["0.jsonl", "1.jsonl"][: 1 + run.rank]).shard()
+    )
     try:
         next(iter(data.to_torch(num_workers=0)))
     except ValueError as error:
@@ -157,15 +163,21 @@ def evaluated(run, trainer, rows, even, filtered):
     seen = []
     if trainer == "accelerate":
         accelerator = accelerate.Accelerator(cpu=True)
-        seen = rows_in(accelerator.gather_for_metrics(batch["labels"]) for batch in accelerator.prepare(loader))
+        seen = rows_in(
+            accelerator.gather_for_metrics(batch["labels"]) for batch in accelerator.prepare(loader)
+        )
     elif trainer == "transformers":
         options = TrainingArguments(".", use_cpu=True, ddp_backend="gloo", report_to=[])
-        evaluator = MixedIn(Probe(1, 1), options, compute_metrics=lambda p: seen.extend(p.label_ids.tolist()) or {})
+        evaluator = MixedIn(
+            Probe(1, 1), options, compute_metrics=lambda p: seen.extend(p.label_ids.tolist()) or {}
+        )
         evaluator.evaluate(loader)
     else:
         model, lists = Validated(), [None] * run.ranks
         options = {"logger": False, "enable_progress_bar": False}
-        lightning.Trainer(accelerator="cpu", devices=run.ranks, strategy="ddp", **options).validate(model, loader)
+        lightning.Trainer(accelerator="cpu", devices=run.ranks, strategy="ddp", **options).validate(
+            model, loader
+        )
         dist.all_gather_object(lists, model.seen)
         seen = list(itertools.chain(*lists))
     run.step(sorted(seen))
