@@ -3,6 +3,7 @@
 Run it as `python -m benchmarks.corpora.bounds`. Each case runs in a process of its own, with two workers.
 """
 
+import gc
 import gzip
 import itertools
 import json
@@ -138,6 +139,7 @@ def worst_step(folder):
     pq.write_table(pa.table({"ids": ids}), folder / "ids.parquet", row_group_size=1000)
     data = ds.read_parquet([folder / "ids.parquet"] * 64).shuffle().pack(1024, "ids").batch(64)
     ends = []
+    gc.collect()  # the imports have made a full collection due, which any loop would pay for once
     with data.iterator(num_workers=WORKERS) as batches:
         for _ in itertools.islice(batches, 1501):
             until = time.thread_time() + STEP_SECONDS

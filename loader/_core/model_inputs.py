@@ -27,6 +27,8 @@ def causal_lm_inputs(batch: Mapping[str, Any], column: str) -> ModelInputs:
 
     Documents and padding are told by `segment_ids`, or by an attention mask. Without either, each row is one.
     """
+    if POSITIONS in batch and SEGMENT_IDS not in batch:
+        raise DataError(f"The batch has '{POSITIONS}' and no '{SEGMENT_IDS}', which say where it is padded.")
     others = dict(batch)
     ids = _matrix(others, column, None).astype(np.int64, copy=False)
     labels = (_matrix(others, LABELS, ids.shape) if LABELS in others else ids).astype(np.int64)

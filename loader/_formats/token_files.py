@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import struct
-from collections import OrderedDict
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _SAMPLED_IDS = 4096
 
 # Each mapping holds a descriptor, so a process keeps only the latest.
 _MOST_MAPPED = 128
-_mapped: OrderedDict[LocalFile, Array] = OrderedDict()
+_mapped: WeakKeyDictionary[LocalFile, Array] = WeakKeyDictionary()
 
 
 class TokenFile:
@@ -160,5 +160,5 @@ def _bytes_of(file: LocalFile) -> Array:
         data = np.asarray(np.memmap(file.name, np.uint8, "r")) if file.size else np.empty(0, np.uint8)
     _mapped[file] = data
     if len(_mapped) > _MOST_MAPPED:
-        _mapped.popitem(last=False)
+        del _mapped[next(iter(_mapped))]
     return data

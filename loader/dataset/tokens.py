@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from loader._core import checks
 from loader._operators.causal_lm import ForCausalLM
 from loader._operators.pack.node import pack_builder
-from loader._operators.tokenize.node import Tokenize, tokenize_builder
+from loader._operators.tokenize.node import tokenize_builder
 from loader.dataset.calls import operator
 from loader.dataset.pipeline import Pipeline
 
@@ -76,8 +76,7 @@ class Tokens(Pipeline):
         """
         if carry is not None and not self._has_items:
             raise ValueError("carry needs rows that are items, since a column cannot hold lists.")
-        follows_tokenize = any(isinstance(node, Tokenize) for node in self._node().walk())
-        return self._then(pack_builder(length, column, method, pad_value, overlong, carry, follows_tokenize))
+        return self._then(pack_builder(length, column, method, pad_value, overlong, carry))
 
     @operator
     def for_causal_lm(self, column: str = "ids") -> Dataset:

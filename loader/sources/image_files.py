@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -26,8 +25,6 @@ from loader.cache import DatasetCache
 from loader.samplers import BuiltinSampler
 from loader.sources.base import SourceDataset, choose_sampler
 from loader.vision import Decode
-
-logger = logging.getLogger("loader")
 
 
 class ImageFileSource(IndexedSource):
@@ -130,7 +127,7 @@ class ImageFolderDataset(ImageFileDataset):
         with faults_reported(self):
             files = list_class_folders(self.dataset_dir, _check_extensions(extensions), labels)
             if not labels:
-                _warn_of_splits(self.dataset_dir, list(files.classes))
+                _refuse_splits(self.dataset_dir, list(files.classes))
         source = ImageFileSource(files, decrypt)
         super().__init__(
             source, decode, labels, sampler=sampler, num_parallel_workers=num_parallel_workers, cache=cache
@@ -184,15 +181,13 @@ class ManifestDataset(ImageFileDataset):
         )
 
 
-def _warn_of_splits(root: str, classes: Sequence[str]) -> None:
+def _refuse_splits(root: str, classes: Sequence[str]) -> None:
     if splits := split_folders(root, classes):
-        logger.warning(
-            "ImageFolderDataset takes the folders %s of %s as classes, but they look like splits of a "
-            "dataset. Pass the folder that holds one folder per class, such as %s. If they are classes, "
-            "name them in class_indexing.",
-            splits,
-            root,
-            os.path.join(root, next((name for name in splits if "train" in name.lower()), splits[0])),
+        example = os.path.join(root, next((name for name in splits if "train" in name.lower()), splits[0]))
+        raise ValueError(
+            f"ImageFolderDataset would take the folders {splits} of {root} as classes, but they look like "
+            f"splits of a dataset. Pass the folder that holds one folder per class, such as {example}. "
+            "If they are classes, name them in class_indexing."
         )
 
 

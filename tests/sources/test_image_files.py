@@ -50,12 +50,11 @@ def folder(tmp_path):
         ["train/cat", "train/dog"],
     ],
 )
-def test_the_parent_of_splits_is_warned_of_once(tmp_path, caplog, folders):
-    dataset = ImageFolderDataset(named_files(tmp_path, *(f"{name}/1.jpg" for name in folders)))
-    assert len(arrays(dataset)) == len(arrays(dataset)) == len(folders)
-    (message,) = caplog.messages
+def test_the_parent_of_splits_is_refused(tmp_path, folders):
+    with pytest.raises(ValueError, match="look like splits") as caught:
+        arrays(ImageFolderDataset(named_files(tmp_path, *(f"{name}/1.jpg" for name in folders))))
     train = next(name for name in folders if "train" in name.lower()).partition("/")[0]
-    assert f"such as {tmp_path / train}." in message
+    assert f"such as {tmp_path / train}." in str(caught.value)
 
 
 @pytest.mark.parametrize(

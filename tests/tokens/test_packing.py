@@ -95,5 +95,7 @@ def test_what_is_refused():
             build()
     with pytest.raises(ds.DatasetError, match="no column 'tokens'"):
         run(rows.pack(4, "ids").batch(2).for_causal_lm("tokens"))
+    with pytest.raises(ds.DatasetError, match="no 'segment_ids'"):
+        run(rows.pack(4, "ids").project(["ids", "positions"]).batch(2).for_causal_lm())
     with pytest.raises(ds.DatasetError, match="must be a matrix"):
         run(rows.batch(2).for_causal_lm())

@@ -172,3 +172,29 @@ def test_what_is_refused_when_it_is_built(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastokens", None)
     with pytest.raises(ImportError, match="'tokens' extra"):
         rows.tokenize(tokenizer())
+
+
+def test_a_corpus_is_tokenized_by_the_worker_that_reads_it(tmp_path):
+    rows = ds.read_jsonl(write_lines(tmp_path / "a.jsonl", ["a"])).shuffle().repeat()
+    for kind, barriers in [("gpt2", 1), ("wordpiece", 2)]:
+        assert rows.tokenize(tokenizer(kind)).pack(4, "ids").explain().count("-- barrier") == barriers
+
+
+def test_a_run_goes_on_without_the_rows_of_a_bad_batch(tmp_path):
+    texts = [f"text {n}" for n in range(60)]
+    path = write_lines(tmp_path / "a.jsonl", texts)
+
+    def pipeline(step):
+        rows = step(ds.read_jsonl(path).shuffle(seed=0).repeat(2))
+        return rows.tokenize(tokenizer()).pack(16, "ids", method="best_fit").batch(2).for_causal_lm()
+
+    with pipeline(lambda rows: rows).iterator(num_workers=0) as batches:
+        next(batches)
+        state = batches.state_dict()
+        next(batches)
+        places = set(batches.origins())
+    bad = {texts[row] for _, row in places}
+    with pipeline(lambda rows: rows.filter(lambda text: text not in bad, "text")).iterator(1) as batches:
+        batches.load_state_dict(state, strict=False)
+        later = {place for _ in batches for place in batches.origins()}
+    assert places and later == {(str(path), row) for row in range(60)} - places

@@ -21,6 +21,7 @@ from loader._operators.base.positions import Pending, Position
 from loader._operators.base.streams import Stream
 from loader._operators.pack.sequences import ADDED_NAMES, PackSpec
 from loader._operators.pack.streams import BestFitStream, InGroup, InSequence, SplitStream
+from loader._operators.tokenize.node import Tokenize
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,6 @@ def pack_builder(
     pad_value: object,
     overlong: object,
     carry: object,
-    follows_tokenize: bool,
 ) -> Callable[[tuple[Node, ...]], Node]:
     """Check the arguments of `pack`, and return what builds its node."""
     names = checks.column_names("column", column)
@@ -132,7 +132,7 @@ def pack_builder(
             raise checks.wrong_type("pad_value", value, "a number")
     if not (isinstance(pad_value, Mapping) and LABELS in pad_value):
         pads = {**pads, LABELS: IGNORED}
-    return partial(
+    build = partial(
         Pack,
         size=checks.integer("length", length, 1, checks.INT32_MAX),
         names=names,
@@ -140,5 +140,10 @@ def pack_builder(
         pad_values=tuple(pads.get(name, 0) for name in names),
         overlong=str(overlong),
         carried=carried,
-        needs_labels=follows_tokenize and LABELS not in (*names, *carried),
     )
+
+    def built(inputs: tuple[Node, ...]) -> Node:
+        follows_tokenize = any(isinstance(node, Tokenize) for node in inputs[0].walk())
+        return build(inputs, needs_labels=follows_tokenize and LABELS not in (*names, *carried))
+
+    return built

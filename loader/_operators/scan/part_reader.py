@@ -171,7 +171,7 @@ class PartReader(Reader):
             rest = None
         if faults and self._mode is ErrorSamplesMode.RETURN:
             count, faults = int(numbers.searchsorted(faults[0].row)), faults[:1]
-            rows, numbers = columnar.sliced(rows, slice(count)), numbers[:count]
+            rows, numbers = rows[:count], numbers[:count]
             rest = piece._replace(first=faults[0].row)
         elif faults and self._mode is ErrorSamplesMode.REPLACE and len(numbers):
             places = np.maximum(0, numbers.searchsorted(wanted, "right") - 1)

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -23,7 +24,7 @@ Messages = Sequence[Mapping[str, Any]]
 
 # A template may mark the assistant's part with these tags. They become blocks that put a mark on each side.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
-_MARK = "\ufdd0\ufdef"  # Unicode keeps these two for a program's own use
+_MARK = secrets.token_hex(16)  # no message holds it
 _UNCLEAR_TURNS = (
     "The chat template writes earlier turns differently once others follow, so the assistant's tokens cannot "
     "be told. Put {% generation %} and {% endgeneration %} around them in the template."

@@ -46,8 +46,8 @@ class Encoder:
         digest: Of its vocabulary and rules. Stored states hold it, so the recipe must never change.
         end_tokens: The ids that follow every text.
         is_compiled: Whether the compiled tokenizer runs it.
-        is_byte_level: Whether it is of the kind for which compiled tokenizers are made. Unlike
-            `is_compiled`, that does not depend on what is installed.
+        is_fast_kind: Whether it is byte-level with no step for digits, which is what compiled tokenizers run
+            at full speed. Unlike `is_compiled`, that does not depend on what is installed.
     """
 
     def __init__(self, loaded: Loaded, eos: object) -> None:
@@ -64,7 +64,8 @@ class Encoder:
         self._reference = rules
         definition = json.loads(self._json)
         self.digest = _digest(definition, [before, self._splits_special_tokens])
-        self.is_byte_level = '"ByteLevel"' in json.dumps(definition["pre_tokenizer"])
+        steps = json.dumps(definition["pre_tokenizer"])
+        self.is_fast_kind = '"ByteLevel"' in steps and '"Digits"' not in steps
         self.is_compiled = self._compiled is not None
 
     def __getstate__(self) -> dict[str, Any]:

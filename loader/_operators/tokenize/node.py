@@ -120,7 +120,7 @@ class Tokenize(Map):
 
         Stored positions rest on it, so it must not depend on what is installed.
         """
-        return self.tokenizing.encoder.is_byte_level and not _NAMES_OF_CHATS.search(self.tokenizing.column)
+        return self.tokenizing.encoder.is_fast_kind and not _NAMES_OF_CHATS.search(self.tokenizing.column)
 
 
 def tokenize_builder(
