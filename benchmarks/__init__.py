@@ -39,4 +39,5 @@ an underscore are helpers, and are passed over.
 | `consumer` | The loops in a trainer process |
 | `report` | Stored results, and their tables |
 | `claims` | Epoch boundaries, memory and scaling, for this library alone |
+| `many_workers` | The batches a second that one trainer and one scheduler can take |
 """

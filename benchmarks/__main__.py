@@ -21,7 +21,7 @@ def parse_arguments(names: list[str]) -> argparse.Namespace:
     add("-c", "--contenders", nargs="+", default=(), metavar="TEXT", help="those with TEXT in name or role")
     add("--against", type=Path, metavar="CHECKOUT", help="also race the library of another, built checkout")
     add("--workers", type=int, default=2, help="workers for each contender (default: 2)")
-    add("--seconds", type=float, default=28, help="the longest that a workload's rounds take (default: 28)")
+    add("--seconds", type=float, default=24, help="the longest that a workload's rounds take (default: 24)")
     add("--no-loop", action="store_true", help="leave out the training loop")
     add("--sweep", action="store_true", help="try every setting of every peer, and print the winners")
     add("--missing", action="store_true", help="only the workloads that have no stored result")

@@ -10,6 +10,7 @@ import importlib
 import mmap
 import multiprocessing
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -44,7 +45,7 @@ ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": "",
 }
 REPLY_SECONDS = 90
-CLOSE_SECONDS = 0.3
+POLL_SECONDS, CLOSE_SECONDS = 0.003, 0.3
 LOG = BUILD / "contenders.log"
 
 # The counters that a trainer shares with the harness. The last says that a request waits for it.
@@ -130,15 +131,14 @@ class Trainer:
         with self._turn():
             return _ask(self._channel, (workload, contender, settings, workers))
 
-    def run(self, lead_in: float, seconds: float) -> Stretch:
-        before = self._reading()
+    def run(self, lead_in: float, seconds: float, burst: int) -> Stretch:
+        """Take a turn of at least `seconds`. It ends just as a multiple of `burst` rows has come."""
+        before = self._reading(burst)
         with self._turn():
             if lead_in:
-                time.sleep(lead_in)
-                before = self._reading()
-            if self._channel.poll(seconds):
-                _reply(self._channel)  # It only speaks unasked if it has failed.
-            return Stretch(*(now - then for now, then in zip(self._reading(), before, strict=True)))
+                before = self._reading_after(lead_in, burst)
+            after = self._reading_after(seconds, burst)
+        return Stretch(*(now - then for now, then in zip(after, before, strict=True)))
 
     def train(self, steps_per_batch: int) -> dict[str, float]:
         """Run the training loop. As on a larger machine, the workers leave it a core."""
@@ -169,12 +169,26 @@ class Trainer:
                     process.kill()
         self._channel.close()
 
-    def _reading(self) -> Stretch:
+    def _reading_after(self, seconds: float, burst: int) -> Stretch:
+        self._wait(seconds)
+        bursts, end = self._counters[ROWS] // burst, time.perf_counter() + REPLY_SECONDS
+        while self._counters[ROWS] // burst == bursts:
+            self._wait(POLL_SECONDS)
+            if time.perf_counter() > end:
+                raise Failed(f"It has stalled for {REPLY_SECONDS} s.")
+        return self._reading(burst)
+
+    def _wait(self, seconds: float) -> None:
+        if select.select([self._channel], [], [], seconds)[0]:
+            _reply(self._channel)  # It only speaks unasked if it has failed.
+
+    def _reading(self, burst: int) -> Stretch:
+        rows, batches, now = self._counters[ROWS], self._counters[BATCHES], time.perf_counter()
         try:
             user, system, *_ = self._process.cpu_times()
         except psutil.NoSuchProcess:
             raise Failed(f"Its process died. Its output is in {LOG}.") from None
-        return Stretch(self._counters[ROWS], self._counters[BATCHES], time.perf_counter(), user + system)
+        return Stretch(rows - rows % burst, batches, now, user + system)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:

@@ -67,7 +67,8 @@ class Workload:
         winners: The peers that race, each with the setting that `--sweep` found best. `"tuned": True` in a
             setting stands for the tuned allocator. If there are none, every peer races.
         waits: Whether its rows wait. The start of each turn is then not counted.
-        patience: Multiplies the time that its rounds may take, where batches come in long bursts.
+        burst: If some contender delivers its batches in bursts, the rows after which they repeat. Each turn
+            ends at a multiple of it.
         position: Its place in the table.
     """
 
@@ -79,7 +80,7 @@ class Workload:
     contenders: Sequence[Contender] = ()
     winners: Mapping[str, Settings] = field(default_factory=dict)
     waits: bool = False
-    patience: float = 1
+    burst: int = 1
     position: int = 100
 
     @property

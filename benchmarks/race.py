@@ -83,7 +83,7 @@ class Track:
     ) -> list[dict[str, Any]]:
         """Return the figures of each lane that finished. No round begins after `seconds` of them."""
         with self._started(workload, lanes):
-            end, rounds = time.perf_counter() + seconds * workload.patience, 0
+            end, rounds = time.perf_counter() + seconds, 0
             racing = _running(lanes)
             while racing and (rounds < BLOCKS or time.perf_counter() < end):
                 self._round(workload, racing)
@@ -141,7 +141,7 @@ class Track:
         for lane in _running(lanes):
             with self._reporting(lane):
                 lead_in = LEAD_IN_SECONDS if workload.waits else 0
-                lane.stretches.append(lane.trainer.run(lead_in, STRETCH_SECONDS))
+                lane.stretches.append(lane.trainer.run(lead_in, STRETCH_SECONDS, workload.burst))
 
     def _train(self, lanes: Sequence[Lane]) -> None:
         """Run the training loop over this library and the fastest peer, all at one pace."""

@@ -1,4 +1,4 @@
-"""What a job, a task and a byte cost on Ray, in CPU time. docs/scaling.md works from these figures.
+"""What a job, a task and a byte cost on Ray, in CPU time.
 
 Run it as `python -m benchmarks.ray_sandbox python -m benchmarks.ray_costs`.
 """

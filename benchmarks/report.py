@@ -21,6 +21,14 @@ from benchmarks.ratios import Ratio, ratio, speed
 
 RESULTS = BUILD / "results"
 README, PAGE = ROOT / "README.md", ROOT / "docs" / "benchmarks.md"
+HEADLINES = (
+    "tiny-rows",
+    "pure-python",
+    "imagenet-bicubic",
+    "tokens-text",
+    "tokens-as-documented",
+    "tar-photos",
+)
 
 Result = dict[str, Any]
 Entry = dict[str, Any]
@@ -68,9 +76,17 @@ def summary(results: Sequence[Result]) -> str:
 
 
 def headline(results: Sequence[Result]) -> str:
-    """The summary's ratios alone."""
-    lines = [[work, peer, ours] for _, work, _, peer, ours, *_ in map(_summary_line, results)]
-    return "\n\n".join([table(["Work", "Fastest peer", "Our speed to it"], lines), *_notes(results)])
+    """A few of the summary's ratios, and the score of all races."""
+    chosen = [result for result in results if result["workload"] in HEADLINES]
+    lines = [[work, peer, ours] for _, work, _, peer, ours, *_ in map(_summary_line, chosen)]
+    rivals = [(result, _fastest(result, role="peer")) for result in results]
+    ratios = [_ratio(result["entries"][0], peer) for result, peer in rivals if peer]
+    wins = sum(value * (1 - error) > 1 for value, error in ratios)
+    losses = sum(value * (1 + error) < 1 for value, error in ratios)
+    score = (
+        f"Of all {len(ratios)} races it wins {wins}, ties {len(ratios) - wins - losses} and loses {losses}."
+    )
+    return "\n\n".join([table(["Work", "Fastest peer", "Our speed to it"], lines), score, *_notes(results)])
 
 
 def details(results: Sequence[Result]) -> str:

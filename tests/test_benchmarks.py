@@ -49,6 +49,13 @@ def test_an_interval_holds_the_true_ratio_19_times_in_20():
     assert 0.92 <= held / 400 <= 0.98
 
 
+def test_the_headline_counts_every_race_and_a_doubtful_one_is_a_tie():
+    speeds = [3] * 8, [1] * 8, [1, 4] * 4, [3] * 8
+    results = [result([entry("us", "ours", ours), entry("Grain", "peer", [2] * 8)]) for ours in speeds]
+    assert "Of all 4 races it wins 2, ties 1 and loses 1." in report.headline([*results, result([])])
+    assert set(report.HEADLINES) <= set(all_workloads())
+
+
 def test_what_did_not_run_is_named():
     assert "not measured" in report.summary([result([])])
     assert "Could not run on `w`: Grain." in report.details([result([entry("us", "ours", [1])], ["Grain"])])
@@ -60,9 +67,9 @@ def test_the_pages_have_the_marks_that_the_report_writes_between(tmp_path, monke
         monkeypatch.setattr(report, name, tmp_path / name)
     monkeypatch.setattr(report, "RESULTS", tmp_path)
     report.store(
-        {**result([entry("us", "ours", [3] * 8), entry("Grain", "peer", [2] * 8)]), "workload": "text"}
+        {**result([entry("us", "ours", [3] * 8), entry("Grain", "peer", [2] * 8)]), "workload": "tiny-rows"}
     )
-    assert report.write_pages() == [name for name in all_workloads() if name != "text"]
+    assert report.write_pages() == [name for name in all_workloads() if name != "tiny-rows"]
     assert all("Grain | **1.50x ± 0.00** |" in page.read_text() for page in (report.README, report.PAGE))
 
 

@@ -87,6 +87,7 @@ WORKLOADS = [
             "SPDL arenas": {"prefetch": 2},
             "PyTorch": {"collate": "default", "prefetch": 2},
         },
+        burst=2 * photos.BATCH_SIZE,
         position=21,
     )
 ]

@@ -28,7 +28,7 @@ WINNERS = {
 WORKLOADS = [
     Workload(
         "large-batches",
-        "Ready 3x224x224 float32 rows, batches of 64",
+        "Ready 3x224x224 float32 rows, in batches of 37 MiB",
         rows=ROWS,
         recipe=lambda folder: Recipe(ReadyImages(), ["image", "label"], batch_size=64),
         winners=WINNERS,

@@ -99,7 +99,7 @@ WORKLOADS = [
             Contender("bare loop", computing_alone, "bare"),
         ],
         winners={"Ray Data": {"compute": "actors", "block": 48, "prefetch": 4}},
-        patience=3,
+        burst=PASSES * pure_python.ROWS,
         position=90,
     )
 ]

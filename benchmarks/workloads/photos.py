@@ -176,6 +176,7 @@ WORKLOADS = [
             "SPDL": {"mode": "threads", "prefetch": 1, "tuned": True},
             "PyTorch": {"collate": "default", "prefetch": 2, "tuned": True},
         },
+        burst=2 * BATCH_SIZE,
         position=20,
     )
 ]

@@ -59,7 +59,7 @@ WORKLOADS = [
             Contender("bare loop", computing_alone, "bare"),
         ],
         winners={"PyTorch": {"threads": 256, "workers": 8}},
-        waits=True,
+        burst=ROWS,  # A turn is then so long that a wait which ends between turns hardly counts.
         position=5,
     )
 ]
