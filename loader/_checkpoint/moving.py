@@ -32,6 +32,7 @@ class Mover:
         self._has_same_mode = old.numbers["mode"] == new.numbers["mode"]
         self._matches = functools.cache(matched_inputs)
         self._gives_same_rows = functools.cache(self._compare)
+        self._is_unchanged = functools.cache(self._is_equal)
 
     def moved(self, position: Position, current: Pass) -> Position:
         """That of one lane of the whole pipeline."""
@@ -42,6 +43,8 @@ class Mover:
             old = old.inputs[0]
         while new.kind == "rows":
             new, current = new.inputs[0], new.node.input_pass(0, current)
+        if self._is_unchanged(old, new):
+            return at
         pending: list[Pending] = []
         if at.pending and self._gives_same_rows(old, new):
             pending = [self._moved_rows(old, rows, new, current) for rows in at.pending]
@@ -140,6 +143,11 @@ class Mover:
             for n, (match, below) in enumerate(zip(matches, new.inputs, strict=True))
         )
         return position._replace(inputs=tuple(moved))
+
+    def _is_equal(self, old: Outline, new: Outline) -> bool:
+        same_size = len(old.inputs) == len(new.inputs)
+        is_alike = (old.kind, old.facts, old.numbers) == (new.kind, new.facts, new.numbers) and same_size
+        return self._has_same_mode and is_alike and all(map(self._is_unchanged, old.inputs, new.inputs))
 
     def _compare(self, old: Outline, new: Outline) -> bool:
         """Whether the new node can give the rows that the old one gave."""

@@ -29,8 +29,18 @@ from loader._operators.shuffle.node import ShuffleBuffer
 from loader._operators.stream_split import Split
 from loader._operators.take import Take
 
+_LANES_IN_A_GROUP = 16
+
 InHand = dict[Node, list[Pending]]
 """Rows that are read and not delivered, by the node that gives them."""
+
+
+class _NewLane(NamedTuple):
+    """A corpus is dealt within `groups` of old and new lanes, so that a large job loads quickly."""
+
+    lanes: int
+    number: int
+    groups: int
 
 
 class Standing(NamedTuple):
@@ -64,7 +74,9 @@ def redealt(root: Node, old: Sequence[Standing | None], shard: tuple[int, int]) 
     in_hand: InHand = defaultdict(list)
     for standing in filter(None, old[shard[1] :: shard[0]]):
         gather_in_hand(root, standing, in_hand)
-    return _start_of(root, old, in_hand, shard)
+    # In an endless job it does not matter that one group has a little more left than another.
+    groups = max(1, min(len(old), shard[0]) // _LANES_IN_A_GROUP) if root.length == ENDLESS else 1
+    return _start_of(root, old, in_hand, _NewLane(*shard, groups))
 
 
 def gather_in_hand(node: Node, standing: Standing, found: InHand) -> None:
@@ -114,42 +126,40 @@ def _is_source(node: Node) -> bool:
     return node.positional is not None or scan_under(node) is not None
 
 
-def _start_of(
-    node: Node, old: Sequence[Standing | None], in_hand: InHand, shard: tuple[int, int]
-) -> Position:
+def _start_of(node: Node, old: Sequence[Standing | None], in_hand: InHand, lane: _NewLane) -> Position:
     begun = [standing for standing in old if standing is not None]
     if len(begun) == len(old) and all(standing.position == BEGINNING for standing in begun):
         start = BEGINNING
     elif node.positional is not None:
         start = _in_indexed(old)
     elif scan := scan_under(node):
-        start = _in_scan(scan, begun, shard)
+        start = _in_scan(scan, old, lane)
     elif isinstance(node, Repeat):
         first = min(standing.repetitions.start for standing in begun)
         numbers = range(first, max(standing.repetitions.stop for standing in begun))
         passes = ([standing and standing.in_repetition(number) for standing in old] for number in numbers)
-        start = Position(0, (first,), tuple(_start_of(node.input, each, in_hand, shard) for each in passes))
+        start = Position(0, (first,), tuple(_start_of(node.input, each, in_hand, lane) for each in passes))
     else:
         inputs = tuple(
-            _start_of(child, [standing and standing.below(node, number) for standing in old], in_hand, shard)
+            _start_of(child, [standing and standing.below(node, number) for standing in old], in_hand, lane)
             for number, child in enumerate(node.inputs)
         )
         # A take goes on counting steps.
         steps = max(standing.position.number for standing in begun) if isinstance(node, Take) else 0
-        state = _in_mix(old, shard) if isinstance(node, Mix) else ()
+        state = _in_mix(old, lane) if isinstance(node, Mix) else ()
         start = Position(steps, state, inputs) if node.has_stream else inputs[0]
     return with_in_hand(node, start, in_hand)
 
 
-def _in_mix(old: Sequence[Standing | None], shard: tuple[int, int]) -> MixState:
+def _in_mix(old: Sequence[Standing | None], lane: _NewLane) -> MixState:
     """The job's schedule goes on, and each old lane's counts go to one new lane."""
     states = [MixState(*standing.position.state) for standing in filter(None, old)]
-    own = states[shard[1] :: shard[0]]
+    own = states[lane.number :: lane.lanes]
     rows, tokens = (
         zip(*filter(None, (getattr(each, name) for each in own)), strict=True) for name in ("rows", "tokens")
     )
     return MixState(
-        total=sum(state.total for state in states) // shard[0],
+        total=sum(state.total for state in states) // lane.lanes,
         rows=tuple(map(sum, rows)),
         tokens=tuple(map(sum, tokens)),
         orders=states[0].orders,
@@ -164,10 +174,12 @@ def _in_indexed(old: Sequence[Standing | None]) -> Position:
     return Position(0, Dealt((*history, (tuple(range(len(old))), starts))))
 
 
-def _in_scan(node: Scan, old: Sequence[Standing], shard: tuple[int, int]) -> Position:
+def _in_scan(node: Scan, old: Sequence[Standing | None], lane: _NewLane) -> Position:
+    place, group = divmod(lane.number, lane.groups)
     whole, rests = functools.cache(node.whole_work), []
-    for current, position in old:
+    for current, position in filter(None, old[group :: lane.groups]):
         state, used = ScanState.of(position.state)
         work = node.own_work(current, whole) if state.work is None else Work.of(state.work)
         rests.append(state.remaining(work, node.seed_of(current), used))
-    return Position(0, (ScanState(work=node.dealt(Work.joining(rests), shard).to_state()), 0))
+    own = node.dealt(Work.joining(rests), (len(range(group, lane.lanes, lane.groups)), place))
+    return Position(0, (ScanState(work=own.to_state()), 0))

@@ -89,7 +89,10 @@ def test_an_indexed_pipeline_needs_no_lanes(endless):
     assert first + second + global_steps(build, 8, states[1], None)[0] == whole
 
 
-def test_other_ranks_are_dealt_what_remains_and_the_state_is_small_again():
+@pytest.mark.parametrize("in_a_group", [2, 16])
+def test_other_ranks_are_dealt_what_remains_and_the_state_is_small_again(in_a_group, monkeypatch):
+    monkeypatch.setattr("loader._checkpoint.remaining._LANES_IN_A_GROUP", in_a_group)
+
     def build(ranks, rank):
         data = ds.from_shards(range(300), lambda shard: [{"n": 2 * shard}, {"n": 2 * shard + 1}])
         return data.shuffle(seed=0).shard(ranks, rank).repeat().batch(5)
