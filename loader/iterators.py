@@ -133,7 +133,7 @@ class BaseIterator:
 
         The file is None for a source without files. A row that `pack` has cut is listed once.
         """
-        return self._progress.origins()
+        return self._progress.origins()()
 
     def counts(self) -> dict[str | int, SourceCounts]:
         """The rows, tokens and whole passes that this rank has delivered, also before a resume.

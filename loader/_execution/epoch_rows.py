@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from loader._checkpoint.state import Cursor
 from loader._core.columns import Row
@@ -58,13 +59,13 @@ class EpochRows:
             cursor.padding += 1
         return row
 
-    def origins(self) -> list[Place]:
-        """The file and the row of each source row in the last step. One that only pads has none."""
+    def origins(self) -> Callable[[], list[Place]]:
+        """What lists the source rows of the last step, even after later ones. One that only pads has none."""
         if self._latest is None or self.cursor.padding:
-            return []
+            return list
         milestone = self._milestones[0] if self._milestones else None
         step = EpochSlice(self._current, self._latest, None if milestone else self.cursor.start)
-        return self.run.origins(step, milestone)
+        return functools.partial(self.run.origins, step, milestone)
 
     def can_go_back(self) -> bool:
         """Whether the latest row can be asked for again, since a thread holds it."""

@@ -77,7 +77,7 @@ class Progress:
         self.run: Run | None = None
         self._open: EpochRows | None = None
         self._loaded: tuple[object, bool] | None = None  # in case the rank changes before the first row
-        self._latest: Callable[[], list[Place]] | None = None  # gives the origins of the last step
+        self._latest: EpochRows | None = None  # that of the last step
         self._used_up: Cursor | None = None  # that of the last epoch that was found to be at its end
         self._users_objects = self._steps = 0
         self._is_settled = self._closed = False
@@ -159,9 +159,9 @@ class Progress:
         self.go_back(before)
         return False
 
-    def origins(self) -> list[Place]:
-        """The file and the row of each source row in the last step."""
-        return [] if self._latest is None else self._latest()
+    def origins(self) -> Callable[[], list[Place]]:
+        """What lists the source rows of the last step, even after later ones."""
+        return list if self._latest is None else self._latest.origins()
 
     def counts(self, cursor: Cursor) -> dict[str | int, SourceCounts]:
         """What each source has given up to a cursor."""
@@ -301,7 +301,7 @@ class Progress:
             steps = self._binding.steps(cursor)
             self._open = epoch = EpochRows(run, cursor, later, self._is_last and steps is None, steps)
         row = epoch.next_row()
-        self._latest = epoch.origins
+        self._latest = epoch
         return row
 
     def _running(self) -> Run:
