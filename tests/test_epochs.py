@@ -102,6 +102,13 @@ def test_a_default_source_and_map_repeat_and_leave_the_trainers_draws_alone():
     assert run() == run() and run()[1] == np.random.RandomState(0).rand()
 
 
+def test_a_filter_that_remembers_rows_can_stay_in_the_trainer():
+    seen = set()
+    data = ds.from_items([n % 50 for n in range(500)])
+    data = data.filter(lambda n: n not in seen and not seen.add(n), None, 1, python_multiprocessing=False)
+    assert list(data.iterator()) == list(range(50))
+
+
 class Resized:
     size = 1
 

@@ -231,7 +231,8 @@ class PipelineLoader(torch.utils.data.DataLoader[Any], Resumable):
         return None if self._is_spare else repeated
 
     def _state_among(self, states: Sequence[State]) -> Any:
-        return states if states[0]["num_shards"] else states[0]
+        shards = {tuple(state.get("shard_ids") or [rank]): state for rank, state in enumerate(states)}
+        return list(shards.values()) if states[0]["num_shards"] else states[0]  # a model's ranks share one
 
     def _dump(self, cursor: Cursor) -> State:
         return {**self.dataset.progress.save(cursor), "batches": cursor.position}

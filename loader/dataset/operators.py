@@ -195,13 +195,19 @@ class Dataset(Batching, Tokens, MindSporeNames):
         predicate: Callable[..., object],
         input_columns: Columns | None = None,
         num_parallel_workers: int | None = None,
+        *,
+        python_multiprocessing: bool | None = None,
     ) -> Dataset:
-        """Keep the rows for which `predicate(*input_columns)` is true. By default it gets all columns."""
+        """Keep the rows for which `predicate(*input_columns)` is true. By default it gets all columns.
+
+        Each worker has its own copy of the predicate. One that remembers rows, as to drop duplicates, needs
+        `python_multiprocessing=False` and `num_parallel_workers=1`.
+        """
         build = partial(
             Filter,
             predicate=checks.function("predicate", predicate),
             input_columns=checks.optional_column_names("input_columns", input_columns),
-            request=arguments.request(num_parallel_workers),
+            request=arguments.request(num_parallel_workers, python_multiprocessing),
         )
         return Dataset([self], build)
 
