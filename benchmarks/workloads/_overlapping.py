@@ -26,8 +26,14 @@ def with_loader(recipe, job, threads, source=None):
 def with_torch_loader(recipe, job, threads):
     from loader.torch import DataLoader
 
-    options = {"num_workers": job.workers, "persistent_workers": True, "concurrency": threads}
-    yield from itertools.repeat(DataLoader(recipe.source, recipe.batch_size, shuffle=True, **options))
+    data = DataLoader(
+        recipe.source,
+        batch_sampler=recipe.tasks(),
+        num_workers=job.workers,
+        collate_fn=recipe.batches,
+        concurrency=threads,
+    )
+    yield from _epochs(recipe, data)
 
 
 def with_grain(recipe, job, threads, processes, unit):
