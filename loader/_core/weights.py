@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
+from loader._core.compiled import row_loops
 from loader._core.items import Item, fields_of
 
 
-def weigh(value: object) -> int:
-    """About how many bytes the numbers, text, arrays and PIL images in any containers take."""
+def _weigh_plainly(value: object) -> int:
     kind = type(value)
     if kind is int or kind is float or kind is bool or value is None:
         return 8
@@ -17,8 +20,6 @@ def weigh(value: object) -> int:
     if isinstance(value, list):
         if value and type(value[0]) in (int, float):
             return 8 * len(value)
-        if value and type(value[0]) in (str, bytes) and set(map(type, value)) <= {str, bytes}:
-            return sum(map(len, value))
         return sum(map(weigh, value))
     if (nbytes := getattr(value, "nbytes", None)) is not None:
         holds_objects = isinstance(value, np.ndarray) and value.dtype.hasobject
@@ -31,3 +32,7 @@ def weigh(value: object) -> int:
         width, height = getattr(value, "size", (0, 0))
         return width * height * len(value.getbands())
     return 0
+
+
+weigh: Callable[[object], int] = functools.partial(row_loops.weigh, _weigh_plainly) if row_loops else _weigh_plainly
+"""About how many bytes the numbers, text, arrays and PIL images in any containers take."""

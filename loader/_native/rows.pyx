@@ -187,6 +187,27 @@ cpdef object owned_item(list row, Py_ssize_t position, copy_other):
     return owned_value(<PyObject *>value, has_one_holder(item) and has_two_holders(<PyObject *>value), copy_other, 0)
 
 
+cpdef Py_ssize_t weigh(weigh_other, value, int depth=0) except -1:
+    """The twin of `loader._core.weights.weigh`. `weigh_other` weighs what it does not know."""
+    cdef Py_ssize_t total = 0
+    if type(value) is Item:
+        value = value.value
+    kind = type(value)
+    if kind is int or kind is float or kind is bool or value is None:
+        return 8
+    if kind is str or kind is bytes:
+        return len(value)
+    if kind is ndarray and holds_numbers(<cnp.ndarray>value):
+        return cnp.PyArray_NBYTES(<cnp.ndarray>value)
+    if depth > DEEPEST or not (kind is dict or kind is list or kind is tuple):
+        return weigh_other(value)
+    if kind is list and value and (type(value[0]) is int or type(value[0]) is float):
+        return 8 * len(value)
+    for member in (<dict>value).values() if kind is dict else value:
+        total += weigh(weigh_other, member, depth + 1)
+    return total
+
+
 def own_columns(list row, ensure_owned):
     """The twin of `loader._core.columns.ensure_row_owned`."""
     cdef Py_ssize_t position

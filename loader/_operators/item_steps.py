@@ -69,8 +69,8 @@ class KeyMapping:
         """The arguments of a stage's function. Other members are not copied, and may stay deferred."""
         if self.names == WHOLE:
             return (take(row, 0).value,)
-        fields, own = named_fields(row[0].value, self.names), materialize if take is borrowed else copy_item
-        return tuple([own(fields[key]) for key in self.names])
+        own = materialize if take is borrowed else copy_item
+        return tuple(map(own, map(named_fields(row[0].value, self.names).__getitem__, self.names)))
 
     def results(self, value: Any) -> Row:
         """What the function returned, as a value for each output."""

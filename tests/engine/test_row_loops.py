@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import loader as ds
-from loader._core import columnar
+from loader._core import columnar, columns, weights
 from loader._core.compiled import row_loops
 from loader._operators.batch import stacking
 from tests.processes import Rows, one_epoch
@@ -139,3 +139,25 @@ def test_the_status_names_each_row_while_it_is_read():
     status = TaskStatus()
     assert row_loops.read_items(Rows(9, lambda _: status.row), [7, 5, 3], status) == [0, 1, 2]
     assert (status.stage, status.item, status.in_bulk) == (-1, 0, 0)
+
+
+NESTED = st.recursive(
+    st.one_of(st.integers(), st.none(), st.text(max_size=3), st.integers(0, 3).map(np.ones), st.just(np.array("ab"))),
+    lambda inner: st.one_of(st.lists(inner), st.tuples(inner, inner), st.dictionaries(st.text(max_size=1), inner)),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(NESTED)
+def test_items_are_copied_and_weighed_alike(value):
+    assert repr(columns.copy_item(value)) == repr(columns.copy_item_plainly(value)) == repr(value)
+    assert weights.weigh(value) == weights._weigh_plainly(value)
+
+
+def test_an_item_that_holds_itself_raises():
+    cycle = [[]]
+    cycle[0].append(cycle)
+    for function in (columns.copy_item, weights.weigh):
+        with pytest.raises(RecursionError):
+            function(cycle)

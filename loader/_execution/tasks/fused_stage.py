@@ -186,16 +186,8 @@ class FusedStage:
                     raise
                 result = BadRow(error)
             results.append(result)
-            if self.delivers:
-                continue
-            if type(result) is list and is_last:
-                for value in result:
-                    if type(value) is np.ndarray:
-                        nbytes += value.nbytes
-                    elif type(value) is not int:  # a length
-                        nbytes += weigh(value)
-            elif not is_last:
-                nbytes += size_of(result)
+            if not self.delivers and type(result) is not BadRow:
+                nbytes += weigh(result) if is_last else size_of(result)
             if nbytes > LARGEST_TASK_BYTES:
                 break
         return nbytes

@@ -68,8 +68,10 @@ class MeasureReader(RowWiseReader):
         context.status.stage = self.stage
         try:
             if self._function is not None:
-                length = to_column(self._function(*self._mapping.given(row, copied))).item()
-                row.append(checks.integer("The result of element_length_function", length))
+                length = self._function(*self._mapping.given(row, copied))
+                if type(length) is not int or length < 0:
+                    length = checks.integer("The result of element_length_function", to_column(length).item())
+                row.append(length)
             elif isinstance(self._mapping, KeyMapping):
                 row.append(len(*self._mapping.given(row, borrowed)))
             else:
