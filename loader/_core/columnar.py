@@ -71,10 +71,5 @@ def values_of(column: Column) -> list[Any]:
     return [to_column(value) if isinstance(value, str) else value for value in column]
 
 
-def sliced(column: Column, rows: slice) -> Column:
-    """A run of rows, without a copy of their values."""
-    return column[rows]
-
-
 put = functools.partial(table.put, values=values_of)
 concatenated = functools.partial(table.concatenated, values=values_of)

@@ -34,5 +34,7 @@ def _weigh_plainly(value: object) -> int:
     return 0
 
 
-weigh: Callable[[object], int] = functools.partial(row_loops.weigh, _weigh_plainly) if row_loops else _weigh_plainly
+weigh: Callable[[object], int] = (
+    functools.partial(row_loops.weigh, _weigh_plainly) if row_loops else _weigh_plainly
+)
 """About how many bytes the numbers, text, arrays and PIL images in any containers take."""

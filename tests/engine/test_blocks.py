@@ -43,9 +43,7 @@ def test_columns_give_back_their_values(parts, rng):
     assert described(columnar.values_of(column)) == described(values)
     places = rng.choices(range(len(values)), k=3)
     taken = columnar.taken(column, np.array(places))
-    assert described(columnar.values_of(taken[1:3])) == described(
-        values[place] for place in places[1:]
-    )
+    assert described(columnar.values_of(taken[1:3])) == described(values[place] for place in places[1:])
     changed = columnar.put(taken, np.array([1]), columnar.joined(values[:1]))
     assert described(columnar.values_of(changed)) == described(
         [values[places[0]], values[0], values[places[2]]]

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import loader as ds
-from loader._core import columnar, columns, weights
+from loader._core import columnar, weights
+from loader._core.columns import copy_item, copy_item_plainly
 from loader._core.compiled import row_loops
 from loader._operators.batch import stacking
 from tests.processes import Rows, one_epoch
@@ -142,8 +143,12 @@ def test_the_status_names_each_row_while_it_is_read():
 
 
 NESTED = st.recursive(
-    st.one_of(st.integers(), st.none(), st.text(max_size=3), st.integers(0, 3).map(np.ones), st.just(np.array("ab"))),
-    lambda inner: st.one_of(st.lists(inner), st.tuples(inner, inner), st.dictionaries(st.text(max_size=1), inner)),
+    st.one_of(
+        st.integers(), st.none(), st.text(max_size=3), st.integers(0, 3).map(np.ones), st.just(np.array("ab"))
+    ),
+    lambda inner: st.one_of(
+        st.lists(inner), st.tuples(inner, inner), st.dictionaries(st.text(max_size=1), inner)
+    ),
     max_leaves=8,
 )
 
@@ -151,13 +156,13 @@ NESTED = st.recursive(
 @settings(derandomize=True, deadline=None)
 @given(NESTED)
 def test_items_are_copied_and_weighed_alike(value):
-    assert repr(columns.copy_item(value)) == repr(columns.copy_item_plainly(value)) == repr(value)
+    assert repr(copy_item(value)) == repr(copy_item_plainly(value)) == repr(value)
     assert weights.weigh(value) == weights._weigh_plainly(value)
 
 
 def test_an_item_that_holds_itself_raises():
     cycle = [[]]
     cycle[0].append(cycle)
-    for function in (columns.copy_item, weights.weigh):
+    for function in (copy_item, weights.weigh):
         with pytest.raises(RecursionError):
             function(cycle)
