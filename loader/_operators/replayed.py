@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
+import zlib
 from collections.abc import Callable, Generator
+
+import numpy as np
 
 from loader._core.checksums import chained
 from loader._core.errors import DatasetError
 from loader._operators.base.positions import Position
-from loader._operators.base.refs import RowRef, checksum_of_ref, size_of
-from loader._operators.base.streams import Stream, Stretch, close_unless_running
+from loader._operators.base.refs import LoadedRow, RowRef, checksum_of_ref, size_of
+from loader._operators.base.streams import Stream, Stretch, as_block, close_unless_running
 
 _STRETCH_BYTES = 4 << 20
+_FEWEST_JOINED = 16  # a block is quicker to weigh, send and stack than so many rows
 
 
 class ReplayedStream(Stream):
@@ -57,6 +61,11 @@ class ReplayedStream(Stream):
             self._failure = error
         if not rows:
             return None
-        checksums = list(itertools.accumulate(map(checksum_of_ref, rows), chained, initial=self._checksum))
-        first, self._checksum = self.made, checksums[-1]
-        return Stretch(rows, lambda count: Position(first + count, (checksums[count],)))
+        # As `chained` would, for the row that a state is asked for and not for every row.
+        checksums = np.fromiter(map(checksum_of_ref, rows), "<i8", len(rows))
+        first, before, self._checksum = self.made, self._checksum, zlib.crc32(checksums.data, self._checksum)
+        are_loaded = len(rows) >= _FEWEST_JOINED and all(type(ref) is LoadedRow and ref.row for ref in rows)
+        return Stretch(
+            as_block(rows) if are_loaded else rows,
+            lambda count: Position(first + count, (zlib.crc32(checksums[:count].data, before),)),
+        )

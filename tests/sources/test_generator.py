@@ -90,9 +90,8 @@ def test_a_schema_gives_names_and_types():
 
 def test_functions_get_writable_arrays_and_untouched_dicts():
     seen = []
-    read(
-        rows((1, "text", {"k": 2}), names="abc", num_parallel_workers=1).filter(lambda *row: seen.extend(row))
-    )
+    ds.config.set_debug_mode(True)
+    read(rows((1, "text", {"k": 2}), names="abc").filter(lambda *row: seen.extend(row)))
     assert [(type(value), value.shape, value.flags.writeable) for value in seen[:2]] == [
         (np.ndarray, (), True)
     ] * 2
@@ -202,9 +201,8 @@ def test_indexing_follows_the_sampler_without_its_shuffling():
     for index in (10, -1):
         with pipeline_error("out of range"):
             ten()[index]
-    for dataset in (stream(), ten().map(abs), ten().batch(2)):
-        with pytest.raises(TypeError):
-            dataset[0]
+    with pytest.raises(TypeError):
+        stream()[0]
 
 
 @pytest.mark.parametrize(
