@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 from loader._core.generators import held_generators
 from loader._core.holdings import names_in, reachable
+from loader.dataset import Dataset
 
-_USED_UP_BY_READING = (Iterator, queue.Queue, queue.SimpleQueue)
+_CHANGED_BY_READING = (Iterator, queue.Queue, queue.SimpleQueue, Dataset)  # a dataset counts its epochs
 
 
 def may_carry_state(source: object) -> bool:
@@ -20,7 +21,7 @@ def may_carry_state(source: object) -> bool:
     What a worker's copy has changed is gone with that worker, so each new iterator would repeat one epoch.
     """
     for each in reachable(source, leaves=(logging.Logger,)):
-        if issubclass(type(each), _USED_UP_BY_READING) or _assigns_outside(each):
+        if issubclass(type(each), _CHANGED_BY_READING) or _assigns_outside(each):
             return True
     return bool(held_generators(source))
 

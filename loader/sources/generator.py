@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
 from loader._core import checks
@@ -18,8 +19,9 @@ from loader._operators.batch.node import Batch
 from loader._operators.batch.options import Collator
 from loader._operators.sample.user_sampler import PassCount, UserSampler
 from loader._operators.source.kinds import Source
-from loader._operators.source.user_source import Types, UserRows, UserStream, has_random_access
+from loader._operators.source.user_source import Types, UserRows, UserStream
 from loader._plan import arguments
+from loader.dataset import Dataset
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
 from loader.schema import Schema, schema_columns
 from loader.sources.base import SourceDataset, choose_sampler
@@ -137,6 +139,14 @@ class GeneratorDataset(SourceDataset):
     def _node(self) -> Node:
         rows = super()._node()
         return rows if self._batches is None else Batch((rows,), self._batches[0], collator=self._batches[1])
+
+
+def has_random_access(source: object) -> bool:
+    """Whether to read it by index. Not a pipeline, nor torch's iterables, whose `__getitem__` only raises."""
+    if isinstance(source, Dataset):
+        return isinstance(source, SourceDataset)
+    streams = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
+    return hasattr(source, "__getitem__") and isinstance(source, Sized) and not isinstance(source, streams)
 
 
 def _declared_columns(names: object, types: object, schema: Any) -> tuple[tuple[str, ...], Types | None]:

@@ -15,11 +15,12 @@ from loader._formats.corpus import Corpus
 from loader._operators.scan.node import Scan
 from loader._operators.source.kinds import Source
 from loader._operators.source.node import Read
-from loader._operators.source.user_source import UserRows, UserStream, has_random_access
+from loader._operators.source.user_source import UserRows, UserStream
 from loader._plan import arguments
 from loader.dataset import Dataset
 from loader.dataset.calls import Call, suggests_names
 from loader.sources.carried_state import may_carry_state
+from loader.sources.generator import has_random_access
 from loader.sources.shards import ShardCorpus, StreamCorpus
 from loader.sources.tables import records_of
 

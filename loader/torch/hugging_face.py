@@ -117,11 +117,11 @@ class TrainerMixin:
             dataset = self.eval_dataset[eval_dataset]
         else:
             dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        return self._loader_for(dataset, lambda: self._trainer().get_eval_dataloader(eval_dataset))
+        return self._evaluating(dataset, lambda: self._trainer().get_eval_dataloader(eval_dataset))
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """The `Trainer`'s loader for prediction, on this library's workers."""
-        return self._loader_for(test_dataset, lambda: self._trainer().get_test_dataloader(test_dataset))
+        return self._evaluating(test_dataset, lambda: self._trainer().get_test_dataloader(test_dataset))
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
         """The `Trainer`'s. A checkpoint on SIGTERM may come before it has trained on these batches."""
@@ -170,6 +170,12 @@ class TrainerMixin:
         return dataset.to_torch(
             num_workers=self.args.dataloader_num_workers or None, executor=self.loader_executor
         )
+
+    def _evaluating(self, dataset: Any, trainers_own: Callable[[], Any]) -> Any:
+        """A loader under which each row of a pipeline counts once, on any number of ranks."""
+        if isinstance(dataset := self._as_loader(dataset), PipelineLoader):
+            dataset._evaluates(gathers=True)
+        return self._loader_for(dataset, trainers_own)
 
     def _loader_for(self, dataset: Any, trainers_own: Callable[[], Any]) -> Any:
         from loader._trainers import accelerate, packed

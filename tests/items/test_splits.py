@@ -178,6 +178,12 @@ def test_a_source_that_goes_on_from_its_last_pass_does_so_under_a_new_iterator(m
     assert len({row for _ in range(3) for row in data.iterator(1)}) == 3
 
 
+def test_a_pipeline_as_a_source_is_iterated_and_goes_on_with_its_epochs():
+    data = ds.from_items(ds.from_items(range(50)).shuffle().filter(bool))
+    first, second = (list(data.iterator(1)) for _ in range(2))
+    assert sorted(first) == sorted(second) == list(range(1, 50)) and first != second
+
+
 def test_a_cached_stream_runs_once(tmp_path):
     data = ds.from_items(lambda: [first_time(tmp_path / "ran")]).cache()
     assert epochs(data, 2) == [[True]] * 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
@@ -91,12 +90,6 @@ class UserRows(UserSource, IndexedSource):
             if len(columns) == len(self.columns):
                 return list(map(converted, columns))
         return list(map(list, zip(*map(self.to_row, values), strict=True)))
-
-
-def has_random_access(data: object) -> bool:
-    """Whether it can be read by index. Torch's iterable datasets inherit a `__getitem__` that only raises."""
-    streams = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
-    return hasattr(data, "__getitem__") and isinstance(data, Sized) and not isinstance(data, streams)
 
 
 def plain_data_of(source: Source) -> object:
