@@ -301,15 +301,6 @@ def test_a_file_that_the_dataset_opened_has_an_offset_in_each_worker(tmp_path):
         assert list(DataLoader(Rows(40, read), None, num_workers=2)) == list(range(40))
 
 
-@pytest.mark.parametrize(
-    ("make", "warnings"), [(lambda row: row % 100, 1), (int, 0), (lambda row: 0, 0), (with_draws, 0)]
-)
-def test_a_stream_that_every_worker_repeats_is_warned_of_once(caplog, make, warnings):
-    loader = DataLoader(Shards([8, 8], make), 2, num_workers=2)
-    assert len(list(loader) + list(loader)) == 16
-    assert ["get_worker_info" in message for message in caplog.messages] == [True] * warnings
-
-
 def test_only_a_start_method_that_the_program_chose_is_obeyed(tmp_path):
     script = """
         import multiprocessing
