@@ -28,47 +28,33 @@ plugins:
             docstring_options: { warn_missing_types: false }
 nav:
   - index.md
-  - quick-start.md
-  - Coming from:
+  - Manual:
+      - quick-start.md
+      - pipelines.md
+      - reading-files.md
+      - language-models.md
+      - images.md
+      - several-gpus.md
+      - seeds-and-resuming.md
+      - errors.md
+      - speed.md
+  - Migrating:
       - migrating-from-pytorch.md
       - migrating-from-hugging-face.md
       - migrating-from-mindspore.md
-  - Pipelines:
-      - datasets.md
-      - items.md
-      - values.md
-      - sharding.md
-      - caching.md
-      - training-loops.md
-  - Data:
-      - reading-files.md
-      - corpora.md
-      - formats.md
-      - text-files.md
-      - tokens.md
-      - images.md
-      - image-datasets.md
-      - remote-storage.md
-  - Running:
-      - reproducibility.md
-      - errors.md
-      - reliability.md
-      - tuning.md
-      - concurrency.md
-      - scaling.md
   - API reference:
       - reference/loader.md
       - reference/loader.config.md
-      - reference/loader.transforms.md
+      - reference/loader.torch.md
       - reference/loader.vision.md
       - reference/loader.vision.utils.md
+      - reference/loader.transforms.md
       - reference/loader.text.md
       - reference/loader.mindrecord.md
       - reference/loader.testing.md
-      - reference/loader.torch.md
   - The project:
       - benchmarks.md
-      - corpus-benchmarks.md
+      - stored-formats.md
       - architecture.md
       - CHANGELOG.md
       - CONTRIBUTING.md

@@ -1,24 +1,11 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's programs run, and its links lead somewhere. `interop/` runs those that need a framework."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-
-
-def script_of(page):
-    """A page's `python` blocks, each on its own lines, so that a traceback gives the line of the page."""
-    text, script = page.read_text(), ""
-    for block in FENCED.finditer(text):
-        if block[1] == "python":
-            script += "\n" * (text.count("\n", 0, block.start(2)) - script.count("\n")) + block[2]
-    return script
+from tests.manual import FENCED, PAGES, pages_for, run_page
+from tests.processes import ROOT
 
 
 def prose_of(page):
@@ -30,13 +17,9 @@ def anchors_of(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
-    script, folder = tmp_path / f"{page.stem}.py", tmp_path / "empty"
-    script.write_text(script_of(page))
-    folder.mkdir()
-    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=100)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("page", pages_for(None), ids=lambda page: page.name)
+def test_the_program_runs(page, tmp_path):
+    run_page(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -48,3 +31,14 @@ def test_relative_links_resolve(page):
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors_of(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [
+        path
+        for folder in ("loader", "workers", "benchmarks", "examples")
+        for path in (ROOT / folder).rglob("*.py")
+    ]
+    texts = [path.read_text() for path in [*files, *ROOT.glob("requirements/*.txt")]]
+    named = {name for text in texts for name in re.findall(r"\bdocs/[\w-]+\.md", text)}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []

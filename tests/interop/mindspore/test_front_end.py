@@ -122,7 +122,7 @@ def test_training_that_is_killed_and_resumed_ends_as_an_unbroken_run_does(tmp_pa
 
 def test_the_guides_training_blocks_run():
     page = Path(__file__).parents[3] / "docs" / "migrating-from-mindspore.md"
-    blocks = re.findall(r"^```py\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+    blocks = re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
     (takeover,) = (block for block in blocks if "install()" in block)
     subprocess.run([sys.executable, "-c", takeover], check=True)  # it changes its whole process
     blocks.remove(takeover)
