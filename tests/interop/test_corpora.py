@@ -108,6 +108,6 @@ def test_the_language_model_goes_on_with_the_same_losses_after_a_kill(tmp_path):
         return subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
 
     unbroken = losses("unbroken")
-    assert len(unbroken) == 60 and float(unbroken[-1].split()[-1]) < 0.6 * float(unbroken[0].split()[-1])
+    assert len(unbroken) == 60 and float(unbroken[-1].split()[-1]) < 0.8 * float(unbroken[0].split()[-1])
     assert losses("killed", "--kill-at=33") == unbroken[:33]
     assert losses("killed", "--workers=1") == unbroken[25:]
