@@ -49,8 +49,8 @@ class GeneratorDataset(SourceDataset):
         column_types: The type that each column must have. Nothing is cast.
         schema: A `Schema` or its JSON file, in place of names and types.
         num_samples: The most rows of an epoch, for each shard. 0 or None means all.
-        num_parallel_workers: With more than one, a random-access source runs in worker processes. The
-            default is the configured number.
+        num_parallel_workers: How many worker processes read a random-access source. The default is the
+            configured number.
         shuffle: Unless False, a random-access source is read in a new order each epoch. True is an error
             for an iterable.
         sampler: A sampler, or an iterable of indices.

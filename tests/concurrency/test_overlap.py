@@ -107,7 +107,7 @@ def test_a_source_takes_concurrency(options, awaits):
     source = AsyncRows(96, gauge.meet_async) if awaits else Rows(96, gauge.meet)
     batches = ds.GeneratorDataset(source, ["x"], concurrency=24, **options).batch(4).iterator(1)
     assert sorted(flat(batches)) == list(range(96)) and gauge.peak == 24
-    assert bool(batches.stats().workers) == (not options)
+    assert bool(batches.stats().workers) == ("python_multiprocessing" not in options)
 
 
 def test_a_source_and_a_map_each_have_their_own():
