@@ -96,6 +96,7 @@ def test_two_ddp_processes_take_equal_steps_over_one_file(tmp_path, monkeypatch)
     assert sorted(unknown[0][:21] + unknown[1][:20]) == list(range(41))
 
 
+@pytest.mark.timeout(300)  # it imports Transformers three times
 def test_the_language_model_goes_on_with_the_same_losses_after_a_kill(tmp_path):
     def losses(folder, *options):
         command = [
