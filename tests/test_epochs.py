@@ -105,8 +105,13 @@ def test_a_default_source_and_map_repeat_and_leave_the_trainers_draws_alone():
 def test_a_filter_that_remembers_rows_can_stay_in_the_trainer():
     seen = set()
     data = ds.from_items([n % 50 for n in range(500)])
-    data = data.filter(lambda n: n not in seen and not seen.add(n), None, 1, python_multiprocessing=False)
-    assert list(data.iterator()) == list(range(50))
+
+    def is_new(n):
+        return n not in seen and not seen.add(n)
+
+    with pytest.raises(ValueError, match="python_multiprocessing=False"):
+        data.filter(is_new)
+    assert list(data.filter(is_new, None, 1, python_multiprocessing=False)) == list(range(50))
 
 
 class Resized:

@@ -21,6 +21,7 @@ from loader._checkpoint.state import Cursor
 from loader._core import ranks
 from loader._core.settings import Settings
 from loader._execution.run import Run
+from loader._execution.short_errors import worded_for
 from loader._execution.team import Steps, Team, unequal_steps
 from loader._operators.base.node import ENDLESS, Node, shards_of
 from loader._operators.base.positions import BEGINNING
@@ -88,7 +89,7 @@ class Binding:
     def check_steps(self, cursor: Cursor) -> None:
         """Raise if the ranks need equal steps, and cannot agree on them."""
         if self.uneven_at and not (self.team or self.evaluates or cursor.earlier_orders):
-            raise unequal_steps(self.uneven_at)
+            raise worded_for(self.plan(cursor.lanes), unequal_steps(self.uneven_at))
 
     def steps(self, cursor: Cursor) -> Steps | None:
         """What makes the ranks end an epoch together, unless they do so anyway or need not."""

@@ -25,6 +25,7 @@ from loader._operators.base.passes import Pass
 from loader._operators.base.positions import BEGINNING
 from loader._operators.base.streams import as_block
 from loader._operators.chain import Repeat
+from loader._operators.filter import Filter
 from loader._operators.scan.node import Scan
 from loader._operators.scan.origins import places_of
 from loader._plan.planner import Plan
@@ -44,6 +45,8 @@ def one_pass(root: Node) -> Node:
 
 def count_rows(root: Node) -> int:
     """Count the rows of epoch 0. Only what stands before a barrier is run, and bad rows count too."""
+    if any(isinstance(node, Filter) and node.request.processes is False for node in root.walk()):
+        raise TypeError("This dataset has no len(): counting would use up a filter that remembers rows.")
     mode = settings.current.error_samples_mode
     # REPLACE gives the same count as a run without bad rows, which is what a size states.
     tolerant = ErrorSamplesMode.REPLACE if mode is ErrorSamplesMode.SKIP else mode

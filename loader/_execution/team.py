@@ -7,7 +7,7 @@ from typing import Any
 
 from loader._checkpoint.state import Cursor
 from loader._core import ranks
-from loader._core.errors import pipeline_error
+from loader._core.errors import DatasetError, pipeline_error
 from loader._core.seeds import Seed
 from loader._execution.job import GRACE_SECONDS, Job, current_job, wait_for
 from loader._operators.base.node import Node, shards_of
@@ -113,7 +113,7 @@ class Steps:
             self._is_alone = step > early or self._pads
 
 
-def unequal_steps(cause: str) -> Exception:
+def unequal_steps(cause: str) -> DatasetError:
     """The error for ranks that asked for equal steps, and have no process group to agree through."""
     return pipeline_error(
         f"The ranks may take different numbers of steps, because {cause}, and training would then hang. "

@@ -1,12 +1,14 @@
-"""Checks that zips, concats and slices of datasets give the rows that their author means."""
+"""Checks that zips, concats, slices and filters of datasets give the rows that their author means."""
 
 from __future__ import annotations
 
 import itertools
+import types
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from loader._core import holdings
 from loader._operators.base.node import ENDLESS, Node, RowWise
 from loader._operators.chain import Repeat
 from loader._operators.shuffle.node import ShuffleBuffer
@@ -127,6 +129,17 @@ def note_cut(cut: Pipeline, side: str, count: int) -> None:
     source._cuts |= {(side, count, order)}
     if has_call:
         _shuffled_cuts[cut] = side, count, order
+
+
+def check_forgets(predicate: object) -> None:
+    """Raise for the usual way to drop duplicates, which would keep some of them in workers."""
+    held = list(holdings.reachable(predicate))
+    adds = any(isinstance(each, types.FunctionType) and "add" in holdings.names_in(each) for each in held)
+    if adds and any(type(each) is set and not each for each in held):
+        raise ValueError(
+            "The predicate seems to remember rows in a set, of which each worker would have its own. Pass "
+            "python_multiprocessing=False and num_parallel_workers=1 for one set, or True if it does no harm."
+        )
 
 
 def _lineage(dataset: Pipeline) -> Iterator[Pipeline]:

@@ -201,8 +201,10 @@ class Dataset(Batching, Tokens, MindSporeNames):
         """Keep the rows for which `predicate(*input_columns)` is true. By default it gets all columns.
 
         Each worker has its own copy of the predicate. One that remembers rows, as to drop duplicates, needs
-        `python_multiprocessing=False` and `num_parallel_workers=1`.
+        `python_multiprocessing=False` and `num_parallel_workers=1`. The dataset then has no `len()`.
         """
+        if python_multiprocessing is None and not self._is_for_mindspore:
+            combining.check_forgets(predicate)
         build = partial(
             Filter,
             predicate=checks.function("predicate", predicate),
