@@ -19,7 +19,9 @@ class WeighingReader(Wrapper):
         return row
 
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
-        return (super() if context.weighs_rows else self._reader).read_many(refs, context, as_batch)
+        if context.weighs_rows:
+            return super().read_many(refs, context, as_batch)
+        return self._reader.read_many(refs, context, as_batch)
 
 
 class TimedReader(Wrapper):
