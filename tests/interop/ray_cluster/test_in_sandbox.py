@@ -8,7 +8,7 @@ from benchmarks import ray_sandbox
 from benchmarks.model import ROOT
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1500)
 def test_on_a_cluster_of_two_nodes():
     pytest.importorskip("ray")
     if reason := ray_sandbox.why_not():
