@@ -188,7 +188,7 @@ def _outline(node: Node, lane: Node, with_facts: bool) -> Outline:
         numbers["size"] = node.size
     elif isinstance(node, Mix):
         numbers |= {
-            "names": node.names or list(range(len(node.inputs))),
+            "names": node.names,
             "phases": node.phases,
             "rules": [node.by, node.drains],
         }

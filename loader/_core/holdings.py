@@ -58,6 +58,7 @@ def held_by(holder: Any) -> Iterable[object]:
         return [holder.__func__]
     if issubclass(kind, type):
         members = sorted(vars(holder).items()) if _is_users(holder.__module__) else []
+        members = [pair for pair in members if pair[0] != "__slotnames__"]  # which pickling adds
         return [*(member for _, member in members), *holder.__bases__] if members else []
     return [*_attributes(holder), kind]
 

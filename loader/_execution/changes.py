@@ -7,6 +7,7 @@ import sys
 import types
 import zlib
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,14 @@ def snapshot(objects: Iterable[object]) -> int:
 
 
 def _marks(root: object) -> Iterator[object]:
-    for holder in holdings.reachable(root):
+    for holder in holdings.reachable(root, (PurePath,)):
         if type(holder) in (list, tuple):
             members = [len(holder), *holder[:: 1 + len(holder) // _SAMPLED]]
         elif type(holder) in (dict, set):
             values = holder.values() if type(holder) is dict else holder
             members = [len(holder), *itertools.islice(values, _SAMPLED)]
+        elif issubclass(type(holder), PurePath):
+            members = [str(holder)]  # Its attributes are caches, which any use fills.
         else:
             members = list(holdings.held_by(holder))
         yield from map(_mark, members)

@@ -46,7 +46,11 @@ class Opener:
         recovery: Recovery,
         on_times: Callable[[TaskTimes], None] | None,
     ) -> None:
-        self.settings, self.has_cache, self.left_out = plan.settings, plan.has_cache, recovery.left_out
+        self.settings, self.keeps_identities, self.left_out = (
+            plan.settings,
+            plan.keeps_identities,
+            recovery.left_out,
+        )
         self._plan, self._runner, self._dispatcher, self._on_times = plan, runner, dispatcher, on_times
         self._kept: dict[Node, Any] = {}
 

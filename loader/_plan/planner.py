@@ -74,8 +74,9 @@ class Plan:
         self.nodes = list(self.root.walk())
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self.scans = [node for node in self.nodes if isinstance(node, Scan)]
-        # Whether rows keep their identities, which `origins()` may need as a cache does.
-        self.has_cache = are_ambiguous(self.nodes) or any(isinstance(node, Cached) for node in self.nodes)
+        self.keeps_identities = are_ambiguous(self.nodes) or any(
+            isinstance(node, Cached) for node in self.nodes
+        )
         self.places: dict[Node, Place] = {}
         self._place(self.root)
         self._draw_into_workers(self.root, False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from loader._core import checks
 from loader._core.columns import Row
 from loader._core.errors import library_error
 from loader._core.items import Item, fields_by_name, rebuilt
+from loader._execution.origins import Place
 from loader._execution.progress import Progress, Snapshot
 from loader._execution.turnstile import Ending
 from loader.device_queue.cuda import off_pinned_memory
@@ -34,6 +35,7 @@ class _Entry:
     row: Row = field(default_factory=list)
     waits: Waits = field(default_factory=list)
     ending: Ending | None = None
+    origins: Callable[[], list[Place]] = list
 
 
 class DeviceIterator(BaseIterator):
@@ -65,10 +67,14 @@ class DeviceIterator(BaseIterator):
         self._queue: deque[_Entry] = deque()
         self._closed_at: Cursor | None = None
         self._taken: _Entry | None = None
+        self._origins: Callable[[], list[Place]] = list
         self._reading: tuple[int, Snapshot] | None = None  # with the queue's length before the read
 
     def __next__(self) -> Any:
         return self._turnstile.take(self)
+
+    def origins(self) -> list[Place]:
+        return self._origins()
 
     def close(self) -> None:
         """End the workers and free the waiting batches. Batches already yielded stay valid."""
@@ -80,7 +86,7 @@ class DeviceIterator(BaseIterator):
         self._drop_queue(None)
 
     def _drop_queue(self, closed_at: Cursor | None) -> None:
-        self._closed_at = closed_at
+        self._closed_at, self._origins = closed_at, list
         self._queue.clear()
 
     def _consumed(self) -> Cursor:
@@ -99,6 +105,7 @@ class DeviceIterator(BaseIterator):
         if entry.ending is not None:
             # One that was raised would, from `_taken`, keep this iterator alive by its traceback.
             return Ending(StopIteration()) if isinstance(entry.ending.error, StopIteration) else entry.ending
+        self._origins = entry.origins
         if self._has_items:
             return dict(columns_of(entry.row[0])) if self._as_dict else entry.row[0].value
         return dict(zip(self._names, entry.row, strict=True)) if self._as_dict else entry.row
@@ -123,7 +130,7 @@ class DeviceIterator(BaseIterator):
         row = self._next_row()
         if isinstance(row, Ending):
             return _Entry(before, ending=row)
-        entry = _Entry(before)
+        entry = _Entry(before, origins=self._progress.origins())
         name = None
         try:
             if self._has_items:

@@ -37,9 +37,9 @@ class StartedRow(LoadedRow):
 class ConcurrentReader(Reader):
     """The base of readers whose work on each row is a call in `pool`."""
 
-    def __init__(self, node: Stage, stage: int, pool: CallPool, has_cache: bool) -> None:
+    def __init__(self, node: Stage, stage: int, pool: CallPool, keeps_identities: bool) -> None:
         self.label, self.stage = node.label, stage
-        self._pool, self._has_cache = pool, has_cache
+        self._pool, self._keeps_identities = pool, keeps_identities
 
     def start(self, refs: Refs, context: Context) -> Iterator[RowRef]:
         """Make each row's input as it is asked for. The calls start together, before the last is yielded."""
@@ -47,7 +47,7 @@ class ConcurrentReader(Reader):
         inputs = self._inputs(refs, context)
         for number, ref in enumerate(refs, 1):
             origin, checksum = origin_of(ref), checksum_of_ref(ref)
-            each = StartedRow(origin, None, checksum, identity_of(ref) if self._has_cache else None)
+            each = StartedRow(origin, None, checksum, identity_of(ref) if self._keeps_identities else None)
             each.ref = ref
             try:
                 row = next(inputs)
@@ -102,8 +102,8 @@ class ConcurrentReader(Reader):
 class ConcurrentSourceReader(ConcurrentReader):
     """Reads each row of an indexed source in a call of its own."""
 
-    def __init__(self, node: Read, stage: int, pool: CallPool, has_cache: bool) -> None:
-        super().__init__(node, stage, pool, has_cache)
+    def __init__(self, node: Read, stage: int, pool: CallPool, keeps_identities: bool) -> None:
+        super().__init__(node, stage, pool, keeps_identities)
         self._plain = SourceReader(node, stage)
 
     def describe_row(self, ref: RowRef) -> str:
@@ -133,8 +133,8 @@ class ConcurrentSourceReader(ConcurrentReader):
 class ConcurrentMapReader(ConcurrentReader):
     """Runs a map's steps on each row in a call of its own."""
 
-    def __init__(self, node: Map, stage: int, source: Reader, pool: CallPool, has_cache: bool) -> None:
-        super().__init__(node, stage, pool, has_cache)
+    def __init__(self, node: Map, stage: int, source: Reader, pool: CallPool, keeps_identities: bool) -> None:
+        super().__init__(node, stage, pool, keeps_identities)
         self._plain = MapReader(node, stage, source)
         self._unwatched = Context(None, TaskStatus())
 

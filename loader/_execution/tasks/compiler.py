@@ -99,7 +99,7 @@ def compile_fused_stage(plan: Plan, subplan: Subplan, fused: int, packed: bool, 
         timed=timed,
         is_last=is_last,
         delivers=delivers,
-        has_cache=plan.has_cache,
+        keeps_identities=plan.keeps_identities,
         phases=tuple(map(phase, sorted({phases_before[node] for node in pools}))),
     )
 
@@ -111,7 +111,7 @@ class _Compiler:
         self._numbers, self._fused_stage_of, self._fused = plan.numbers, subplan.fused_stage_of, fused
         self._plan, self._timed, self._pools = plan, timed, pools
         caches = [node for node in plan.nodes if isinstance(node, Cached)]
-        self._has_cache = plan.has_cache
+        self._keeps_identities = plan.keeps_identities
         # What a cache may spare must not count, or the chunks would depend on what it holds.
         spared = {node: plan.numbers[cache] for cache in caches for node in cache.input.walk()}
         weighs = not subplan.root.is_batched and subplan.root is not plan.root
@@ -149,9 +149,9 @@ class _Compiler:
     def _concurrent(self, node: Node) -> ConcurrentReader:
         stage, pool = self._numbers[node], self._pools[node]
         if isinstance(node, Read):
-            return ConcurrentSourceReader(node, stage, pool, self._has_cache)
+            return ConcurrentSourceReader(node, stage, pool, self._keeps_identities)
         assert isinstance(node, Map)
-        return ConcurrentMapReader(node, stage, self.reader(node.input), pool, self._has_cache)
+        return ConcurrentMapReader(node, stage, self.reader(node.input), pool, self._keeps_identities)
 
     def starter(self, node: Node, starting: list[Node]) -> Advance:
         """Start the calls of some concurrent stages, inside the references of a node at or above them."""
@@ -194,11 +194,11 @@ class _Compiler:
 
     def loading(self, reader: Reader) -> Advance:
         """Replace each reference by its loaded row."""
-        has_cache, rows = self._has_cache, _finishing(reader, ensure_row_owned)
+        keeps_identities, rows = self._keeps_identities, _finishing(reader, ensure_row_owned)
 
         def load(ref: RowRef, row: Row | None) -> RowRef:
             return LoadedRow(
-                origin_of(ref), row, checksum_of_ref(ref), identity_of(ref) if has_cache else None
+                origin_of(ref), row, checksum_of_ref(ref), identity_of(ref) if keeps_identities else None
             )
 
         return lambda refs, context: map(load, refs, rows(refs, context))

@@ -95,7 +95,7 @@ class FusedStage:
     timed: bool
     is_last: bool
     delivers: bool
-    has_cache: bool
+    keeps_identities: bool
     phases: tuple[Phase, ...] = ()
 
     @property
@@ -195,8 +195,12 @@ class FusedStage:
     def _made(self, refs: list[Any], results: list[Any]) -> Made:
         kept = [place for place, row in enumerate(results) if type(row) is list]
         if len(kept) == len(results):
-            return Made(len(results), Block.of(results, refs[: len(results)], self.has_cache), None, [])
-        block = Block.of([results[place] for place in kept], [refs[place] for place in kept], self.has_cache)
+            return Made(
+                len(results), Block.of(results, refs[: len(results)], self.keeps_identities), None, []
+            )
+        block = Block.of(
+            [results[place] for place in kept], [refs[place] for place in kept], self.keeps_identities
+        )
         bad = [(place, row.error) for place, row in enumerate(results) if type(row) is BadRow]
         return Made(len(results), block, np.array(kept, np.int64), bad)
 

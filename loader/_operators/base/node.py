@@ -324,8 +324,8 @@ class Engine(Protocol):
         """Those of the plan."""
 
     @property
-    def has_cache(self) -> bool:
-        """Whether the plan has one."""
+    def keeps_identities(self) -> bool:
+        """Whether rows keep their identities, as a cache or `origins()` may need."""
 
 
 def shards_of(root: Node) -> tuple[tuple[int, int], ...]:

@@ -31,7 +31,7 @@ class Mix(OfLikeParts):
 
     weights: tuple[float, ...]
     drains: bool
-    names: tuple[str | int, ...] = ()
+    names: tuple[str | int, ...]
     by: str | None = None
     schedule: tuple[tuple[int, tuple[float, ...]], ...] = ()
     counted: str | None = None
@@ -90,5 +90,7 @@ class Mix(OfLikeParts):
         ]
         column = self.by or self.counted
         place = self.columns.index(column) if column in self.columns else None
-        rules = MixRules(self.label, phases, self.drains, column, place, bool(self.by), engine.has_cache)
+        rules = MixRules(
+            self.label, phases, self.drains, column, place, bool(self.by), engine.keeps_identities
+        )
         return MixStream(start, self.open_inputs(current, start, engine), rules)

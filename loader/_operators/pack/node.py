@@ -85,7 +85,7 @@ class Pack(Node):
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
         (source,) = self.open_inputs(current, start, engine)
         kind = SplitStream if self.method == "split" else BestFitStream
-        spec = self.spec._replace(keeps_identities=engine.has_cache)
+        spec = self.spec._replace(keeps_identities=engine.keeps_identities)
         return kind(start, source, Trail(self.input.reopening_rows), spec, engine.differs)
 
     def unfinished(self, position: Position) -> Unfinished:

@@ -98,3 +98,10 @@ def test_a_chat_is_what_transformers_makes_of_it():
         ((row,), _) = run(ds.from_items([{"messages": chat}]).tokenize(given, "messages"))
         assert row["ids"].tolist() == tokenizer.apply_chat_template(chat, return_dict=True)["input_ids"]
         assert tokenizer.decode(row["labels"][row["labels"] >= 0]) == "4<|im_end|>Yes, it is.<|im_end|>"
+
+
+def test_origins_on_a_device_are_those_of_the_batch_in_hand():
+    with packed(batch_size=1).for_causal_lm("input_ids").to_device("cpu") as batches:
+        batch = next(batches)
+        wanted = [token for _, row in batches.origins() for token in DOCUMENTS[row]]
+        assert batch["input_ids"][0, : len(wanted)].tolist() == wanted and batch["use_cache"] is False
