@@ -171,11 +171,12 @@ class Mover:
 
 def has_same_order(old: Outline, new: Outline) -> bool:
     """Whether two indexed nodes have the same references, whatever is done to their rows."""
-    before, now = ([each.facts[:2] for each in root.walk() if each.kind != "rows"] for root in (old, new))
-    fixed = (
-        [each.facts[0] for each in root.walk() if each.facts[0].startswith("fixed")] for root in (old, new)
-    )
-    return before == now and next(fixed) == next(fixed)
+    return _order_facts(old) == _order_facts(new)
+
+
+def _order_facts(root: Outline) -> list[object]:
+    # A split's fixed order has no position of its own, but its seed decides the rows.
+    return [each.facts[:2] for each in root.walk() if each.kind != "rows" or each.name.startswith("fixed")]
 
 
 def _has_same_shape(old: Outline, new: Outline) -> bool:

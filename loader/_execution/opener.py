@@ -59,6 +59,10 @@ class Opener:
         """The size of the rows in the buffers of corpora."""
         return sum(each.held_bytes for each in self._kept.copy().values() if isinstance(each, Shared))
 
+    def close(self) -> None:
+        """Free what the streams kept from one epoch for the next."""
+        self._kept = {}
+
     def open(self, node: Node, current: Pass, start: Position) -> Stream:
         """The stream of a pass from any position."""
         if start.pending:

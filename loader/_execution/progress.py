@@ -256,9 +256,8 @@ class Progress:
 
     def load(self, stored: object, strict: bool = True) -> list[str]:
         """Move to a stored cursor, and return how the pipeline has changed. A list has all shards' states."""
-        self._seed.value(
-            may_draw=False
-        )  # the state has one, and a trainer may have restored torch's generator
+        # The state has a seed, and a trainer may have restored torch's generator already.
+        self._seed.value(may_draw=False)
         _ = self.cursor
         cursor, changes = self._binding.restored(stored, strict)
         self.move_to(cursor)

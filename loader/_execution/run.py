@@ -174,6 +174,7 @@ class Run:
     def close(self) -> None:
         """End every process and thread."""
         self.runner.close()
+        self.opener.close()
         self._all_epochs = self._latest = None
 
     def _stream(self, epoch_slice: EpochSlice) -> Stream:
