@@ -50,6 +50,7 @@ nav:
       - reference/loader.vision.utils.md
       - reference/loader.transforms.md
       - reference/loader.text.md
+      - reference/loader.mindspore.md
       - reference/loader.mindrecord.md
       - reference/loader.testing.md
   - The project:

@@ -10,6 +10,8 @@ ROOT = Path(__file__).parents[1]
 # Their methods come from bases that are not public. Every other dataset has those of `Dataset`.
 WITH_INHERITED_MEMBERS = re.compile(r"Dataset|\w*Iterator")
 ALSO_SHOWN = {"loader": ["loader.dataset.SampledDataset"]}
+# Its other names are those of `loader`.
+ONLY_SHOWN = {"loader.mindspore": ["MindSporeMixin", "install"]}
 
 
 def on_files(files, config):
@@ -33,7 +35,8 @@ def on_page_markdown(markdown, **unused):
 
 def reference_page(module):
     """The docstring of each name in a module's `__all__`. It is an error if one has none."""
-    members = [module[name] for name in sorted(module.exports, key=str.lower) if not module[name].is_module]
+    names = ONLY_SHOWN.get(module.path) or sorted(module.exports, key=str.lower)
+    members = [module[name] for name in names if not module[name].is_module]
     if bare := [member.name for member in members if not member.is_attribute and not member.docstring]:
         raise ValueError(f"These public names of {module.path} have no docstring: {bare}.")
     parts = [f"# `{module.path}`", module.docstring.value]
