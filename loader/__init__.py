@@ -1,4 +1,8 @@
-"""A fast, fault-tolerant data loader with the `mindspore.dataset` API: `import loader as ds`."""
+"""A fast data loader for training models: `import loader as ds`.
+
+A pipeline starts with a source, such as `from_items` or `read_parquet`, and goes on with the methods of
+`Dataset`. The classes whose names end in `Dataset` are sources with MindSpore's arguments and defaults.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -33,7 +33,11 @@ class CacheStat:
 
 
 class DatasetCache:
-    """Room for cached rows. It needs no server, and lasts for as long as this object or a dataset using it.
+    """Memory for cached rows, which one trainer process and its workers share. Pass it to `Dataset.cache`.
+
+    It lasts for as long as this object or a dataset that uses it. Several pipelines may share one, and each
+    keeps its own rows. Nothing is evicted. Every process counts the rows that it has read in its RSS, but the
+    memory is held only once.
 
     Args:
         session_id: No effect: there is no server to hold sessions.
@@ -80,7 +84,7 @@ class DatasetCache:
 
 
 def cached(rows: Node | None, cache: DatasetCache | None) -> Callable[[tuple[Node, ...]], Node]:
-    """Return what builds a cache node. Each use of a cache has a shelf of its own in it."""
+    """Return what builds a cache node. Each use of a cache keeps its rows apart."""
     if rows is not None and (operation := first_random_operation(rows)):
         raise pipeline_error(
             f"Rows cannot be cached after the random operation {operation.name}: every epoch would repeat "

@@ -131,7 +131,12 @@ def get_multiprocessing_timeout_interval() -> int:
 
 
 def set_multiprocessing_start_method(start_method: str = "fork") -> None:
-    """Start workers by "fork", or by "spawn" in a new interpreter."""
+    """Start workers by "fork", or by "spawn" in a new interpreter.
+
+    "spawn" does not run your script again. On Linux, memory-mapped arrays, shared tensors and
+    `multiprocessing` values stay shared. Make such a value's lock with `get_context("spawn")`, or pass
+    `lock=False`.
+    """
     if checks.instance("start_method", start_method, str) not in ("fork", "spawn"):
         raise ValueError(f"start_method must be 'fork' or 'spawn', got {start_method!r}.")
     settings.change(multiprocessing_start_method=start_method)
@@ -155,7 +160,10 @@ def get_error_samples_mode() -> ErrorSamplesMode:
 
 
 def set_error_samples_budget(budget: int | None) -> None:
-    """Raise once an epoch has skipped or replaced more rows than this. None means no limit."""
+    """Raise once an epoch has skipped or replaced more rows than this. None means no limit.
+
+    After a resume, the rows that finished passes of a `repeat` had lost no longer count.
+    """
     settings.change(error_samples_budget=checks.optional_integer("budget", budget))
 
 
@@ -165,7 +173,11 @@ def get_error_samples_budget() -> int | None:
 
 
 def set_task_timeout(seconds: float | None) -> None:
-    """Raise when a batch, a row or a worker's set-up takes longer than this. None means no limit."""
+    """Raise when a batch, a row or a worker's set-up takes longer than this. None means no limit.
+
+    Before a filter or buckets, and under an error mode, each row has all of that time. A thread of the
+    trainer process that passes it cannot be stopped, and is left behind.
+    """
     settings.change(
         task_timeout=None if seconds is None else checks.number("seconds", seconds, 0.001, INT32_MAX)
     )
@@ -189,7 +201,10 @@ def get_worker_memory_limit() -> int | None:
 
 
 def set_worker_init_fn(function: Callable[[int], object] | None) -> None:
-    """Have `function(worker_id)` called in each new worker process, replacements included."""
+    """Have `function(worker_id)` called in each new worker process, replacements included.
+
+    It is not called for stages that run in the trainer process, where `get_worker_info()` is None.
+    """
     settings.change(worker_init_fn=None if function is None else checks.function("function", function))
 
 
@@ -264,7 +279,7 @@ def get_monitor_sampling_interval() -> int:
 
 
 def set_enable_autotune(enable: bool, filepath_prefix: str | None = None) -> None:
-    """No effect: the window of tasks always sizes itself, and no file is written."""
+    """No effect: prefetching always tunes itself, and no file is written."""
     if filepath_prefix is not None:
         checks.instance("filepath_prefix", filepath_prefix, str)
     settings.change(enable_autotune=checks.boolean("enable", enable))
@@ -276,7 +291,7 @@ def get_enable_autotune() -> bool:
 
 
 def set_autotune_interval(interval: int) -> None:
-    """No effect: the window of tasks adapts after every job."""
+    """No effect: prefetching tunes itself all the time."""
     settings.change(autotune_interval=checks.integer("interval", interval, 0, INT32_MAX))
 
 

@@ -36,7 +36,13 @@ _DEFAULT_TIMEOUT = _Default(120)
 
 @dataclass(frozen=True)
 class RayOptions:
-    """Pass this as `executor` to run the workers on a Ray cluster. `executor="ray"` is `RayOptions()`.
+    """Settings for running the workers on a Ray cluster. Pass them as `executor`, or "ray" for the defaults.
+
+    The iterator uses this process's connection to Ray, or joins the cluster that `RAY_ADDRESS` names or that
+    runs on this machine. Workers take the trainer's working directory and `sys.path`, unless Ray's
+    `runtime_env` has a `working_dir`. The work goes on with the actors that have started, and a task that
+    loses its actor five times is an error. Close iterators before `ray.shutdown()`, and do not use Ray in a
+    process that was forked after it connected.
 
     Attributes:
         num_workers: The number of workers, in place of the pipeline's largest `num_parallel_workers`.

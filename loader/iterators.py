@@ -79,9 +79,11 @@ class _ThisThread(threading.local):
 
 
 class BaseIterator:
-    """Each `for` loop over an iterator is one epoch. After a `break`, the next loop goes on in mid-epoch.
+    """An iterator over a dataset. Each `for` loop over it is one epoch.
 
-    Several threads may share one. Each batch goes to one of them, and an epoch's end ends all their loops.
+    After a `break`, the next loop goes on in mid-epoch. It keeps the settings of `config` that it was made
+    under. Several threads may share one. Each batch goes to one of them, and an epoch's end ends all their
+    loops.
     """
 
     def __init__(self, progress: Progress, wrap: Wrap | None, do_copy: bool) -> None:
@@ -132,6 +134,9 @@ class BaseIterator:
         """`(file, row)` for each source row in the last batch, with each file's rows counted from 0.
 
         The file is None for a source without files. A row that `pack` has cut is listed once.
+
+        After a `map_batches` that changes the number of rows, all rows of that function's batch are listed.
+        For a file of lines, the first call counts the lines before the row.
         """
         return self._progress.origins()()
 
@@ -139,11 +144,13 @@ class BaseIterator:
         """The rows, tokens and whole passes that this rank has delivered, also before a resume.
 
         There is an entry for each part of a `mix`, by its name or its place, and otherwise the one entry 0.
+
+        Rows that wait in a bucket, a shuffle buffer or a `map_batches` after the mix are counted already.
         """
         return self._progress.counts(self._consumed())
 
     def state_dict(self) -> dict[str, Any]:
-        """Return how far this iterator has been consumed, as a small dict that survives JSON."""
+        """Return how far the loop has got, as a small dict that survives JSON."""
         return for_caller(self._progress.save(self._consumed()), self._progress.binding.team)
 
     def load_state_dict(
@@ -156,6 +163,10 @@ class BaseIterator:
         was. Returns a sentence for each change.
 
         Raises ValueError for a state that is damaged, newer or from another pipeline.
+
+        In mid-epoch, rows cannot be dealt anew to other ranks if the sources are sharded in different ways,
+        if one is replayed, or if a filter or the like is followed by a `zip`, `concat`, `skip`, `split` or
+        `shard`. A sampler of your own must be new, since it is iterated as often as it had been.
         """
         with self._turnstile.lock:
             changes = self._progress.load(state, checks.boolean("strict", strict))

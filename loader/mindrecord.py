@@ -30,6 +30,9 @@ class FileWriter:
 
     As a context manager it commits at the end of the block, or leaves nothing after an exception.
 
+    A row that does not fit the schema raises ValueError, where MindSpore drops it. Pages are sparse, so even
+    a small file shows a size of 48 MiB while it takes little room.
+
     Args:
         file_name: The file's path. Several files get a number each after it.
         shard_num: The number of files, from 1 to 1000.

@@ -38,7 +38,11 @@ __all__ = [
 
 
 class Shuffle(str, enum.Enum):  # noqa: UP042 (StrEnum would print differently from MindSpore's)
-    """How a dataset of files is shuffled."""
+    """How a source class over files shuffles.
+
+    GLOBAL and ADAPTIVE shuffle all rows, and PARTIAL each million of them. FILES shuffles only the order of
+    the files, and INFILE only the rows within each.
+    """
 
     FALSE = "false"
     ADAPTIVE = "adaptive"
@@ -49,7 +53,11 @@ class Shuffle(str, enum.Enum):  # noqa: UP042 (StrEnum would print differently f
 
 
 class BuiltinSampler(ABC):
-    """The base of all samplers. `num_samples` caps the rows of an epoch; 0 or None means all."""
+    """The base of all samplers, which choose the rows of an epoch and their order.
+
+    Pass one to a source class as `sampler`, in place of `shuffle` and shards. `num_samples` caps the rows of
+    an epoch and never lengthens it. 0 or None means all.
+    """
 
     # Class attributes, since subclasses often do not call `__init__`.
     num_samples: int | None = None
@@ -180,9 +188,10 @@ class RandomSampler(BuiltinSampler):
 
 
 class DistributedSampler(BuiltinSampler):
-    """One of `num_shards` strided shares of a common order, wrapped round to equal lengths.
+    """One rank's share of the rows: every `num_shards`-th of an order that all ranks have in common.
 
-    An `offset` of 0 or more turns the wrapping off, and names the shard that gets the first row.
+    Short shards wrap round to the first rows, so that all are equally long. An `offset` of 0 or more turns
+    that off, and names the shard that gets the first row.
     """
 
     def __init__(

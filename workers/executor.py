@@ -55,7 +55,7 @@ class TaskStatus(ctypes.Structure):
 
 
 class Handler(Protocol):
-    """The work. Every worker has its own copy, and a task may be run more than once."""
+    """The object that runs tasks. Every worker has its own copy, and a task may be run more than once."""
 
     def start(self, worker_id: int, worker_count: int) -> None:
         """Prepare a new worker."""
@@ -115,7 +115,9 @@ class Options:
 
 @dataclass(frozen=True)
 class WorkerFailure:
-    """A worker died, hung, or raised outside its handler's care. As a task's result: the task was given up.
+    """The error of a worker that died, hung or raised outside its handler.
+
+    In place of a task's result, it says that the task was given up.
 
     Attributes:
         stack: The worker's Python stack, or the exception's traceback.
@@ -142,7 +144,7 @@ FailureListener = Callable[[WorkerFailure, Any], None]
 
 
 class ExecutorError(RuntimeError):
-    """The executor cannot go on."""
+    """The error of an executor that cannot go on."""
 
 
 class Allowance(NamedTuple):
@@ -159,7 +161,7 @@ class Allowance(NamedTuple):
 
 
 class Thrift:
-    """Keeps a worker's jobs within their allowances."""
+    """A worker's check that a job's results stay within their `Allowance` of bytes."""
 
     def __init__(self) -> None:
         self._latest: dict[Hashable, int] = {}
@@ -215,7 +217,7 @@ class Delivery(Protocol):
 
 
 class Executor(ABC, Generic[P]):
-    """Runs jobs. It keeps the table of tickets and the first failure. Any thread may call any method."""
+    """The base of whatever runs jobs. It keeps their tickets and the first failure, for any thread."""
 
     job_seconds = 0.02
     """How long a job should take: enough that its messages cost a few percent, and no more."""

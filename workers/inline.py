@@ -14,7 +14,10 @@ from workers.overlap import LOOK_SECONDS, JobSteps, Overlap, in_lockstep
 
 
 class Inline(Executor[None]):
-    """All its jobs overlap. One thread at a time may use it, and any may `stop` it."""
+    """The executor without workers, in which all jobs overlap.
+
+    One thread at a time may use it, and any may `stop` it.
+    """
 
     threads = ()
 

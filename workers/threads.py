@@ -20,7 +20,10 @@ Watch = Callable[[Sequence[threading.Thread]], None]
 
 
 class Threads(Executor[None]):
-    """Daemon threads, since those of `concurrent.futures` would let one stuck task block the exit."""
+    """The executor on threads.
+
+    They are daemons, since one stuck task of `concurrent.futures` would block the exit.
+    """
 
     def __init__(
         self, size: int, run: Callable[[Any], Any], weigh: Callable[[Any], int], watch: Watch

@@ -58,7 +58,7 @@ class _Slot(Generic[T]):
 
 
 class Window(Generic[T]):
-    """An iterator of tasks with their results.
+    """An iterator that keeps a bounded number of tasks under way, and yields each with its result, in order.
 
     It sizes its jobs and its depth by what tasks have cost so far. Results never depend on either. If tasks
     suddenly grow, the workers send back those that they have not begun, and it submits them again in time.

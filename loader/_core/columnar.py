@@ -1,4 +1,4 @@
-"""One column of many rows, in a form that is sliced, joined and pickled without a step for each row."""
+"""The forms in which a column of many rows is stored, so that work on it takes no Python step for each."""
 
 from __future__ import annotations
 

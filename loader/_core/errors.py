@@ -1,4 +1,4 @@
-"""`DatasetError` and the two layouts of its message."""
+"""`DatasetError`, and the two layouts of its message: a short one for items, and MindSpore's for columns."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ Origin = int | list[int] | None
 
 
 class DatasetError(RuntimeError):
-    """A pipeline failed. The exception that caused it, if any, is `__cause__`.
+    """The error of a pipeline that failed while it ran. It is a `RuntimeError`.
+
+    The exception that caused it is `__cause__`, unless that could not be pickled. The message of a source
+    class's pipeline has MindSpore's headings, because tests written for MindSpore match them.
 
     Attributes:
         stage: The stage that failed, as `explain()` names it, such as `"map(augment)"`.
@@ -80,7 +83,7 @@ packing.reducers[DatasetError] = DatasetError.__reduce__
 
 
 class DataError(RuntimeError):
-    """Library code found bad data. The engine adds the stage and the row, in the pipeline layout."""
+    """Bad data that the library found. It becomes a `DatasetError` that names the stage and the row."""
 
     headline = PIPELINE_HEADLINE
 

@@ -15,7 +15,7 @@ SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
 
 
 class Item:
-    """Holds a value, so that nothing takes it for a column, or a tuple for several."""
+    """A wrapper round an item's value, so that it is not taken for a column, or a tuple for several."""
 
     __slots__ = ("value",)
 

@@ -68,7 +68,7 @@ class Ragged:
 
 
 class Lists(Ragged):
-    """Rows that stand for Python lists of numbers. The width of their type means nothing."""
+    """A `Ragged` whose rows stand for Python lists of numbers. The width of its type means nothing."""
 
     __slots__ = ()
 

@@ -64,7 +64,7 @@ def globals_preserved(held: Sequence[Any] = ()) -> Iterator[None]:
 
 
 class HeldGenerators(list[Any]):
-    """The generators that some objects of the user's hold. Their copies draw alike until they are seeded."""
+    """The random generators that the user's objects hold. Their copies draw alike until they are seeded."""
 
     def __init__(self, holder: object) -> None:
         super().__init__(generators.held_generators(holder))
@@ -89,7 +89,7 @@ class DrawState(NamedTuple):
 
 
 class Draws:
-    """The generators of one task, one per stream. The task uses them within `run`."""
+    """The random generators of one task, one for each random built-in operation. Use them within `run`."""
 
     __slots__ = ("_current_stage", "_generators", "seed")
 

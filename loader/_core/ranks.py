@@ -1,4 +1,4 @@
-"""Which shard of the data a process takes."""
+"""Finds this process's rank, and the number of ranks, from the framework or the launcher that started it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lets an iterator that can run only once serve every epoch."""
+"""Records an iterator that can run only once, so that it can serve every epoch."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ _BITS = 53
 
 
 class Seed:
-    """The configured seed, or else MindSpore's, or a draw from torch's generator, or entropy.
+    """An iterator's seed: the configured one, or else MindSpore's, a draw from torch's generator, or entropy.
 
     Attributes:
         configured: What `config.set_seed` was given.

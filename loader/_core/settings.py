@@ -21,7 +21,7 @@ _MOST_DEFAULT_WORKERS = 8
 
 
 class ErrorSamplesMode(enum.IntEnum):
-    """What happens to a row whose source or map function fails."""
+    """What happens to a bad row: RETURN raises, SKIP leaves it out, and REPLACE repeats a good one."""
 
     RETURN = 0
     REPLACE = 1
@@ -52,7 +52,7 @@ def check_worker_count(name: str, value: object) -> int | None:
 
 @dataclass(frozen=True)
 class Settings:
-    """See the setters in `loader.config`."""
+    """The values of all settings at one moment. The setters in `loader.config` explain them."""
 
     seed: int | None = None
     prefetch_size: int = 16

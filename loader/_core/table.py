@@ -34,7 +34,7 @@ _LARGEST_JOINED_ARRAY = 1 << 15
 
 
 class Table:
-    """Some rows, as one field or more of equal length."""
+    """Rows that are dicts with the same keys, stored as one array or list for each key."""
 
     __slots__ = ("fields",)
 
@@ -87,7 +87,7 @@ class Table:
 
 
 class TupleTable(Table):
-    """Rows that are tuples. Its keys are their positions."""
+    """A `Table` of rows that are tuples. Its keys are their indices."""
 
     __slots__ = ()
 

@@ -18,7 +18,7 @@ def not_built(owner: str, name: str, advice: Mapping[str, str]) -> AttributeErro
 
 
 class ExplainingFinder:
-    """Gives `import` and `from ... import` the explanation, where Python would drop an AttributeError's text.
+    """An import hook that explains a name which is not built. Python would drop an AttributeError's text.
 
     Python asks it last, for a name that a package lacks. A plain module takes part by having a `__path__`.
     """

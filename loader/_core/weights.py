@@ -1,4 +1,4 @@
-"""Estimates the size of values, for the memory bound."""
+"""Estimates how many bytes a value takes, so that the rows under way can be bounded."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """A worker's number from 0, which its replacement inherits, and the size of its pool."""
+    """A worker's `id`, from 0, and the `num_workers` in its pool. A replacement keeps the id."""
 
     id: int
     num_workers: int

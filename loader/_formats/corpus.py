@@ -17,7 +17,7 @@ PART_BYTES = 2 << 20
 
 
 class Position(NamedTuple):
-    """A place in a block.
+    """A place in a block of a corpus, at which reading can begin.
 
     Attributes:
         row: How many rows lie before it, bad ones included.
@@ -57,7 +57,7 @@ def column_of(rows: list[dict[str, Any]]) -> Column:
 
 
 class Corpus(ABC):
-    """Rows in numbered blocks. It holds nothing open, so it can be forked and pickled.
+    """The base of every corpus: rows in numbered blocks. It holds nothing open, so it can be pickled.
 
     Attributes:
         files: The name of each file, fit to be shown.

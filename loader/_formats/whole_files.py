@@ -15,7 +15,10 @@ from loader._formats.storage.identify import wrong_format
 
 
 class WholeFiles(Corpus):
-    """`kind` is the format's own, as `wrong_format` names it, and `noun` its word for a row."""
+    """A corpus with a block for each file.
+
+    `kind` is the format's own, as `wrong_format` names it, and `noun` its word for a row.
+    """
 
     def __init__(self, files: Sequence[DataFile], kind: str, noun: str) -> None:
         self.files, self._noun = [file.name for file in files], noun

@@ -1,1 +1,1 @@
-"""The operators. Each has its node in a plan, its stream in the trainer and its reader in a task."""
+"""The operators. A node describes each, a stream orders its rows, and a reader makes them."""

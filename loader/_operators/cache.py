@@ -26,7 +26,7 @@ from workers.shm.store import Location, Store
 
 
 class WholePass(NamedTuple):
-    """A stream's rows without their values, and whether it is sure to give the same again."""
+    """A record of one whole pass of an iterable: its rows' references, and whether it is sure to repeat."""
 
     refs: list[LoadedRow]
     repeats: bool
@@ -34,7 +34,7 @@ class WholePass(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cached(RowWise):
-    """Its input's rows, each made only once. `namespace` sets its keys apart from others in the store."""
+    """The node of `cache`. `namespace` sets its rows apart from those of other nodes in the same store."""
 
     store: Store
     namespace: tuple[int | str, ...]
@@ -74,7 +74,7 @@ class CacheNamespace:
 
 
 class CacheReader(RowWiseReader):
-    """A row that a filter dropped is cached too, as None."""
+    """The reader that takes a row from the cache, or makes and stores it. A dropped row is stored as None."""
 
     def __init__(self, node: Cached, stage: int, source: Reader) -> None:
         super().__init__(node.label, stage, source)

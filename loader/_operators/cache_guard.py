@@ -55,7 +55,7 @@ def needs_a_guard(node: Node) -> bool:
 
 
 class FreezeGuard(Wrapper):
-    """After draws, it makes a sampled row again, and raises if that differs.
+    """A reader that raises if a cached row is random. If it drew numbers, it is made again and compared.
 
     So a function that seeds itself from its row passes. `stage` is the cache's, which no error mode covers.
     """

@@ -1,4 +1,4 @@
-"""The nodes by which a cache knows a row by its values, where the same place may hold another next time."""
+"""Nodes that let a cache know a row by its values, for inputs whose order may differ from pass to pass."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LONGEST_PASS = 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class KnownByValue(RowWise):
-    """Its input's loaded rows, such as packed ones, each with a hash of its values as its identity."""
+    """The node that gives each row, such as a packed one, a hash of its values as its identity."""
 
     @property
     def label(self) -> str:
@@ -50,7 +50,9 @@ class _HashedStream(Stream):
 
 @dataclass(frozen=True, eq=False)
 class CachedStream(KnownByValue):
-    """A generator's rows. If they are one for one those of `cache`, which holds a whole pass, it is not run.
+    """The node of an iterable under a cache, which need not run it again once a whole pass is cached.
+
+    A generator's rows. If they are one for one those of `cache`, which holds a whole pass, it is not run.
 
     One that draws random numbers is run until two passes in a row have been the same.
     """

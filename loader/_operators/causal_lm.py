@@ -26,7 +26,10 @@ _UNKNOWN_PADDING = (
 
 @dataclass(frozen=True, eq=False)
 class ForCausalLM(Stage, RowWise):
-    """Its rows are items, since they hold settings beside arrays. It runs wherever the batch is made."""
+    """The node of `for_causal_lm`, which runs wherever the batch is made.
+
+    Its rows are always items, since they hold settings beside arrays.
+    """
 
     column: str
 

@@ -28,7 +28,7 @@ _SPARE_PASSES = 64
 
 @dataclass(frozen=True, eq=False)
 class Repeat(Node):
-    """`count` passes, each shuffled anew. None never ends."""
+    """The node of `repeat`: `count` passes over its input, each shuffled anew. None never ends."""
 
     count: int | None
 
@@ -66,7 +66,7 @@ class Repeat(Node):
 
 @dataclass(frozen=True, eq=False)
 class Concat(OfLikeParts):
-    """The inputs one after another."""
+    """The node of `concat`: the rows of its inputs, one after another."""
 
     @property
     def label(self) -> str:
@@ -122,7 +122,9 @@ class Concat(OfLikeParts):
 
 
 class ChainStream(Stream):
-    """The rows of `total` parts, one after another. Without a total, they end if the parts are empty.
+    """The stream of a repeat or a concat.
+
+    The rows of `total` parts, one after another. Without a total, they end if the parts are empty.
 
     One of several `ranks` may be dealt no row in some parts. It goes on, since the others do.
 

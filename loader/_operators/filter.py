@@ -20,7 +20,7 @@ from loader._operators.item_steps import KeyMapping, mapping_over
 
 @dataclass(frozen=True, eq=False)
 class Filter(Stage, RowWise):
-    """The rows for which `predicate` is true. Without `input_columns` it gets them all."""
+    """The node of `filter`. Without `input_columns`, the predicate gets the whole item or all columns."""
 
     predicate: Callable[..., Any]
     input_columns: tuple[str, ...] | None = None

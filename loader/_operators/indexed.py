@@ -36,7 +36,7 @@ Generation = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class Dealt(NamedTuple):
-    """The state of an indexed stream.
+    """An indexed stream's own part of a position, once its rows have been dealt to other ranks.
 
     Attributes:
         is_whole_plan: Whether nothing follows that could make steps unequal. The new ranks' shares are then
@@ -50,7 +50,7 @@ class Dealt(NamedTuple):
 
 
 class IndexedStream(Stream):
-    """Rows that are found by arithmetic, so that it can start anywhere."""
+    """The stream of an indexed node. Its rows are found by arithmetic, so it can start anywhere."""
 
     def __init__(self, node: Node, current: Pass, start: Position) -> None:
         super().__init__(start)

@@ -55,7 +55,7 @@ def replaced(value: Any, old: Keys, new: Keys, members: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class KeyMapping:
-    """What a `ColumnMapping` is to columns: the keys that a stage reads and writes. `WHOLE` is the item."""
+    """Which keys of an item a stage reads and writes. `WHOLE` stands for the item itself."""
 
     names: Keys
     outputs: Keys

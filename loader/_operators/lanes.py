@@ -23,7 +23,9 @@ class LanesState(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Lanes(Node):
-    """A row from each of the lanes `own` in turn. A lane is its input as one of `count` ranks would read it.
+    """The node that merges the lanes which one rank runs.
+
+    A row from each of the lanes `own` in turn. A lane is its input as one of `count` ranks would read it.
 
     Rank `r` of `n` has every `n`-th lane from lane `r`. So the job's rows come in one order on any `n`.
     """
@@ -60,7 +62,7 @@ class Lanes(Node):
 
 
 class LanesStream(Stream):
-    """A row of each input in turn, while it has any."""
+    """The stream that gives a row from each lane in turn, for as long as that lane has any."""
 
     def __init__(self, start: Position, *inputs: Stream) -> None:
         super().__init__(start, *inputs)

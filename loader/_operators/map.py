@@ -41,7 +41,7 @@ from loader._operators.item_steps import WHOLE, ItemStep, KeyMapping
 
 @dataclass(frozen=True, eq=False)
 class Map(Stage, RowWise):
-    """Operations applied to some columns or keys. By default, to the first column or the whole item."""
+    """The node of `map`. By default its functions get the whole item, or the first column."""
 
     steps: tuple[Callable[..., Any], ...]
     input_columns: tuple[str, ...] | None = None

@@ -17,7 +17,7 @@ from loader._operators.base.refs import Block, Refs, RowRef
 
 @dataclass(frozen=True, eq=False)
 class Project(RowWise):
-    """Some of the columns, in a new order."""
+    """The node of `project`: some of the columns, in a new order."""
 
     names: tuple[str, ...]
 
@@ -48,7 +48,7 @@ class Project(RowWise):
 
 @dataclass(frozen=True, eq=False)
 class Rename(RowWise):
-    """The same columns under other names."""
+    """The node of `rename`: the same columns under other names."""
 
     old: tuple[str, ...]
     new: tuple[str, ...]

@@ -20,7 +20,7 @@ _FEWEST_JOINED = 16  # a block is quicker to weigh, send and stack than so many 
 
 
 class ReplayedStream(Stream):
-    """It resumes by running from the beginning. No later stage sees the rows that are passed over.
+    """A stream that resumes by running from the beginning. No later stage sees the rows that it passes over.
 
     Its state is a checksum of the references so far, which the replay must arrive at.
     """

@@ -22,7 +22,9 @@ from loader._operators.source.node import Read
 
 @dataclass(frozen=True, eq=False)
 class Split(Scan):
-    """The rows of `read`, in their order. Only the planner makes one, so states know it as `read`.
+    """The scan by which one worker reads an iterable. It has nothing to do with `Dataset.split`.
+
+    Only the planner makes one, in place of the node `read`, so states know it as that node.
 
     Attributes:
         number: Its place among the plan's splits, which sets its draws apart from theirs.

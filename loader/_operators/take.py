@@ -15,7 +15,9 @@ from loader._operators.base.streams import Stream, Stretch
 
 @dataclass(frozen=True, eq=False)
 class Take(Node):
-    """The first `count` rows. With `is_rest`, its input begins where the ranks of an earlier run stopped.
+    """The node of `take`.
+
+    The first `count` rows. With `is_rest`, its input begins where the ranks of an earlier run stopped.
 
     Before its first row, its state may say how many rows of the input still belong to the epoch before.
     """
@@ -72,7 +74,7 @@ class Take(Node):
 
 @dataclass(frozen=True, eq=False)
 class Skip(Node):
-    """All but the first `count` rows."""
+    """The node of `skip`: all but the first `count` rows."""
 
     count: int
 
@@ -98,7 +100,10 @@ class Skip(Node):
 
 
 class SliceStream(Stream):
-    """Up to `limit` rows, from row `first` of its input. Then `pause` gets that stream."""
+    """The stream of a take or a skip: up to `limit` rows, from row `first` of its input.
+
+    At the limit, `pause` is given the input's stream, so that the next epoch can go on with it.
+    """
 
     def __init__(
         self,

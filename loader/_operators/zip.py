@@ -21,7 +21,7 @@ from loader._operators.base.streams import Stream, Stretch
 
 @dataclass(frozen=True, eq=False)
 class Zip(Node):
-    """The inputs' columns side by side, for as long as the shortest lasts.
+    """The node of `zip`: its inputs' columns side by side, for as long as the shortest lasts.
 
     Attributes:
         orders: A number for each input. Inputs with the same number are shuffled alike, and stay paired.
@@ -71,7 +71,7 @@ class Zip(Node):
 
 
 class ZipStream(Stream):
-    """A row of each input, for as long as all have one."""
+    """The stream that gives a row of each input together, for as long as all have one."""
 
     def _more(self, count: int) -> Stretch | None:
         count = max(1, min(source.rows_at_hand for source in self.inputs))

@@ -30,7 +30,7 @@ class _WorkerCount(int):
 
 
 class Adopted:
-    """What a prepared loader gains when its base is one of ours. Accelerate reads one batch ahead of it.
+    """A mixin that gives Accelerate's prepared loader a state. Accelerate reads one batch ahead of the loop.
 
     Attributes:
         is_checkpointed: Whether `save_state` and `load_state` include its position. A program that has not
@@ -122,11 +122,11 @@ class Adopted:
 
 
 class _AdoptedShard(Adopted, DataLoaderShard):
-    """Each rank reads its own batches."""
+    """A prepared loader of which each rank reads its own batches."""
 
 
 class _AdoptedDispatcher(Adopted, DataLoaderDispatcher):
-    """Rank 0 reads the batches of all ranks. The others only count them, so that their states agree."""
+    """A prepared loader that rank 0 reads for all ranks. The others only count, so their states agree."""
 
     def _batches_per_step(self) -> int:
         is_tensor_parallel = "torch_device_mesh" in vars(self) and self.submesh_tp  # 1.0 has neither

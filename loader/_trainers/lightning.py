@@ -2,6 +2,9 @@
 
 Left alone, Lightning stores rank 0's state for all ranks, counts a batch that it has only read ahead, loads
 no state at the end of an epoch, and never tells a loader that `limit_train_batches` has ended its epoch.
+
+A checkpoint for an exception or for SLURM's signal cannot wait for the other ranks, so it has only the state
+of rank 0.
 """
 
 from __future__ import annotations

@@ -34,7 +34,7 @@ _LISTS_AT_ONCE = 64  # It is part of the signature of a flat_map, so it must nev
 
 
 class Batching(Pipeline):
-    """A base of `Dataset`."""
+    """The part of `Dataset` that has the operators which group rows."""
 
     @operator
     def batch(
@@ -51,14 +51,28 @@ class Batching(Pipeline):
         max_rowsize: int | list[int] | None = None,
         column_order: Columns | None = None,
     ) -> Dataset:
-        """Stack every `batch_size` rows, or collate them with a function that returns `output_columns`.
+        """Make a batch of every `batch_size` rows.
 
-        `per_batch_map(column_1, ..., column_n, batch_info)` gets a list of rows for each of `input_columns`,
-        by default for all. `collate_fn(rows)` gets one list of tuples, and the `BatchInfo` if it has a second
-        parameter. The other arguments are those of `map`.
+        Numbers and arrays are stacked, also inside dicts, tuples and dataclasses. An item's other values are
+        listed. Rows must agree in shape and type, except that ints may stand among floats and an empty list
+        among other rows. Only the rows of one batch are compared, so one that happens to have only ints is
+        int64. `transforms.TypeCast` gives every batch one type.
 
-        Of items, numbers and arrays are stacked through dicts, tuples and dataclasses. All else is listed.
-        `collate_fn` gets the list of items, and what it returns is the batch.
+        Args:
+            batch_size: The rows in a batch, or a function that gets a `BatchInfo` and returns that number.
+            drop_remainder: Whether to leave out a last batch that is short.
+            num_parallel_workers: As for `map`, like `python_multiprocessing`, `max_rowsize` and
+                `column_order`.
+            per_batch_map: MindSpore's kind of collate function. It is called as `f(column_1, ..., column_n,
+                batch_info)`, with a list of rows for each of `input_columns`, and returns a tuple with a
+                value for each of `output_columns`. An array is the finished column, and a list is rows to
+                stack.
+            collate_fn: PyTorch's kind. It gets the list of items, and what it returns is the batch. Of a
+                source class it gets a list of tuples, and returns the columns as a tuple or a dict. If it has
+                a second parameter, that gets the `BatchInfo`.
+            input_columns: What the collate function gets, by default everything. The rest is stacked as
+                usual.
+            output_columns: The names of what it returns. Without a collate function this has no effect.
         """
         build = partial(
             Batch,
@@ -78,10 +92,14 @@ class Batching(Pipeline):
         num_parallel_workers: int | None = None,
         pad_info: PadInfo | None = None,
     ) -> Dataset:
-        """Batch, padding the columns in `pad_info={name: (shape, value)}`. `{}` pads all, and None pads none.
+        """Make a batch of every `batch_size` rows, and pad their arrays to one shape.
 
-        None for a shape or a dimension means the largest in the batch. A smaller shape truncates.
-        Of items, None pads all arrays and lists of numbers.
+        Args:
+            batch_size: As for `batch`, like `drop_remainder` and `num_parallel_workers`.
+            pad_info: `{name: (shape, value)}` pads only these. None for an entry, a shape or a dimension
+                means the largest in the batch, and a smaller shape truncates. The column's type must hold the
+                value. `{}` pads all arrays and lists of numbers with 0. So does None for items, but for a
+                source class it pads nothing.
         """
         pad_info = {} if pad_info is None and self._has_items else pad_info
         build = partial(
@@ -104,10 +122,21 @@ class Batching(Pipeline):
         pad_to_bucket_boundary: bool = False,
         drop_remainder: bool = False,
     ) -> Dataset:
-        """Batch rows of similar length together, padded. Bucket i holds `b[i-1] <= length < b[i]`.
+        """Make padded batches of rows that have similar lengths.
 
-        The length is `shape[0]` of the one named column, or `element_length_function(*columns)`.
-        `pad_info` is as in `padded_batch`, but None pads all columns.
+        Each row goes into the bucket for its length. A full bucket becomes a batch at once, and the others do
+        at the end.
+
+        Args:
+            column_names: The key or column whose first dimension is the length, or those that
+                `element_length_function` gets.
+            bucket_boundaries: Rising lengths `b`. Bucket `i` holds `b[i-1] <= length < b[i]`.
+            bucket_batch_sizes: The batch size of each bucket, so one more than there are boundaries.
+            element_length_function: Returns a row's length.
+            pad_info: As for `padded_batch`, but None pads everything.
+            pad_to_bucket_boundary: Pad the None dimensions of `pad_info` to the bucket's boundary minus 1. A
+                row in the last bucket is then an error.
+            drop_remainder: Whether to leave out the buckets that are not full at the end.
         """
         names = checks.column_names("column_names", column_names)
         if element_length_function is not None:
@@ -128,11 +157,16 @@ class Batching(Pipeline):
     def batch_by_size(
         self, max_size: int, size: Callable[..., int] | ArrayLike, *, pad_info: PadInfo | None = None
     ) -> Dataset:
-        """Batch rows of like size, padded, so that their number times the largest size is at most `max_size`.
+        """Make padded batches that each fit a budget, such as a number of tokens.
 
-        `size` is a function of the row's columns, or an array with a size for each row of the source. With
-        the array and all rows, batches are known beforehand, so a `shard` after this gives equal steps.
-        `pad_info` is as in `padded_batch`, but None pads all columns.
+        Rows whose sizes are within about 15% of each other go into one batch.
+
+        Args:
+            max_size: The most that a batch's rows times its largest size may be. A larger row is an error.
+            size: A function that gets a row, as a filter does, and returns its size. Or an array with the
+                size of each row of an indexed source. With that and all of the source's rows, the batches are
+                known beforehand, so a `shard` after this gives equal steps.
+            pad_info: As for `padded_batch`, but None pads everything.
         """
         limit = checks.integer("max_size", max_size, 1, INT32_MAX)
         build = partial(
@@ -157,14 +191,19 @@ class Batching(Pipeline):
         num_parallel_workers: int | None = None,
         python_multiprocessing: bool | None = None,
     ) -> Dataset:
-        """Call `function` on `batch_size` rows as a dict of columns, and give the rows of its result.
-
-        A column is an array, or a list if its values are text, dicts or of different shapes. The result may
-        have any number of rows. Without `output_columns`, their names are learnt from a call on the first
-        batch, in this process. The other arguments are those of `map`.
+        """Apply a function to many rows at once. Its result is taken apart into rows again.
 
         If `function` raises, it is called again on parts of the batch, to find the rows at fault. The error
         names the first of them, and an error mode leaves out or replaces only those.
+
+        Args:
+            function: It gets a dict with the values of each key: an array if they are numbers of one shape,
+                and otherwise a list. Items that are not dicts come as one such array or list. It returns the
+                same form, with any number of rows. Only the keys that it returns are kept.
+            batch_size: The rows of one call.
+            output_columns: For a source class, the names that it returns. Without them it is called once in
+                this process, on the first batch, to learn them.
+            num_parallel_workers: As for `map`, like `python_multiprocessing`.
         """
         build = partial(
             MapBatches,

@@ -1,4 +1,4 @@
-"""What surrounds a call of an operator: its text, for `repr`, and advice on other loaders' argument names."""
+"""Records each call of an operator for `repr`, and advises on arguments with other loaders' names."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Call(str):
 
 
 class Described:
-    """The base of what is shown as the chain of calls that made it."""
+    """The base of `Dataset` that makes its `repr` the chain of calls which built it."""
 
     _calls: tuple[Call, ...]
 

@@ -18,7 +18,10 @@ from loader.dataset.pipeline import Pipeline
 
 
 def row_at(self: Pipeline, index: int) -> Any:
-    """The item at a position, or the columns there as a tuple. Only a `shuffle` with a `seed` counts."""
+    """Return the row at a position of an indexed dataset: an item, or a tuple of columns.
+
+    Positions are those of the unshuffled order, unless the `shuffle` has a `seed`.
+    """
     position, root = checks.integer("index", index, -checks.INT64_MAX), self._node()
     is_sampled_source = not self._inputs and any(isinstance(n, Read) and n.indexed for n in root.walk())
     if not (root.indexed or is_sampled_source):

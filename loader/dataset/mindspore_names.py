@@ -14,7 +14,7 @@ from loader.text.vocab import Vocab
 
 
 class MindSporeNames(Pipeline):
-    """A base of `Dataset`. Users may assign to each of its attributes."""
+    """The part of `Dataset` that only MindSpore's programs use. Users may assign to its attributes."""
 
     _assigned_size: int | None = None
     _stated_size: int | None = None

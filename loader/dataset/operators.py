@@ -43,11 +43,15 @@ D = TypeVar("D", bound="Dataset")
 
 
 class Dataset(Batching, Tokens, MindSporeNames):
-    """A pipeline of rows. Start one with a source.
+    """A pipeline: a source of rows, and the operators that follow it. Start one with a source.
+
+    Each operator returns a new dataset, and nothing runs until you iterate. Python's recursion limit bounds a
+    chain at some 200 operators. A list of functions in one `map`, or a sum of datasets, counts as one.
 
     The rows of `from_items`, `from_shards` and the `read_*` functions are items: any Python values, usually
     dicts. Those of the source classes, such as `GeneratorDataset`, are named NumPy columns. Every operator
-    works on both, and where it takes a column's name it takes an item's key.
+    works on both, and where it takes a column's name it takes an item's key, or a field of a dataclass or a
+    named tuple. `create_dict_iterator`, `save` and the getters take the first item's keys for columns.
     """
 
     if not TYPE_CHECKING:
@@ -75,16 +79,32 @@ class Dataset(Batching, Tokens, MindSporeNames):
         concurrency: int | None = None,
         retries: int = 0,
     ) -> Dataset:
-        """Apply one operation, or several in turn, to `input_columns`, by default to the first column.
+        """Apply a function to each row, or to some of its values.
 
-        Of items it gets by default the whole item, and returns the new one.
-        A tuple result fills `output_columns`, by default the input names. `python_multiprocessing` forces
-        worker processes or threads; unset, the map runs in workers if it asks for several or follows a stage
-        there. `column_order` projects afterwards. `max_rowsize` and `offload` have no effect.
-
-        `concurrency` is for functions that wait: it keeps up to so many calls going in all, on threads inside
-        the workers or, for `async def`, on an event loop in each. `retries` is how often a row is tried again
-        after an `OSError` or a timeout.
+        Args:
+            operations: A function, a built-in operation, or a list of them to apply in turn. A tuple that one
+                returns is spread over the arguments of the next.
+            input_columns: The keys or columns whose values are passed. By default the function gets the whole
+                item and returns the new one. Of a source class's columns, it gets only the first.
+            output_columns: The names of the results, by default those of the inputs. Several are returned as
+                a tuple. If there are as many as inputs, each takes its input's place. Otherwise they come
+                first.
+            num_parallel_workers: How many workers to ask for. An iterator has one pool for all stages, as
+                large as the most that any asks for.
+            python_multiprocessing: False runs the function on threads of the trainer process, where it shares
+                the program's variables. By default it runs in worker processes, except under
+                `loader.mindspore`, where it must ask for several or follow a stage that runs there.
+            max_rowsize: No effect: shared memory grows on demand.
+            cache: A `DatasetCache` for the results, as if `cache` were called next.
+            callbacks: Not built.
+            offload: No effect: operations run on the CPU.
+            column_order: The columns to keep afterwards, as if `project` were called next.
+            concurrency: For a function that waits: how many calls may be under way at once, in all workers
+                together, up to 65,536. They run on threads or, for `async def`, on an event loop, where the
+                default is 64. Large rows get fewer calls, since a worker holds up to 48 MiB of results. The
+                task timeout applies to each call, and a thread that passes it is left behind.
+            retries: How often a row is tried again after an `OSError` or a timeout. The pauses start at 50 ms
+                and double up to 5 s.
         """
         if callbacks:
             raise NotImplementedError("Dataset callbacks are not built. Use set_epoch() or BatchInfo.")
@@ -106,16 +126,22 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     @operator
     def shuffle(self, buffer_size: int | None = None, *, seed: int | None = None) -> Dataset:
-        """Put the rows in a new random order each epoch. A `seed` takes the place of the configured one.
+        """Put the rows in a new random order in each epoch.
 
-        With a `buffer_size` they are drawn from a buffer of so many. Without one, all rows of a
-        random-access source are shuffled, and of files or shards the blocks, and the rows within a window of
-        them. Over an indexed input, neither holds more than indices.
+        An indexed source is shuffled perfectly, and no row is loaded for it. Above 2**24 rows its order is
+        computed as it is needed, and takes no memory. A corpus is shuffled within the 256 MiB that all
+        corpora of a pipeline share, by reading many of its blocks side by side. Up to 16 shards of
+        `from_shards` are open at once. A row group with much of its corpus is entered at up to 16 places,
+        each of which decodes the rows before it again.
+
+        Args:
+            buffer_size: Draw each row at random from a buffer of so many. An iterable needs this.
+            seed: A seed for this order alone, in place of the pipeline's.
         """
         seed = checks.optional_integer("seed", seed)
         if buffer_size is None:
             shuffled = Dataset([self], partial(composites.shuffled, seed=seed))
-            shuffled._node()  # a stream is refused here
+            shuffled._node()  # an iterable is refused here
         else:
             size = checks.integer("buffer_size", buffer_size, 2, INT32_MAX)
             shuffled = Dataset([self], partial(ShuffleBuffer, size=size, seed=seed))
@@ -132,7 +158,15 @@ class Dataset(Batching, Tokens, MindSporeNames):
         group: Any = None,
         lanes: int | None = None,
     ) -> Dataset:
-        """Keep this rank's part: every `num_shards`-th row from row `shard_id`, or its blocks of a corpus.
+        """Keep this rank's share of the rows. A rank is one trainer process of a distributed job.
+
+        Ranks take rows in turn, or of a corpus whole blocks, so that each reads only its own files. Blocks
+        that cannot be divided evenly are read by several ranks, so one file serves any number of them. With
+        `shuffle().shard()` the ranks get other rows in each epoch. With `shard().shuffle()` each keeps its
+        own.
+
+        The ranks of a process group wait up to 30 s for the seed of rank 0. One rank may look at two batches
+        alone without getting into another epoch than the others.
 
         Args:
             num_shards: The number of ranks. Without it, that is found at the first batch: in `group`, in
@@ -166,7 +200,7 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     @operator
     def repeat(self, count: int | None = None) -> Dataset:
-        """Make an epoch of `count` passes, each shuffled anew. None or -1 never ends."""
+        """Read the rows `count` times in each epoch, shuffled anew each time. None or -1 never ends."""
         passes = arguments.count_or_all("count", -1 if count is None else count)
         repeated = RepeatDataset([self], partial(Repeat, count=passes))
         repeated._repeats_for_ever |= passes is None
@@ -174,7 +208,12 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     @operator
     def take(self, count: int = -1) -> Dataset:
-        """Keep the first `count` rows of each epoch, or with -1 all. Of an endless input, the next ones."""
+        """Keep the first `count` rows of each epoch, or with -1 all of them.
+
+        If the input never ends, each epoch gets the next `count` rows. That does not hold over a
+        `GeneratorDataset` of an iterable, a sampler of your own or a batch size function, which start again
+        in each epoch.
+        """
         if (limit := arguments.count_or_all("count", count)) is None:
             return Dataset([self], composites.unchanged)
         taken = Dataset([self], partial(Take, count=limit))
@@ -198,10 +237,14 @@ class Dataset(Batching, Tokens, MindSporeNames):
         *,
         python_multiprocessing: bool | None = None,
     ) -> Dataset:
-        """Keep the rows for which `predicate(*input_columns)` is true. By default it gets all columns.
+        """Keep the rows for which `predicate` is true.
+
+        It gets the whole item, all columns, or the values that `input_columns` names. The other arguments are
+        those of `map`.
 
         Each worker has its own copy of the predicate. One that remembers rows, as to drop duplicates, needs
-        `python_multiprocessing=False` and `num_parallel_workers=1`. The dataset then has no `len()`.
+        `python_multiprocessing=False` and `num_parallel_workers=1`. The dataset then has no `len`. What the
+        predicate remembers lasts into the next epoch, and is not part of a state.
         """
         if python_multiprocessing is None and not self._is_for_mindspore:
             combining.check_forgets(predicate)
@@ -215,10 +258,10 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     @operator
     def flat_map(self, func: Callable[..., Any]) -> Dataset:
-        """Put the items of the list that `func(item)` returns, or yields, in each item's place.
+        """Replace each item by the items that `func(item)` returns or yields.
 
-        `func` is called on the first item now, to see what it returns. If that is a dataset, as it must be
-        for columns, then as in MindSpore this dataset is read now, once, and the results are chained.
+        `func` is called on the first row now, to see what it returns. For a source class it must return a
+        dataset. Then, as in MindSpore, this dataset is read once, now, and the results are chained.
         """
         checks.function("func", func)
         if self._has_items and (items := self._flat_mapped(func)) is not None:
@@ -244,12 +287,12 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     @operator
     def project(self, columns: Columns) -> Dataset:
-        """Keep only `columns`, in that order."""
+        """Keep only the keys or columns named in `columns`, in that order."""
         return Dataset([self], partial(item_nodes.projected, names=checks.column_names("columns", columns)))
 
     @operator
     def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
-        """Give columns new names. They keep their positions."""
+        """Give some keys or columns new names. They keep their places."""
         old = checks.column_names("input_columns", input_columns)
         new = checks.column_names("output_columns", output_columns)
         if len(old) != len(new):
@@ -258,7 +301,7 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     @operator
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
-        """Put the columns of a dataset, or a tuple of them, beside these. The shortest sets the length."""
+        """Pair these rows with those of a dataset, or of a tuple of datasets. See `loader.zip`."""
         if not isinstance(datasets, Dataset | tuple):
             raise checks.wrong_type("datasets", datasets, "a Dataset or a tuple of them")
         return zip_datasets((self, *datasets) if isinstance(datasets, tuple) else (self, datasets))
@@ -272,11 +315,19 @@ class Dataset(Batching, Tokens, MindSporeNames):
         return ConcatDataset([self, *(checks.instance("Each dataset", other, Dataset) for other in others)])
 
     def split(self, sizes: list[int] | list[float], randomize: bool = True) -> tuple[SampledDataset, ...]:
-        """Divide the rows into parts of these sizes or fractions, which never overlap.
+        """Divide the rows into parts that never overlap, such as a training and a validation set.
 
         The division depends on the data and on `config.set_seed` alone, so every process makes the same one.
-        The parts of a shuffled dataset are shuffled anew in each epoch. A corpus that does not state its
-        number of rows is read once, here, to count them.
+        The parts of a shuffled dataset are shuffled anew in each epoch. Split before `shard` and `repeat`.
+
+        A corpus that does not state its number of rows is read once, here, to count them. An iterable must
+        give the same rows every time. An indexed dataset keeps its division in later releases, for which it
+        needs a table of 4 bytes a row at any size. `randomize=False` needs none.
+
+        Args:
+            sizes: The rows of each part, or fractions that sum to 1. After a filter over a corpus, only
+                fractions.
+            randomize: False makes each part a run of neighbouring rows.
         """
         builders = splitting.split_builders(self, sizes, checks.boolean("randomize", randomize))
         parts = tuple(SampledDataset([self], build, SequentialSampler()) for build in builders)
@@ -286,13 +337,40 @@ class Dataset(Batching, Tokens, MindSporeNames):
 
     @operator
     def cache(self, cache: DatasetCache | None = None) -> Dataset:
-        """Keep each row after it is first made, in `cache` or in a new `DatasetCache`."""
+        """Keep each row after it is first made, so that later epochs need not make it again.
+
+        Rows are known by their source, so each epoch still shuffles anew and the shard may change. A hit is a
+        copy. A row that fails is tried again in the next epoch. Straight after a reader of files there is no
+        work to save, and nothing is kept.
+
+        After a collate function, what is kept is the batch, which is found again only if the same rows are
+        batched together. An iterable is no longer run once a whole pass is cached, unless it draws random
+        numbers.
+
+        Caching after a random function is an error, unless it is marked with `transforms.not_random`. To find
+        one, the first 64 rows and every 16th are watched, and are made twice if they drew random numbers.
+
+        Args:
+            cache: The `DatasetCache` to keep them in. By default a new one, of half the machine's memory.
+        """
         return Dataset([self], cached(self._node(), cache))
 
     def save(
         self, file_name: str | os.PathLike[str], num_files: int = 1, file_type: str = "mindrecord"
     ) -> None:
-        """Write one epoch to new "mindrecord" or "tfrecord" files. Existing files are never overwritten."""
+        """Write one epoch to new MindRecord or TFRecord files. For Parquet, see `write_parquet`.
+
+        Existing files are never overwritten. Each column's type is settled from the first 1,000 rows, and a
+        later value that it cannot hold is an error. So is a dict, a complex number, or a key that the first
+        item lacks. Floats narrower than float32 are stored as float32. MindRecord has `_` in place of any
+        character of a name that is no ASCII letter or digit.
+
+        Args:
+            file_name: The file's path. Several files get a number each after it.
+            num_files: How many files. They keep the rows' order if the dataset's length is known beforehand.
+                Otherwise rows are dealt to them in turn.
+            file_type: "mindrecord" or "tfrecord".
+        """
         saving.save(self, file_name, num_files, file_type)
 
     write_parquet = parquet_writing.write_parquet
@@ -300,7 +378,11 @@ class Dataset(Batching, Tokens, MindSporeNames):
     __getitem__ = indexing.row_at
 
     def to_mindspore(self) -> Any:
-        """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`."""
+        """Return a real MindSpore dataset over this one's rows, for `Model.train`, `fit` and `eval`.
+
+        Call it last. To resume with `initial_epoch=n`, call `set_epoch(n)` first. An endless pipeline is
+        refused.
+        """
         from loader.dataset.mindspore_bridge import to_mindspore  # this imports MindSpore
 
         return to_mindspore(self._as_columns())
@@ -394,7 +476,11 @@ class SampledDataset(Dataset):
 
 
 class ConcatDataset(SampledDataset):
-    """What `concat` returns. A `RandomSampler` or a `DistributedSampler` on it spans all parts."""
+    """What `concat` returns. A `RandomSampler` or a `DistributedSampler` on it spans all parts.
+
+    Its shards do not wrap round, so append a `PaddedDataset` to even them. If a part is an iterable, a
+    sampler that shuffles holds the whole pass in memory.
+    """
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         # Flattened, so that a long sum of datasets does not nest as deep as it is long.
@@ -420,7 +506,15 @@ class ConcatDataset(SampledDataset):
 
 
 def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
-    """Put the columns of a tuple of datasets side by side. The shortest decides the length."""
+    """Pair the rows of a tuple of datasets. The shortest decides the length.
+
+    Dicts are merged, columns are put side by side, and other items become a tuple. Under an error mode, a bad
+    row takes its partners with it.
+
+    Parts stay paired if they are in order, if one `shuffle()` is used for all, if their shuffles have the
+    same `seed`, or if they are equally long source classes that shuffle themselves. A part that you shuffle
+    beside one that you do not gives random pairs. Where it is unclear which is meant, this raises.
+    """
     parts = [
         checks.instance("Each dataset", part, Dataset)
         for part in checks.instance("datasets", datasets, tuple)

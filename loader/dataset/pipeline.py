@@ -41,7 +41,10 @@ _DICT_SPEC = ColumnSpec((0,), np.dtype(object))
 
 
 class Pipeline(Described):
-    """The base of `Dataset`. Its own attributes start with an underscore, so users may set any others."""
+    """The part of `Dataset` that makes iterators and answers questions such as its length.
+
+    Its own attributes start with an underscore, so users may set any others.
+    """
 
     _has_items = _is_shuffle_call = _is_for_mindspore = False
     _own_seed: int | None = None
@@ -90,12 +93,19 @@ class Pipeline(Described):
         framework: str | None = None,
         executor: object = None,
     ) -> DictIterator | ItemIterator:
-        """Return an iterator of items, or of dicts of columns, for `num_epochs` loops or any number with -1.
+        """Return an iterator that keeps its workers between epochs, and can save and load its state.
 
-        It goes on with this dataset's next epoch or, if that never ends, where the latest iterator is.
-        Arrays are NumPy's, or those of a `framework`: "torch", "jax" or "mindspore".
-        With `num_workers`, every stage that may run in workers does, on a pool of that size. 0 makes the same
-        rows in the calling thread. `executor="ray"` runs the workers on a Ray cluster.
+        Each `for` loop over it is one epoch. It yields items or, for a source class, dicts of columns. It
+        starts with this dataset's next epoch or, if the dataset never ends, where the latest iterator is.
+
+        Args:
+            num_epochs: How many loops it allows, or -1 for any number.
+            num_workers: The number of worker processes, by default one for each core and up to 8. It may be
+                up to 64, or 4 for each core. 0 makes the same rows in the calling thread.
+            framework: "torch", "jax" or "mindspore", to get numbers and lists of numbers as that framework's
+                arrays in place of NumPy's. JAX narrows 64-bit types unless `jax_enable_x64` is set, and an
+                integer that would not fit raises OverflowError.
+            executor: "ray" or a `RayOptions` runs the workers on a Ray cluster.
         """
         return self._iterator(num_epochs, num_workers, framework, executor)
 
@@ -109,7 +119,7 @@ class Pipeline(Described):
         framework: str | None = None,
         executor: object = None,
     ) -> DictIterator:
-        """Return an iterator of dicts for `num_epochs` loops, or any number with -1.
+        """Return MindSpore's kind of iterator, of dicts, for `num_epochs` loops or any number with -1.
 
         As in MindSpore it starts at epoch 0. Over one of several shards it goes on, as `iterator` does.
 
@@ -147,10 +157,15 @@ class Pipeline(Described):
         num_epochs: int = -1,
         executor: object = None,
     ) -> DeviceIterator:
-        """Return an iterator that keeps the next `prefetch` batches on a torch or JAX device.
+        """Return an iterator that keeps the next batches on a torch or JAX device.
 
-        `device` is a torch device or its name, or a JAX device or sharding. Strings and the `host_columns`
-        stay on the host, in the batch. A batch is a list, or with `as_dict` a dict.
+        Args:
+            device: A torch device, its name or a GPU's number. Or a JAX device or sharding. If the sharding
+                spans processes, each one's batch is its part of one global array.
+            prefetch: How many batches wait on the device. With 0, each is copied when it is asked for.
+            host_columns: The keys or columns that stay on the host, in the batch. Strings always do.
+            as_dict: Whether a source class's batch is a dict, and not a list. Items keep their form.
+            num_epochs: As for `iterator`, like `executor`.
         """
         return DeviceIterator(
             self,
@@ -180,7 +195,11 @@ class Pipeline(Described):
         self._pinned_epoch = checks.integer("epoch", epoch)
 
     def set_init_step(self, init_step: int) -> None:
-        """Make new iterators and the next loop start after `init_step` steps, counted across epochs."""
+        """Make new iterators and the next loop start after `init_step` steps, counted across epochs.
+
+        This resumes a run that saved no state. It needs that run's seed and epochs of equal length. A
+        pipeline that is not indexed is run up to that step.
+        """
         self._init_step = checks.integer("init_step", init_step)
         self._loops = Loops()
 
@@ -199,11 +218,17 @@ class Pipeline(Described):
         """Run for up to `seconds`, print what is slow and what to change, and return it.
 
         `trace` names a JSON file to write for Perfetto.
+
+        Timing has a cost for each row, so very cheap stages look dearer than they are. The dataset's epoch
+        does not advance.
         """
         return profile(self._node(), self._settings(), seconds, trace)
 
     def get_dataset_size(self) -> int:
-        """The rows or batches of an epoch, or of one pass of an endless one. Runs the source if it must."""
+        """The rows or batches of an epoch, or of one pass of an endless dataset. `len` gives the same.
+
+        If that is not known, as after a filter, the pipeline is run once to count them.
+        """
         root = probes.one_pass(self._node())
         if root.length is not None:
             return (Plan(root, self._settings()).root.length or 0) if lanes_asked(root) else root.length

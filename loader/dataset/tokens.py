@@ -20,7 +20,7 @@ Columns = str | Sequence[str]
 
 
 class Tokens(Pipeline):
-    """A base of `Dataset`."""
+    """The part of `Dataset` that has the operators for language models."""
 
     @operator
     def tokenize(
@@ -34,6 +34,10 @@ class Tokens(Pipeline):
         A list of messages, each a dict of "role" and "content", goes through the tokenizer's chat template,
         with the row's "tools" if it has any. The row then also gets "labels": the ids of the assistant's
         turns, and -100 elsewhere.
+
+        A chat template that writes today's date gets the date on which the pipeline was built. A tokenizer
+        with BPE dropout is refused. The compiled tokenizer uses one thread in each worker, unless
+        `FASTOKENS_BPE_THREADS` is set.
 
         Args:
             tokenizer: A `tokenizer.json`, a model's folder or its name on the Hugging Face Hub, or a fast

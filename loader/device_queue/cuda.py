@@ -1,4 +1,9 @@
-"""Copies arrays to a CUDA device on a side stream, straight from the pooled shared memory."""
+"""Copies arrays to a CUDA device on a side stream, straight from the pooled shared memory.
+
+Each segment of that memory is registered with CUDA as pinned when it is first seen, and goes back to its
+worker only when the copy has finished. Small arrays, batches made in the trainer process and segments that
+CUDA refuses first take a copy into torch's own pinned memory.
+"""
 
 from __future__ import annotations
 

@@ -43,6 +43,9 @@ class DeviceIterator(BaseIterator):
 
     `Dataset.to_device` makes one. Errors come after every earlier batch, and `state_dict` does not count
     the batches that wait on the device.
+
+    The queue drains at the end of each epoch. A batch on a GPU is recorded on the stream that is current when
+    it is yielded. To use it on another, call `record_stream`, as for any tensor.
     """
 
     def __init__(

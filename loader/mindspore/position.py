@@ -7,7 +7,7 @@ from loader._execution.progress import Progress
 
 
 class Position:
-    """Follows a dataset's iterators, and keeps the cursor of a loaded state for new ones.
+    """Where a dataset's newest iterator stands, or the state that was loaded for its next ones.
 
     It holds each one's progress and not the iterator, so a dropped iterator still ends its workers.
     """

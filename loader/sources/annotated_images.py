@@ -99,6 +99,10 @@ class CocoDataset(_AnnotatedDataset):
 
     After "image", each column has a row for each annotation, so none for an image without any.
 
+    `bbox` is float32 `x, y, width, height`, and other numbers are uint32 of shape (n, 1). `segmentation` has
+    a row for each polygon or each mask's run lengths, padded with -1. The file may have up to 4 GiB. Unlike
+    in MindSpore, an image without annotations is a row, and compressed run lengths are decoded.
+
     Args:
         dataset_dir: The folder of the images.
         annotation_file: The JSON file.
@@ -163,6 +167,10 @@ class CocoDataset(_AnnotatedDataset):
 
 class VOCDataset(_AnnotatedDataset):
     """The images of a dataset in the layout of Pascal VOC, each with its mask or its objects.
+
+    `bbox` is `x, y, width, height`. Classes are numbered among the listed images, so pass the training set's
+    `get_class_indexing()` to the others. Unlike in MindSpore, an image without objects is a row, and a box
+    without area is given as it is.
 
     Args:
         dataset_dir: The folder that holds JPEGImages and ImageSets, with SegmentationClass or Annotations.

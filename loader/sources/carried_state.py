@@ -1,4 +1,4 @@
-"""Tells whether a copy of a source, in a worker, could stand in for the trainer's own."""
+"""Tells whether an iterable carries something from one pass to the next, and so must stay in the trainer."""
 
 from __future__ import annotations
 

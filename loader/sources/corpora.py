@@ -59,11 +59,24 @@ def read_parquet(
 ) -> Dataset:
     """A dataset with a dict for each row of some Parquet files. Only their footers are read now.
 
+    Values are those of pyarrow's `to_pylist`, except where that would lose a type. float32, float16 and
+    uint64 are NumPy scalars, and lists of them are arrays. So are fixed-size lists of numbers and tensors.
+    The files must have the same columns, of those that are read. A column that is int in one file and float
+    in another is float in all. The unnamed index that pandas stores is left out.
+
+    Every reader refuses a broken link, an empty file unless a `_SUCCESS` is beside it, a folder that is
+    reached twice, and a Delta or Hudi table, whose folder also keeps deleted rows. Name the files that you
+    want in a list to get past those checks. A file that changes while it is in use is an error.
+
     Args:
-        files: A path, a URL, a folder, a pattern, a range such as `"part-{000..511}.parquet"`, or a list.
-        columns: The only columns to read. By default all.
-        storage_options: For URLs, the arguments of fsspec's file system, such as credentials.
-        cache_dir: A local folder that keeps what is fetched from URLs.
+        files: A path, a URL, a folder, a pattern with `*`, `?`, `[0-3]` or `**`, up to a million names in
+            braces such as `"part-{000..511}.parquet"`, or a list of those. Over HTTP, a folder ends in `/`,
+            and folders and patterns need a server that can list. URLs chained with `::` are refused.
+        columns: The only columns to read. By default all, with those of Hive's folders such as `lang=de`.
+        storage_options: For URLs, the arguments of fsspec's file system, such as credentials. The key
+            "retry_minutes" says for how long a read that gets no further is tried again, by default 5.
+        cache_dir: A local folder that keeps what is fetched from URLs. Processes can share it if its file
+            system has `flock`.
         cache_limit: The most bytes in `cache_dir`. By default there is no limit.
     """
     storage = Storage(storage_options, cache_dir, cache_limit)
@@ -80,6 +93,8 @@ def read_arrow(
     cache_limit: int | None = None,
 ) -> Dataset:
     """A dataset with a dict for each row of Arrow or Feather files, or of a folder from `save_to_disk`.
+
+    The values have the types that `read_parquet` gives. One record batch is in memory at a time.
 
     Args:
         files: As for `read_parquet`.
@@ -100,6 +115,9 @@ def read_jsonl(
     cache_limit: int | None = None,
 ) -> Dataset:
     """A dataset with a dict for each line of some JSON Lines files, which may be compressed.
+
+    Blank lines are no rows, and a line may take 64 MiB. A row may lack some of `columns`, but a column that
+    no row has is an error. For that, the start of up to 32 blocks is searched now.
 
     Args:
         files: As for `read_parquet`.
@@ -124,6 +142,8 @@ def read_json(
     cache_limit: int | None = None,
 ) -> Dataset:
     """A dataset with a dict for each record of some JSON files, which are each an array of objects.
+
+    What `DataFrame.to_json` writes is read too. Each file is parsed whole, and may take 1 GiB.
 
     Args:
         files: As for `read_parquet`.
@@ -151,6 +171,8 @@ def read_text(
     cache_limit: int | None = None,
 ) -> Dataset:
     """A dataset with `{"text": line}` for each line of some text files, which may be compressed.
+
+    A line may take 64 MiB. A file that is not in UTF-8 is one block.
 
     Args:
         files: As for `read_parquet`.
@@ -184,6 +206,10 @@ def read_csv(
     cache_limit: int | None = None,
 ) -> Dataset:
     """A dataset with a dict for each row of some CSV files. They are read once now, to find rows and types.
+
+    That keeps 24 bytes for each row. A leading zero or plus, as in a postcode, makes a column str. Among
+    numbers, an empty field, `NA`, `N/A`, `#N/A`, `<NA>`, `NULL`, `null` and `None` are None. Quotes and
+    untidy files are treated as by `CSVDataset`.
 
     Args:
         files: As for `read_parquet`.
@@ -224,6 +250,14 @@ def read_tar(
     cache_limit: int | None = None,
 ) -> Dataset:
     """A dataset of the samples in WebDataset shards, each `{"__key__": name, extension: bytes, ...}`.
+
+    The members `a/1.jpg` and `a/1.cls` make the sample `a/1`. The extension starts at a name's first dot, and
+    is put in lower case. Nothing is decoded, unpickled or extracted. Hidden members, and those without an
+    extension, belong to no sample. A link, a sparse file or a repeated extension makes a bad row. A sample
+    may take 1 GiB.
+
+    A sample's members must be neighbours, as `tar --sort=name` puts them. An unsorted archive is an error.
+    The first archive is checked now if it is local and uncompressed, and the others as they are read.
 
     Args:
         files: As for `read_parquet`.

@@ -38,7 +38,15 @@ _ONE_WORKER = _Default(1)
 
 
 class GeneratorDataset(SourceDataset):
-    """Rows from a Python object: a tuple or list of values per row, or one value for one column.
+    """A source class over your own Python object, whose rows are tuples with a value for each column.
+
+    A list may stand for the tuple, and a lone value for a row of one column. Numbers, strings, paths, lists,
+    CPU tensors and PIL images each become one NumPy array, and `.item()` gives a single value back. A mapping
+    is one column that holds a dict. None, other objects, big-endian arrays and arrays with masked values are
+    errors. bfloat16 and 8-bit floats need the package `ml_dtypes`.
+
+    An iterable is read in order in the trainer process. A generator object is recorded as it is read, so that
+    it can serve every epoch. Pass the generator function for data that is large or endless.
 
     Args:
         source: An object with `__getitem__` and `__len__`, an iterable, or a function that returns one.
@@ -49,9 +57,9 @@ class GeneratorDataset(SourceDataset):
         column_types: The type that each column must have. Nothing is cast.
         schema: A `Schema` or its JSON file, in place of names and types.
         num_samples: The most rows of an epoch, for each shard. 0 or None means all.
-        num_parallel_workers: How many worker processes read a random-access source. The default is the
+        num_parallel_workers: How many worker processes read an indexed source. The default is the
             configured number.
-        shuffle: Unless False, a random-access source is read in a new order each epoch. True is an error
+        shuffle: Unless False, an indexed source is read in a new order each epoch. True is an error
             for an iterable.
         sampler: A sampler, or an iterable of indices.
         num_shards: The number of trainers that share the data. Each gets ceil(n / num_shards) rows.
@@ -66,7 +74,7 @@ class GeneratorDataset(SourceDataset):
     """
 
     _default_workers: int | None = None
-    """The `num_parallel_workers` of a random-access source for which none is given."""
+    """The `num_parallel_workers` of an indexed source for which none is given."""
 
     def __init__(
         self,

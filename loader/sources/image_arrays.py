@@ -97,7 +97,9 @@ class ImageArrayDataset(SourceDataset):
 class MnistDataset(ImageArrayDataset):
     """The MNIST digits, in the columns "image" (uint8, 28 x 28 x 1) and "label" (uint32).
 
-    The files may be gzipped, as they are downloaded. With both parts, the test images come first.
+    `dataset_dir` holds `train-images-idx3-ubyte` and its kin, which may be gzipped, and are loaded whole.
+    `usage` is "train", "test" or "all", the default, in which the test images come first. The other arguments
+    are those of `ImageFolderDataset`.
     """
 
     def _load(self) -> LabelledArrays:
@@ -128,7 +130,12 @@ class FashionMnistDataset(MnistDataset):
 
 
 class Cifar10Dataset(ImageArrayDataset):
-    """The binary version of CIFAR-10, in the columns "image" (uint8, 32 x 32 x 3) and "label" (uint32)."""
+    """The binary version of CIFAR-10, in the columns "image" (uint8, 32 x 32 x 3) and "label" (uint32).
+
+    `dataset_dir` holds `data_batch_1.bin` to `data_batch_5.bin` and `test_batch.bin`. The Python version is
+    not read, since its pickles could run code. The arguments are those of `MnistDataset`, but the training
+    images come first.
+    """
 
     def _load(self) -> LabelledArrays:
         pattern = self._pattern(r"data_batch_\d+\.bin", r"test_batch\.bin")
@@ -141,6 +148,9 @@ class Cifar100Dataset(ImageArrayDataset):
     """The binary version of CIFAR-100, in the columns "image", "coarse_label" and "fine_label".
 
     The types are those of `Cifar10Dataset`. With both parts, the test images come first.
+
+    The files are `train.bin` and `test.bin`. `PKSampler` uses the coarse labels, unless it is given
+    `class_column="fine_label"`.
     """
 
     def _load(self) -> LabelledArrays:

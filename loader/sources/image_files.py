@@ -88,6 +88,13 @@ class ImageFileDataset(SourceDataset):
 class ImageFolderDataset(ImageFileDataset):
     """The images in a folder that has one folder per class, in the columns "image" and "label" (int32).
 
+    Classes are numbered in the order of their names' bytes, so `Zebra` comes before `ant`, and `10` before
+    `2`. An empty folder is a class too. Files at any depth belong to their class, and links are followed.
+    Files beside the class folders are no rows. Folders that look like splits, such as `train` and `val`, are
+    an error unless `class_indexing` names them.
+
+    MindSpore takes hidden files and notes for rows, and does not enter nested folders.
+
     Args:
         dataset_dir: The folder. Hidden files and system litter in it are neither rows nor classes.
         num_samples: The most rows to give, per shard.
@@ -139,6 +146,11 @@ class ManifestDataset(ImageFileDataset):
 
     A line is like `{"source": "cat/1.jpg", "usage": "train", "annotation": [{"name": "cat"}]}`.
     An image with several names gets a vector of labels, and one with none is left out.
+
+    Relative paths start at the working folder if the first image is found there, and otherwise at the
+    manifest's folder. Lines whose usage is "test", "val", "valid" or "validation" are passed over. Unlike in
+    MindSpore, a class has the same label in every usage: the names of the "train" lines are numbered first.
+    `PKSampler` counts an image under its first label.
 
     Args:
         dataset_file: The manifest.

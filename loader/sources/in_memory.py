@@ -66,7 +66,7 @@ class MemorySource(IndexedSource):
 
 
 class NumpySlicesDataset(SourceDataset):
-    """The slices of arrays or lists along their first dimension. Arrays are not copied.
+    """A source class over arrays or lists in memory. Row `i` is item `i` of each. Arrays are not copied.
 
     Args:
         data: A list or an array for one column, a tuple of those for several, or a dict of them or

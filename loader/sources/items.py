@@ -51,6 +51,9 @@ def from_items(
 ) -> Dataset:
     """A dataset whose rows are the items of `source`, as they are and in their order.
 
+    An iterable's rows must pickle, and it must give the same rows when it is started over. A list or a dict
+    that it changes in place is not noticed: pass `python_multiprocessing=False` for that.
+
     Args:
         source: An object with `__getitem__` and `__len__`, such as a list or a torch or Hugging Face dataset.
             It is read in workers, a batch at a time if it has `__getitems__`. Or an iterable, or a function
@@ -86,6 +89,9 @@ def from_items(
 @suggests_names
 def from_shards(shards: Iterable[Any], read: Callable[[Any], Iterable[Any]]) -> Dataset:
     """A dataset of the rows that `read(shard)` yields for each shard, in workers and in parallel.
+
+    Without `shuffle()`, later shards are read ahead by only 16 MiB for each worker, so large ones are read
+    nearly one after another. An exception from `read` counts as one bad row, and ends its shard.
 
     Args:
         shards: Whatever names the parts of the data, such as paths.

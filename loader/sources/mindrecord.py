@@ -32,6 +32,11 @@ __all__ = ["MindDataset"]
 class MindDataset(SourceDataset):
     """The rows of MindRecord files. Scalars are 0-d, but a bytes field has the shape [1].
 
+    Each file needs its index, `<file>.db`, beside it, which takes 32 bytes of memory for each row. Only
+    version 3.0 is read, and no encrypted files. The format has no checksums, so a damaged value goes
+    unnoticed. Unlike MindSpore, this reads a file that was renamed together with its index, and gives an
+    empty array as empty.
+
     Args:
         dataset_files: One file, which stands for all that were written with it, or a list or a glob
             pattern of just the files to read. A list keeps its order.

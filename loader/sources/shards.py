@@ -1,4 +1,4 @@
-"""Corpora whose blocks are Python iterators: the user's shards, and a stream that a worker reads."""
+"""Corpora whose blocks are Python iterators: the user's shards, and an iterable that a worker reads."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ class ShardCorpus(_IteratedCorpus):
 
 
 class StreamCorpus(_IteratedCorpus):
-    """One pass over a stream of one column, as one block."""
+    """One pass over an iterable of one column, as one block."""
 
     files, checksums = ("the stream",), (0,)
     sizes = np.array([2 * PART_BYTES])  # more than a part, so that one worker keeps it open

@@ -117,6 +117,11 @@ class CsvSource(_TextRowsSource):
 class TextFileDataset(SourceDataset):
     """The lines of text files, in the column "text".
 
+    The files are read once now, to keep 24 bytes for each row, so they shuffle perfectly. Compressed files
+    are unpacked into memory, up to 1 GiB. A line ends at LF or CRLF, or at CR in a file without LF, and may
+    have 2**26 characters. Unlike in MindSpore, byte order marks and the CR of CRLF are dropped. A wrong
+    single-byte `encoding` cannot be noticed, nor can UTF-16 without its mark.
+
     Args:
         dataset_files: A path, a URL, a glob pattern or a list of them. The files are sorted by name.
         num_samples: The most rows to give, per shard.
@@ -164,6 +169,15 @@ class TextFileDataset(SourceDataset):
 
 class CSVDataset(SourceDataset):
     """The rows of CSV files, with one scalar column per field. Rows without any value are left out.
+
+    The files are indexed as by `TextFileDataset`, and must all have the same header. Without `column_names`,
+    the first row is always taken for the header. Quoting follows RFC 4180, and spaces before an opening quote
+    are dropped. So are spaces around names and numbers, a separator at the end of each row, and empty columns
+    without a name. What could be read in two ways, such as a title above the header, is an error that names
+    the argument to pass.
+
+    A number has ASCII digits and a dot as its decimal point. Any other field in a column of numbers makes a
+    bad row. Reading raises the process-wide `csv.field_size_limit()`.
 
     Args:
         dataset_files: A path, a URL, a glob pattern or a list of them. The files are sorted by name.

@@ -47,6 +47,14 @@ _LARGEST_MEAN_BYTES = 192 * 1024
 class TFRecordDataset(SourceDataset):
     """The rows of TFRecord files, with a column for each feature, as `transforms.ParseExample` makes it.
 
+    Uncompressed files are indexed at first use, with 8 bytes for each record, so they shuffle perfectly and
+    resume at once. Compressed files can only be read in order, and are replayed to resume. Eight of them at a
+    time feed a shuffle buffer of up to 65,536 records or 256 MiB. A record may take 1 GiB. Give uncompressed
+    files at URLs a `cache_dir`, since past 256 MiB each row is a request.
+
+    Unlike in MindSpore, checksums are verified, floats are never read as integers, and a feature of variable
+    length that a record lacks is an empty list.
+
     Args:
         dataset_files: A path, a URL, a glob pattern or a list of them. The files are read in order of name.
         schema: A `Schema` or its JSON file. Without one, the first record gives the columns.

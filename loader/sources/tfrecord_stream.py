@@ -34,7 +34,7 @@ Located = dict[str, Any]
 
 
 class RecordStream(StreamSource):
-    """A stream of `Located` records. With `equal_rows`, a shard is a run of the rows of all `files`."""
+    """A source of `Located` records. With `equal_rows`, a shard is a run of the rows of all `files`."""
 
     columns = ("record",)
 

@@ -30,7 +30,7 @@ from loader.dataset.calls import Call, suggests_names
 
 
 class _TokenRows(IndexedSource):
-    """The windows of `length` tokens in some files or, without a length, their documents."""
+    """The runs of `length` tokens in some files or, without a length, their documents."""
 
     columns = (ITEM,)
 
@@ -88,7 +88,7 @@ def read_tokens(files: FileNames, *, dtype: DTypeLike | None = None, length: int
     Args:
         files: A local path, a folder, a pattern, a range or a list. Megatron's prefix will do too.
         dtype: That of a flat file with no header, such as "uint16". Other files say their own.
-        length: Each row is a window of so many tokens. They do not overlap, and the fewer that are left at
+        length: Each row is a run of so many tokens. They do not overlap, and the fewer that are left at
             the end of a file are not used. Without it, each row is one of Megatron's documents, or a row of a
             two-dimensional `.npy`.
     """

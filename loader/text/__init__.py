@@ -1,4 +1,13 @@
-"""Vocabularies, tokenizers and the operations on tokens of `mindspore.dataset.text`."""
+"""MindSpore's vocabularies and simple tokenizers. For a pretrained model's tokenizer, use `Dataset.tokenize`.
+
+These differences from `mindspore.dataset.text` are deliberate:
+
+- `Dataset.build_vocab` returns the vocabulary.
+- `Vocab.from_file` drops the CR of CRLF, and blank lines at the end.
+- `WordpieceTokenizer` gives an unknown word one pair of offsets, and `PythonTokenizer` never cuts a token
+  short.
+- `ToNumber` refuses text such as "12abc", and `Lookup` refuses a wrong `unknown_token` when it is made.
+"""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ class Counted(NamedTuple):
 
 @dataclass
 class Cursor:
-    """How far one epoch has been consumed. Prefetched batches do not count.
+    """How far a `DataLoader`'s loop has got in one epoch. Prefetched batches do not count.
 
     Attributes:
         epoch: How many epochs came before.

@@ -41,15 +41,28 @@ class Options(NamedTuple):
 class DataLoader(torch.utils.data.DataLoader[T_co], Resumable):
     """PyTorch's `DataLoader`, with its arguments, attributes and batches, on this library's workers.
 
-    Workers that crash are replaced, errors name their row, random draws survive a crash, and
-    `state_dict` resumes in mid-epoch. `executor` says where the workers run, as it does for a dataset's
-    iterators. With `replay=True`, a dataset's or a sampler's own `state_dict` is ignored, and the epoch is
-    replayed up to the saved position. By default that is so only for a Hugging Face stream whose own
-    state would lose rows, as after `shuffle`. docs/migrating-from-pytorch.md lists what differs from PyTorch.
+    Workers that crash are replaced, errors name their row, and `state_dict` resumes in mid-epoch. An
+    exception keeps its type and is also a `DatasetError`. docs/migrating-from-pytorch.md lists what differs
+    from PyTorch.
 
-    `concurrency` keeps up to so many reads of a map-style dataset going in all, on threads or, for an
-    `async def __getitem__`, on an event loop. `retries` is how often such a read is tried again after an
-    `OSError` or a timeout.
+    A map-style dataset's random numbers follow PyTorch's base seed, or what `worker_init_fn` has seeded
+    worker 0 with. Whichever worker is free makes the next batch. They take turns, as in PyTorch, if there is
+    a `worker_init_fn`, or if the dataset is seen to hold a generator or other state. A generator in native
+    code, such as OpenCV's, is not seen, so pass any `worker_init_fn` for that.
+
+    A sampler without a state of its own is replayed on resuming, from its generators and its `epoch`. If it
+    then gives another order, that is an error. The own state of a map-style dataset is taken from the
+    trainer's copy. Of `loader.config`, the settings for prefetching, starting workers, timeouts and memory
+    apply.
+
+    Args:
+        executor: "ray" or a `RayOptions` runs the workers on a Ray cluster.
+        replay: True ignores a dataset's or a sampler's own `state_dict`, and reads the epoch again up to the
+            saved position. By default that is done only for a Hugging Face stream whose own state would lose
+            rows: after `shuffle`, or before `datasets` 5.2. False uses that state all the same.
+        concurrency: How many reads of a map-style dataset may be under way at once, in all workers together.
+            They run on threads or, for an `async def __getitem__`, on an event loop.
+        retries: How often such a read is tried again after an `OSError` or a timeout. It needs `concurrency`.
     """
 
     replay: bool | None = None

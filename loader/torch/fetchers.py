@@ -78,7 +78,7 @@ T = TypeVar("T")
 
 
 class Question:
-    """The task that asks a worker what its set-up has left: see `Fetcher.answer`."""
+    """The task that asks a worker how `worker_init_fn` has left its generators. See `Fetcher.answer`."""
 
 
 def ask(pool: Executor[Any], worker_ids: Iterable[int]) -> list[Any]:

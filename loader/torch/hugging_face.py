@@ -26,6 +26,10 @@ def adopt(
 
     It returns that loader, which is put on this library's workers if it was PyTorch's. `executor` and
     `replay` are those of `DataLoader`. By default they are what the loader had before it was prepared.
+
+    `skip_first_batches(loader, n)` may stay in the program. It makes the next loop start at batch `n`, unless
+    the state is there already. A pipeline's loader needs no `adopt`, nor does one under
+    `use_stateful_dataloader`.
     """
     theirs = getattr(prepared, "base_dataloader", None)
     if isinstance(theirs, PipelineLoader) and executor is None and replay is None:
@@ -50,6 +54,10 @@ class TrainerMixin:
 
     Its datasets may be PyTorch's or Hugging Face's, or pipelines that end in batches, with or without
     `to_torch()`. Checkpoints hold each rank's position, from which `resume_from_checkpoint` goes on.
+
+    A pipeline shards, batches and collates itself, so the Trainer's arguments for that have no effect on it.
+    A packed batch with `input_ids` is converted as by `for_causal_lm`, unless the model's `forward` names
+    `segment_ids` or `positions`, or the batch has `position_ids` or an `attention_mask`.
 
     Attributes:
         loader_executor: Where the workers run, as `executor` says for a `DataLoader`.

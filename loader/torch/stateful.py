@@ -18,6 +18,10 @@ class StatefulDataLoader(DataLoader[T_co]):
     A state from an epoch's last batch resumes with an empty loop. `shuffle=True` draws from a generator that
     is part of the state, and so is the own state of each worker's copy of a map-style dataset.
     `snapshot_every_n_steps` has no effect, since the state is that of the latest batch in any case.
+
+    Its shuffled orders are not torchdata's. A state that torchdata stored counts no epochs, so "epoch" starts
+    from 0. One from mid-epoch is refused if you passed one of PyTorch's random samplers, whose order it does
+    not hold.
     """
 
     snapshot_every_n_steps: int | None = 1

@@ -46,7 +46,7 @@ class Epoch(Protocol):
 
 
 class Batches(Generic[T]):
-    """The results of a fetcher's tasks, which run in the runner's pool or else in the calling thread."""
+    """An iterator of a fetcher's results. Its tasks run in the pool, or without one in the calling thread."""
 
     def __init__(
         self,

@@ -24,6 +24,10 @@ class ParseExample(Operation):
     stacked columns. In `map`, name the results with `output_columns`. A feature of variable length
     that a record lacks is an empty list.
 
+    In a schema, `[]` is a scalar and one size may be -1. An `int64_list` may be read as any integer type or
+    bool, a `float_list` as any float type, and a `bytes_list` as "string" or, joined, as uint8. Without a
+    schema, several byte strings are padded with spaces. Of a `SequenceExample`, only the context is read.
+
     Args:
         schema: A `Schema` or its JSON file, for the features' types and shapes. Without one they are
             1-d, and int64, float32 or uint8 (for bytes), as the first record of each call has them.

@@ -18,6 +18,10 @@ from loader.transforms.containers import Compose, Container, any_of
 class ByEpoch(Container):
     """Run the operations that a schedule has for the epoch, such as crops that grow as training goes on.
 
+    The epoch is the iterator's, so the passes of a `repeat` belong to one. Operations fuse only within a
+    period, so put the decoding there too. Under `repeat().take(n)`, a schedule before a filter, `pack` or
+    `map_batches` stays in the first epoch.
+
     Args:
         schedule: For the first epoch of each period, an operation, a function or a list of them. Epochs
             count from 0, which must be among the keys. An empty list leaves the values as they are.

@@ -58,6 +58,11 @@ class _Decoding(VisionOperation):
 class Decode(_Decoding):
     """Turn the bytes of an image file into RGB pixels, (H, W, 3) uint8.
 
+    It also takes the dict of "bytes" and "path" that Hugging Face's Parquet files hold. The first frame is
+    decoded, alpha is dropped, and colour profiles are not applied. Samples of another depth are scaled by the
+    depth that the file states. Floating-point samples, EPS files and more than 175 million pixels are errors.
+    When it is fused with a crop, damage below the crop may go unnoticed.
+
     Args:
         to_pil: Give a PIL image, whose `info` has the file's metadata.
         min_size: Decode a JPEG at 1/2, 1/4 or 1/8 of its size if its shorter side is then still this long.
@@ -129,7 +134,9 @@ class Decode(_Decoding):
 
 
 class RandomCropDecodeResize(_Decoding):
-    """`Decode` and then `RandomResizedCrop`, which has the other arguments, but decoding less of a JPEG.
+    """Decode an image, cut a random rectangle from it, and resize that.
+
+    Of a JPEG, only what is needed is decoded. The other arguments are those of `RandomResizedCrop`.
 
     Args:
         reduced_scale: Decode a JPEG at 1/2, 1/4 or 1/8 of its size if the crop then still covers `size`.

@@ -4,7 +4,11 @@ from enum import IntEnum, StrEnum
 
 
 class Inter(IntEnum):
-    """How pixels are interpolated. ANTIALIAS is Pillow's Lanczos filter, PILCUBIC its bicubic one."""
+    """The filter by which pixels are interpolated.
+
+    On an array, NEAREST, BILINEAR and BICUBIC are OpenCV's, or Pillow's with `antialias=True`. AREA is
+    OpenCV's mean of the covered pixels. ANTIALIAS is Pillow's Lanczos filter, and PILCUBIC its bicubic one.
+    """
 
     NEAREST = 0
     ANTIALIAS = 1
@@ -15,7 +19,10 @@ class Inter(IntEnum):
 
 
 class Border(StrEnum):
-    """What padding holds. Left of `abc`: the fill value, `aa`, `cb` or `ba`."""
+    """What padding holds.
+
+    To the left of the pixels `abc`, CONSTANT puts the fill value, EDGE `aa`, REFLECT `cb` and SYMMETRIC `ba`.
+    """
 
     CONSTANT = "constant"
     EDGE = "edge"

@@ -54,7 +54,11 @@ class _Payload:
 
 
 class Pool(Executor[_Payload]):
-    """Worker processes under a scheduler process. It survives the death of any of them."""
+    """Worker processes under a scheduler process. It survives the death of any of them.
+
+    A replacement worker starts from the state that the pool started with. If the scheduler dies, the pool
+    starts again from its owner's present state.
+    """
 
     def __init__(self, handler: Handler, options: Options, listener: FailureListener) -> None:
         super().__init__(options.size)

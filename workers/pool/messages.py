@@ -25,14 +25,14 @@ class SegmentSpan(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """The scheduler has given up task `slot` of a job. The worker runs those before it, and no more."""
+    """The scheduler's decision to give up task `slot` of a job. The worker runs only those before it."""
 
     slot: int
     failure: WorkerFailure
 
 
 class RunJob(NamedTuple):
-    """Pool to scheduler, and scheduler to worker. `allowance` has the fields of an `Allowance`."""
+    """A job to run, from pool to scheduler and on to a worker. `allowance` has an `Allowance`'s fields."""
 
     ticket: int
     worker_id: int | None
@@ -44,17 +44,17 @@ class RunJob(NamedTuple):
 
 
 class CancelJob(NamedTuple):
-    """Pool to scheduler, and scheduler to the worker that has it as an overlapping job."""
+    """A job to drop: from pool to scheduler, and on to a worker that has it as an overlapping job."""
 
     ticket: int
 
 
 class Ping(NamedTuple):
-    """Pool to scheduler, which sends it back."""
+    """The pool's check that the scheduler answers. The scheduler sends it back."""
 
 
 class WorkerStarted(NamedTuple):
-    """Scheduler to pool, with the descriptor of the worker's result channel."""
+    """The scheduler's news of a new worker. It comes with the descriptor of that worker's result channel."""
 
 
 class Report(NamedTuple):
@@ -66,13 +66,16 @@ class Report(NamedTuple):
 
 
 class WorkerReplaced(NamedTuple):
-    """Scheduler to pool. There is no report if the worker retired or its task was given up."""
+    """The scheduler's news that it replaced a worker.
+
+    It has no report if that worker retired or its task was given up.
+    """
 
     report: Report | None
 
 
 class WorkerSlow(NamedTuple):
-    """Scheduler to pool."""
+    """The scheduler's news that a worker has been busy with one thing for long."""
 
     report: Report
 
@@ -84,20 +87,20 @@ class WorkerDeadlocked(NamedTuple):
 
 
 class SchedulerFailed(NamedTuple):
-    """Scheduler to pool."""
+    """The scheduler's news that it cannot go on."""
 
     error: Exception
 
 
 class JobDone(NamedTuple):
-    """Worker to scheduler."""
+    """A worker's news to the scheduler that it has finished a job."""
 
     ticket: int
     retires: bool
 
 
 class NewSegment(NamedTuple):
-    """Worker to pool, with the segment's descriptor."""
+    """A worker's news to the pool of a new segment of shared memory. It comes with the descriptor."""
 
     number: int
     capacity: int

@@ -1,4 +1,7 @@
-"""The life of a worker process: take a job, run its tasks, ship the results."""
+"""The life of a worker process: take a job, run its tasks, ship the results.
+
+Each worker leads a process group, so the programs that it starts end with it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The receiver's side of the arena: it returns a segment to its worker when the last view of it dies."""
+"""The receiver's side of the arena: it returns a segment to its worker when the last view of it dies.
+
+Past `MOST_HELD` segments, results are copied out, so a program may keep every batch. A segment that was held
+during a fork is never written again, so the child's view stays intact.
+"""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ Rows = list[list[Any]]
 
 
 class _Column(NamedTuple):
-    """`read` gives the rows that one annotation adds to its image's table."""
+    """One output column. `read` gives the rows that one annotation adds to its image's table."""
 
     read: Callable[[Entry], Rows]
     dtype: type[np.generic]

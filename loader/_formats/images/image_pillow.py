@@ -35,7 +35,7 @@ _OPTIONAL_TIFF_COMPRESSIONS = (34925, 50000, 50001)
 
 
 class Picture(NamedTuple):
-    """Pixels, and the metadata that is true of them."""
+    """A decoded image: its pixels, and the metadata that is still true of them."""
 
     pixels: Array
     metadata: Metadata

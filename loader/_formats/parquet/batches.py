@@ -39,7 +39,7 @@ def sized(batch: Any) -> Sized:
 
 
 class BatchCutter:
-    """Gives the rows of some batches from number `row` on. Where it cuts depends on the rows alone.
+    """Cuts record batches into parts, from row number `row` on. Where it cuts depends on the rows alone.
 
     Attributes:
         row: The number of the next row.

@@ -130,7 +130,10 @@ class _Span:
 
 
 class ReadAhead(ChunkedFile):
-    """Starts on every range at once, and runs further ahead in one whose reader has had to wait."""
+    """A remote file that fetches the ranges which its reader has announced.
+
+    Starts on every range at once, and runs further ahead in one whose reader has had to wait.
+    """
 
     def __init__(self, fetch: FetchPart, size: int, ranges: Sequence[ByteRange]) -> None:
         super().__init__(size)
@@ -153,7 +156,7 @@ class ReadAhead(ChunkedFile):
 
 
 class InOrder(ChunkedFile):
-    """For a server without ranges: asks for whole chunks one after another, one ahead of the reader."""
+    """A remote file for a server without ranges. It fetches chunks in order, one ahead of the reader."""
 
     def __init__(self, fetch: Fetch, size: int, start: int, on_close: Callable[[], None]) -> None:
         super().__init__(size)

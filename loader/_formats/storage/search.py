@@ -29,7 +29,7 @@ _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
 
 class Match(NamedTuple):
-    """A file, by its path below the search's root. `is_finished` says that its writer left a `_SUCCESS`."""
+    """A file that a search found, by its path below the root. `is_finished` says that it has a `_SUCCESS`."""
 
     path: str
     entry: Entry

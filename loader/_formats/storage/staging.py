@@ -25,7 +25,7 @@ _in_use: set[Path] = set()
 
 
 class AlreadyExists(FileExistsError, RuntimeError):
-    """A file would be overwritten. Code written for MindSpore expects a RuntimeError."""
+    """The error for a file that would be overwritten. Code written for MindSpore expects a RuntimeError."""
 
 
 def numbered(path: str, count: int) -> list[str]:

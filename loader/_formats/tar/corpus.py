@@ -94,7 +94,7 @@ def _part(file: DataFile, first: int, end: Position, run: list[_Sample]) -> Part
 
 
 class _UnsortedError(DataError):
-    """Any sample of such an archive may lack members, so no error mode may pass over it."""
+    """The error for an unsorted archive. Any sample may lack members, so no error mode may skip it."""
 
 
 class _OrderCheck:

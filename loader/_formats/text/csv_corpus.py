@@ -30,7 +30,7 @@ _ROWS_AT_ONCE = 4096
 
 
 class CsvCorpus(Corpus):
-    """A block is about `BLOCK_BYTES` of rows, or all of a compressed file."""
+    """The rows of CSV files. A block is about `BLOCK_BYTES` of rows, or all of a compressed file."""
 
     def __init__(
         self,

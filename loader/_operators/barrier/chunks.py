@@ -55,7 +55,7 @@ def rows_to_fill(positions: Array, rows: int, single: bool) -> int:
 
 
 class Pace:
-    """Sizes one subplan's tasks by what its rows have cost, so that the trainer handles few large blocks."""
+    """Chooses how many rows go into each task before a barrier, by what earlier rows have cost."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers

@@ -28,7 +28,7 @@ def refuse_if_hopeless(bad: int, good: int, error: DatasetError, settings: Setti
 
 
 class EndlessWatch:
-    """Follows an endless stream until it gives its first row.
+    """Raises if an endless stream drops every row of its data. It watches only until the first row is kept.
 
     It has been through its data twice when the later half of the rows that it has read were all read before.
     So a filter may be as rare as it likes, if one row of the data passes it.

@@ -29,7 +29,10 @@ from loader._operators.scan.node import Scan
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Node):
-    """Where rows must exist before the next step can tell which it needs. The planner puts these in."""
+    """A place in a plan where rows are made and come back to the trainer process.
+
+    The planner puts one wherever the next operator cannot tell which rows it needs until they exist.
+    """
 
     @property
     def label(self) -> str:
@@ -78,7 +81,7 @@ def walk_subplan(node: Node) -> Iterator[Node]:
 
 
 class BarrierState(NamedTuple):
-    """Where a barrier stands, in rows of its input, where none is missing yet.
+    """A barrier's own part of a position. It counts the input's rows, of which none has been dropped yet.
 
     Attributes:
         reached: How many it has dealt with.
@@ -94,7 +97,7 @@ class BarrierState(NamedTuple):
 
 
 class BarrierStream(GeneratedStream):
-    """The rows that were kept, with the error mode applied."""
+    """A barrier's stream. It sends out tasks, and yields the rows that filters and the error mode keep."""
 
     def __init__(self, node: Barrier, current: Pass, start: Position, engine: Engine) -> None:
         super().__init__(start, *node.open_inputs(current, start, engine))

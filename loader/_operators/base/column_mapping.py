@@ -37,7 +37,7 @@ def distinct(columns: Sequence[str], stage: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class ColumnMapping:
-    """The names and positions that a stage reads, the names that it writes, and the positions it leaves."""
+    """Which columns a stage reads, and where its results go among the columns that it leaves alone."""
 
     names: tuple[str, ...]
     inputs: tuple[int, ...]

@@ -26,7 +26,7 @@ Bits = TypeVar("Bits", int, Array)
 
 
 class TableSeed(tuple[object, ...]):
-    """The seed of an order that is drawn whole at any size. It seeds what the plain tuple seeds."""
+    """A seed whose order is drawn as a whole table at any size. It seeds as the plain tuple does."""
 
 
 def is_computed(rows: int, seed: object) -> bool:

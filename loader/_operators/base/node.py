@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Request:
-    """How the user asked for a stage to run. `workers` and `processes` are MindSpore's two arguments."""
+    """How the user asked for a stage to run: on how many `workers`, and whether in `processes`."""
 
     workers: int | None = None
     processes: bool | None = None
@@ -239,7 +239,7 @@ class Node(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Stage(Node):
-    """A node that does work, and so has a place to run."""
+    """A node that does work on rows, and so needs a place to run: the workers, or the trainer process."""
 
     request: Request = dataclasses.field(default=NO_REQUEST, kw_only=True)
 
@@ -296,7 +296,7 @@ class Shuffle(Node):
 
 
 class Engine(Protocol):
-    """What streams may ask of the run that they belong to."""
+    """What a stream may ask of the run that it belongs to, such as opening the stream of an input."""
 
     def open(self, node: Node, current: Pass, start: Position) -> Stream:
         """The stream of a pass from any position."""

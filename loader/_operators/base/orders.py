@@ -1,4 +1,4 @@
-"""Orders: the references of an indexed node, by arithmetic on positions. No row is loaded to find them."""
+"""Orders: functions from the row numbers of an indexed node to its row references. They load no row."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Rows that an operator holds: how their positions are kept, and how they are read again."""
+"""Pending rows, which an operator has read and not passed on: how they are noted, and read again."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FEWEST_TO_PRUNE = 16
 
 
 class Trail:
-    """The positions of the input rows that an operator may still hold. Rows count from the input's start.
+    """The positions of the input rows that an operator may still hold, by their numbers in the input.
 
     Args:
         gap: How many rows are quicker to pass over than it is to open the input again.
@@ -68,7 +68,7 @@ def _position(stretches: list[tuple[int, Locate]], gap: int, held: Array, reache
 
 
 class PendingFirst(Stream):
-    """The pending rows of a position, and then the stream from that position on."""
+    """A stream that first gives the pending rows of a position again, and then goes on from that position."""
 
     def __init__(self, node: Node, current: Pass, start: Position, engine: Engine) -> None:
         super().__init__(start)

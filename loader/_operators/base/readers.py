@@ -112,7 +112,7 @@ class Reader(ABC):
 
 
 class LoadedReader(Reader):
-    """Rows from a stream, a barrier or an earlier fused stage."""
+    """The reader of rows that exist already, from an iterable, a barrier or an earlier fused stage."""
 
     def read(self, ref: RowRef, context: Context) -> Row | None:
         assert isinstance(ref, LoadedRow)

@@ -22,11 +22,11 @@ from loader._core.errors import DatasetError, Origin
 
 
 class LoadedRow(NamedTuple):
-    """A row that exists already: a stream's, or one that an earlier stage has made.
+    """A reference that holds its row, because an iterable or an earlier stage has made it already.
 
     Attributes:
         row: None if a filter dropped it, or if a cache has it.
-        checksum: That of the reference that it replaced, or of a stream's row.
+        checksum: That of the reference that it replaced, or of an iterable's row.
         identity: Under a cache, that of the reference that it replaced.
     """
 
@@ -148,7 +148,7 @@ class Block:
 
 
 class BatchRef(NamedTuple):
-    """The rows of batch `number` of an epoch."""
+    """The reference of batch `number` of an epoch: the references of its rows."""
 
     epoch: int
     number: int
@@ -156,13 +156,13 @@ class BatchRef(NamedTuple):
 
 
 class ZipRef(NamedTuple):
-    """A row of each input of a zip."""
+    """The reference of a zip's row: one reference from each input."""
 
     rows: tuple[RowRef, ...]
 
 
 class ConcatRef(NamedTuple):
-    """A row of one part of a concat."""
+    """The reference of a concat's row: which input it comes from, and its reference there."""
 
     part: int
     row: RowRef

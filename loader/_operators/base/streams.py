@@ -51,7 +51,7 @@ class Stretch:
 
 
 class Stream(ABC):
-    """One pass over a node from the position `start` on. Nothing runs until a row is asked for.
+    """The row references of one pass over a node, from the position `start` on. It runs only when asked.
 
     Attributes:
         made: The number in the pass of the next row that `_more` returns.

@@ -1,4 +1,4 @@
-"""`Task`: the rows that go through a subplan's fused stages together."""
+"""`Task`: a unit of work, whose result depends only on the plan and on what the task holds."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ LARGEST_TASK_BYTES = 40 << 20
 
 
 class Made(NamedTuple):
-    """What became of `total` rows before a barrier.
+    """The result of a task before a barrier: what became of its `total` rows.
 
     Attributes:
         block: The good rows that no filter dropped.
@@ -31,7 +31,9 @@ class Made(NamedTuple):
 
 
 class Task(NamedTuple):
-    """One delivered batch or row, or some chunks before a barrier, on their way to fused stage `fused`.
+    """Row references and their seed, which a fused stage turns into rows.
+
+    One delivered batch or row, or some chunks before a barrier, on their way to fused stage `fused`.
 
     Attributes:
         seed: The pass's. With the subplan and a chunk's position, it seeds that chunk's draws.
@@ -86,7 +88,7 @@ Tasks = Generator[Task, None, None]
 
 
 class Workplace(Protocol):
-    """Where the tasks of one subplan run."""
+    """What a barrier's stream sends its tasks to."""
 
     @property
     def subplan(self) -> int:

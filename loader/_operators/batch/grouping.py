@@ -59,7 +59,7 @@ def bucket_order(order: Order, buckets: Buckets, epoch: int) -> Order:
 
 
 class BatchStream(Stream):
-    """Batches of one size."""
+    """The stream of a batch node whose batches all have one size."""
 
     def __init__(self, start: Position, source: Stream, size: int, drop_remainder: bool, epoch: int) -> None:
         super().__init__(start, source)
@@ -78,7 +78,7 @@ class BatchStream(Stream):
 
 
 class _Group(NamedTuple):
-    """Rows of one bucket, with their places on the trail."""
+    """The rows that wait in one bucket, with their numbers in the input."""
 
     rows: Refs
     offsets: Array

@@ -1,4 +1,4 @@
-"""The batch node."""
+"""The node of `batch` and of the other operators that group rows."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from workers.executor import TaskStatus
 
 @dataclass(frozen=True, eq=False)
 class Batch(Stage):
-    """Groups of rows, each made into one row."""
+    """The node that makes each group of its input's rows into one row, a batch."""
 
     size: int | Callable[[BatchInfo], int] | Buckets | UserSampler
     drop_remainder: bool = False

@@ -14,7 +14,7 @@ from loader._operators.base.column_mapping import ColumnMapping
 
 
 class BatchInfo:
-    """Tells a collator or a batch size function which batch it is making."""
+    """Which batch is being made. A collate function or a batch size function may be given one."""
 
     __slots__ = ("_batch", "_epoch", "_was_read")
 

@@ -25,7 +25,7 @@ from loader._operators.item_steps import KeyMapping, named_fields, values_at
 
 
 class BatchReader(GroupReader):
-    """Stacks and pads. `allocate` makes the arrays that rows are stacked into."""
+    """The reader that stacks and pads rows into a batch. `allocate` makes the arrays that they go into."""
 
     def __init__(self, spec: BatchSpec, stage: int, source: Reader, allocate: Allocate) -> None:
         super().__init__(spec.label, stage, source)

@@ -1,4 +1,4 @@
-"""The two nodes of `map_batches`: one makes a block of each group of rows, and the next takes it apart."""
+"""The two nodes of `map_batches`: one calls the function, and one takes its results apart into rows."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from loader._operators.map_batches.reader import MapBatchesReader
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MapBatches(Batch):
-    """Groups of rows, each made into a block by a function. Without `outputs`, only its names are given."""
+    """The node that makes a `Block` of each group of rows. Without `outputs`, it gives only the names."""
 
     function: Callable[[Any], Any]
     outputs: tuple[str, ...] | None
@@ -63,7 +63,7 @@ class MapBatches(Batch):
 
 @dataclass(frozen=True, eq=False)
 class Unbatch(Node):
-    """The rows of the blocks that its input makes. `batched` says whether each of those is a batch."""
+    """The node that gives the rows of each `Block` of its input. `batched` says whether those are batches."""
 
     names: tuple[str, ...]
     batched: bool = False
@@ -118,7 +118,7 @@ class UnbatchState(NamedTuple):
 
 
 class UnbatchStream(GeneratedStream):
-    """The rows of the blocks that its input's rows hold."""
+    """The stream of an `Unbatch`."""
 
     def __init__(self, node: Unbatch, current: Pass, start: Position, engine: Engine) -> None:
         super().__init__(start, *node.open_inputs(current, start, engine))

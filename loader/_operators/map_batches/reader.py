@@ -22,7 +22,9 @@ from loader._operators.batch.gathering import GroupReader, gathered
 
 
 class MapBatchesReader(GroupReader):
-    """Its row is a `Block`, and the errors of the rows that the error mode left out of the call.
+    """The reader that calls the function of `map_batches`.
+
+    Its row is a `Block`, and the errors of the rows that the error mode left out of the call.
 
     If the node names no outputs, a dict of their names stands in for the block.
     """

@@ -1,4 +1,4 @@
-"""The mix node."""
+"""The node of `mix`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from loader._operators.mix.timetable import MixState, Phase
 
 @dataclass(frozen=True, eq=False)
 class Mix(OfLikeParts):
-    """Rows of its inputs as they fall due.
+    """The node that takes rows from its inputs in proportion to their weights.
 
     It ends when an input has no row for its turn or, if it `drains`, when none has.
 

@@ -26,7 +26,7 @@ _STRETCH_BYTES = 2 << 20
 
 
 class MixRules(NamedTuple):
-    """What a mix's stream goes by.
+    """The settings of a mix that its stream needs.
 
     Attributes:
         phases: With each start as one lane counts it.
@@ -98,7 +98,7 @@ class _Input:
 
 
 class MixStream(Stream):
-    """Rows as they fall due. An input's error comes in its turn."""
+    """The stream that gives each input's rows when they are due. An input's error comes in its turn."""
 
     def __init__(self, start: Position, inputs: Sequence[Stream], rules: MixRules) -> None:
         super().__init__(start, *inputs)

@@ -1,4 +1,4 @@
-"""The pack node."""
+"""The node of `pack`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from loader._operators.tokenize.node import Tokenize
 
 @dataclass(frozen=True, eq=False)
 class Pack(Node):
-    """Rows of `size` tokens, from the columns or keys `names`. The other fields are those of `PackSpec`."""
+    """The node that makes rows of `size` tokens from the keys `names`. See `PackSpec` for the rest."""
 
     size: int
     names: tuple[str, ...]

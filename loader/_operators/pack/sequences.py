@@ -27,7 +27,7 @@ ADDED_NAMES = (SEGMENT_IDS, POSITIONS)
 
 
 class PackSpec(NamedTuple):
-    """What is packed.
+    """The settings of a `pack`.
 
     Attributes:
         pad_values: One for each of `names`.

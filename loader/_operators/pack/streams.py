@@ -83,7 +83,7 @@ class _PackStream(GeneratedStream):
 
 
 class SplitStream(_PackStream):
-    """All tokens end to end, cut into rows."""
+    """The stream of `pack(method="split")`: all tokens end to end, cut into rows."""
 
     def _generate(self) -> Generator[Stretch, None, None]:
         size, held = self._spec.size, None
@@ -118,7 +118,7 @@ class SplitStream(_PackStream):
 
 
 class BestFitStream(_PackStream):
-    """Packs one group of input rows after another."""
+    """The stream of `pack(method="best_fit")`, which packs one group of input rows after another."""
 
     def _generate(self) -> Generator[Stretch, None, None]:
         spec, held = self._spec, None

@@ -211,7 +211,7 @@ class Shard(IndexSampler):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Share(Shard):
-    """What `Dataset.shard` picks.
+    """The sampler of `Dataset.shard`: one rank's rows.
 
     Attributes:
         even: "pad", "drop" or None.

@@ -34,7 +34,7 @@ from loader._operators.take import SliceStream
 
 @dataclass(frozen=True, eq=False)
 class Sample(Shuffle):
-    """The rows that a sampler picks."""
+    """The node that gives the rows which a sampler picks from its input."""
 
     sampler: IndexSampler | UserSampler
 
@@ -121,7 +121,10 @@ class Sample(Shuffle):
 
 
 class ShardStream(Stream):
-    """One row of every round of `num_shards`. A last round that is too short pads, drops or stays uneven."""
+    """The stream that keeps one rank's rows of an input which is not indexed.
+
+    One row of every round of `num_shards`. A last round that is too short pads, drops or stays uneven.
+    """
 
     def __init__(self, start: Position, source: Stream, shard: Shard) -> None:
         super().__init__(start, source)
@@ -141,7 +144,7 @@ class ShardStream(Stream):
 
 
 class PickedStream(Stream):
-    """The rows whose numbers in the input's pass are included."""
+    """The stream that keeps only the input rows with certain numbers, as for a part of a split."""
 
     def __init__(self, start: Position, source: Stream, includes: Callable[[Array], Array]) -> None:
         super().__init__(start, source)
@@ -163,7 +166,7 @@ class PickedStream(Stream):
 
 @dataclass(frozen=True, eq=False)
 class FixedOrder(Node):
-    """The input in one order for every epoch and iterator, which keeps the parts of a split apart."""
+    """The node that gives its input one order in every epoch, which keeps the parts of a split apart."""
 
     seed: int
 

@@ -33,7 +33,7 @@ class Reading:
 
 
 class Pins:
-    """Keeps each piece with the worker that has it open, or has prefetched it."""
+    """Which worker each piece is sent to: the one that has its block open, or has fetched it ahead."""
 
     def __init__(self) -> None:
         self._workers: OrderedDict[object, int] = OrderedDict()

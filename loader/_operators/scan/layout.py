@@ -12,7 +12,7 @@ from loader._formats.corpus import Corpus
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The attributes of a `Corpus` by these names, with its sizes rounded so that they are short to store."""
+    """The sizes of a corpus's blocks, rounded to be short to store. The names are those of `Corpus`."""
 
     sizes: Array
     row_counts: Array | None

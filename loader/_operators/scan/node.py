@@ -35,7 +35,7 @@ _REOPENING_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Scan(Stage, Shuffle):
-    """The items of a corpus.
+    """The node that reads a corpus, and gives its rows as items.
 
     Attributes:
         keys: The columns that were asked for, if any were.

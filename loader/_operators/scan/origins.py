@@ -31,7 +31,7 @@ def places_of(origins: Array) -> tuple[Array, Array]:
 
 
 class CorpusRow(NamedTuple):
-    """What an origin holds."""
+    """The origin of a corpus's row, taken apart into its numbers."""
 
     scan: int
     block: int

@@ -30,7 +30,9 @@ _BYTES_PER_ROW = 32
 
 
 class PartRequest(NamedTuple):
-    """The part `skipped` after a piece's first. So a task can be sent ahead, and any worker can run it.
+    """What a task asks a worker to read of a corpus.
+
+    The part `skipped` after a piece's first. So a task can be sent ahead, and any worker can run it.
 
     `upcoming` are the pieces of a remote corpus that this worker will be asked for next.
     """
@@ -52,7 +54,7 @@ class Conversion(NamedTuple):
 
 
 class Fetched(NamedTuple):
-    """A piece's rows in one part.
+    """What a worker returns for a `PartRequest`: the rows that the piece has in that part.
 
     Attributes:
         bad: Each error, with the number of rows that it cost. Unless the error mode goes on, `rows` end
@@ -104,7 +106,7 @@ class _OpenBlock:
 
 
 class PartReader(Reader):
-    """Its reference holds a `PartRequest`, and its row a `Fetched`."""
+    """The reader of a scan. Its reference holds a `PartRequest`, and its row a `Fetched`."""
 
     def __init__(
         self,

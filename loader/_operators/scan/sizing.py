@@ -32,7 +32,7 @@ _FEWEST_ENTRIES, _MOST_ENTRIES_IN_A_BLOCK = 32, 16
 
 
 class Sizing(NamedTuple):
-    """How one corpus is read.
+    """The sizes by which one corpus is read: of its buffer, of its parts, and of its set of open blocks.
 
     Attributes:
         buffer_bytes: The size of the parts that it holds, of which there are `most_parts` at most.

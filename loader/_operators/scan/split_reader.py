@@ -14,7 +14,10 @@ from loader._operators.scan.part_reader import Fetched, PartReader
 
 
 class SplitReader(Reader):
-    """Reads as a `PartReader` does. `first_rows` has the number in the corpus of each block's first row."""
+    """The reader of a corpus that keeps only the rows on one side of `Dataset.split`.
+
+    Reads as a `PartReader` does. `first_rows` has the number in the corpus of each block's first row.
+    """
 
     def __init__(self, reader: PartReader, part: Scattered, first_rows: Array) -> None:
         self._reader, self._part, self._first_rows = reader, part, first_rows

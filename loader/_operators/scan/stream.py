@@ -57,7 +57,7 @@ class Shared:
 
 
 class ScanTools(NamedTuple):
-    """What a pass over a corpus works with.
+    """The objects that one pass over a corpus needs.
 
     Attributes:
         seed: That of its order.
@@ -79,7 +79,7 @@ class ScanTools(NamedTuple):
 
 
 class ScanStream(GeneratedStream):
-    """The rows of one rank. It resumes by reading the parts in its buffer again."""
+    """The stream of one rank's rows of a corpus. It resumes by reading the parts in its buffer again."""
 
     def __init__(self, start: Position, tools: ScanTools) -> None:
         super().__init__(start)

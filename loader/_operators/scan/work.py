@@ -1,4 +1,8 @@
-"""`Work`: rows of a corpus that are still to be read, and how they are divided among ranks."""
+"""`Work`: rows of a corpus that are still to be read, and how they are divided among ranks.
+
+A piece is a range of one block's rows. It is read a part at a time. A portion is a range of the rows of parts
+that have been read and shuffled.
+"""
 
 from __future__ import annotations
 
@@ -79,7 +83,7 @@ _SHARED_BYTES, _MOST_SHARERS = 16 << 20, 16
 
 @dataclass(frozen=True, eq=False)
 class Work:
-    """Portions that another rank had begun, and then the `pieces`, as a matrix."""
+    """What a rank has still to read: portions that another rank had begun, then a matrix of `pieces`."""
 
     portions: Sequence[Portion]
     pieces: Array

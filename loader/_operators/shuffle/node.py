@@ -26,7 +26,7 @@ _OLDEST_ROW = 8
 
 @dataclass(frozen=True, eq=False)
 class ShuffleBuffer(Shuffle):
-    """Rows drawn at random from a buffer that the input keeps full."""
+    """The node of `shuffle(buffer_size)`. It draws rows at random from a buffer that its input keeps full."""
 
     size: int
 
@@ -66,7 +66,7 @@ def held_rows(step: int, size: int, seed: object, length: int | None) -> Array:
 
 
 class ShuffleStream(Stream):
-    """Rows in the order of `buffered`. Its state is the input's length, once the buffer drains."""
+    """The stream of a shuffle buffer. Once the buffer drains, its position holds the input's length."""
 
     def __init__(self, start: Position, source: Stream, node: ShuffleBuffer, seed: object) -> None:
         super().__init__(start, source)

@@ -1,1 +1,1 @@
-"""The operator that reads an indexed source or a generator."""
+"""The operator that reads an indexed source or an iterable."""

@@ -16,7 +16,7 @@ from loader._formats.corpus import Corpus
 
 
 class Source(ABC):
-    """Rows with named columns. Built-in sources raise `DataError` for bad data."""
+    """The base of the data behind a source dataset. Built-in sources raise `DataError` for bad data."""
 
     columns: tuple[str, ...]
 
@@ -29,7 +29,7 @@ class Source(ABC):
 
 
 class IndexedSource(Source):
-    """Rows that can be read in any order, from any thread, after a fork or after pickling."""
+    """A source whose rows can be read in any order, from any thread, after a fork or after pickling."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -60,7 +60,7 @@ class IndexedSource(Source):
 
 
 class StreamSource(Source):
-    """Rows that can only be read in order. One reader reads them, in the trainer or in a worker."""
+    """A source that can only be read in order, as an iterable is. One worker, or the trainer, reads it."""
 
     shards: tuple[int, int] | None = None
     """`(num_shards, shard_id)`, if this is one shard of the data."""

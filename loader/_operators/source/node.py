@@ -35,7 +35,7 @@ _FIRST_ROWS_CHECKED, _CHECK_EVERY = 64, 16
 
 @dataclass(frozen=True, eq=False)
 class Read(Stage):
-    """The rows of a source, in their stored order."""
+    """The node that gives the rows of a source, in their stored order."""
 
     source: Source
     name: str
@@ -133,7 +133,7 @@ class Read(Stage):
 
 
 class SourceReader(Reader):
-    """Rows of an indexed source."""
+    """The reader that loads the rows of an indexed source."""
 
     def __init__(self, node: Read, stage: int) -> None:
         assert isinstance(node.source, IndexedSource)

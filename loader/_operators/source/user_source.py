@@ -19,7 +19,7 @@ Types = Sequence[np.dtype[Any] | None]
 
 
 class UserSource(Source):
-    """`data` is the user's object. `types` are checked, never cast."""
+    """The base of the sources over an object of the user's, `data`. `types` are checked, and never cast."""
 
     user_code = True
 
@@ -63,7 +63,7 @@ def _has_type(column: Any, dtype: np.dtype[Any]) -> bool:
 
 
 class UserRows(UserSource, IndexedSource):
-    """An object with `__getitem__` and `__len__`."""
+    """The source over an object with `__getitem__` and `__len__`."""
 
     def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None) -> None:
         super().__init__(data, columns, types)
@@ -110,7 +110,7 @@ def has_own_getitems(data: object) -> bool:
 
 
 class UserStream(UserSource, StreamSource):
-    """An iterable, or a function that returns one."""
+    """The source over an iterable, or over a function that returns one."""
 
     def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None, limit: int | None) -> None:
         super().__init__(replayable(data, copy_nested), columns, types)

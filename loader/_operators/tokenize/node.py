@@ -92,7 +92,7 @@ class Tokenizing(ItemStep):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tokenize(Map):
-    """A map whose one step is `tokenizing`."""
+    """The node of `tokenize`: a map whose one step is `tokenizing`."""
 
     tokenizing: Tokenizing
 
