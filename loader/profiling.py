@@ -156,7 +156,7 @@ class _Tally:
         rows: dict[int, SlowRow] = {}
         for seconds, row, stage in self._slowest:
             rows.setdefault(row, SlowRow(row, self._labels[stage], seconds))
-        # Places work side by side, so the one with the most time for each of its hands sets the pace.
+        # Places work side by side, so the one with the most time for each worker or thread sets the pace.
         loads: dict[Place, float] = defaultdict(float)
         for stage in self._seconds:
             loads[self._place(stage)] += self._work(stage) / self._hands(self._place(stage))

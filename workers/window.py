@@ -30,7 +30,7 @@ _DECAY = 0.9
 _LATEST_WEIGHT, _LONGEST_JOBS = 0.25, 2
 # Tasks that vary a little in size are not sent back.
 _SLACK = 1.25
-# While hands are idle for want of tasks, the feed is asked again after this long, and then less often.
+# While workers lack tasks, the feed is asked again after this long, and then less often.
 _FIRST_STARVED_SECONDS = 0.001
 _LONGEST_STARVED_SECONDS = 0.032
 

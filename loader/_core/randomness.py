@@ -19,7 +19,7 @@ from loader._core.settings import UNSEEDED
 
 T = TypeVar("T")
 
-# The seeds for MindSpore's operations have streams of their own, far from those of the stages.
+# The seeds for MindSpore's operations have generators of their own, numbered far from the stages'.
 _MINDSPORE_STREAMS = -(2**32)
 
 
@@ -80,7 +80,7 @@ class DrawState(NamedTuple):
     """Where a task's random numbers stand, so that another task can go on from there.
 
     Attributes:
-        generators: Those of the built-in operations, by stream.
+        generators: Those of the built-in operations, by their numbers.
         of_users: The states of those that the user's code draws from, if the task seeds them.
     """
 
@@ -120,7 +120,7 @@ class Draws:
         self._generators = copy.deepcopy(state.generators)
 
     def generator(self, stream: int | None) -> np.random.Generator:
-        """Return a stream's generator. Operations that the planner cannot see share their stage's."""
+        """Return the generator numbered `stream`. Operations unknown to the planner share their stage's."""
         if stream is None:
             stream = -1 - self._current_stage()
         if stream not in self._generators:

@@ -91,7 +91,7 @@ class CacheReader(RowWiseReader):
         refs, namespace = list(refs), self._namespace
         locations = list(map(namespace.locate, refs))
         if as_batch and all(locations):
-            # All at once: between one large copy and the next, Python would run with cold caches.
+            # Look all rows up first, since each large copy pushes Python out of the processor's cache.
             rows = list(map(namespace.store.read, filter(None, locations)))
             if all(rows):
                 return Block(list(map(list, zip(*rows, strict=True))), list(map(origin_of, refs)))

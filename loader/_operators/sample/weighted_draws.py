@@ -11,7 +11,7 @@ from loader._core.randomness import generator_for
 from loader._operators.base.lazy_tables import lazy_table
 
 _PART_ROWS = 2**20
-# Each part of a race costs a pass over all weights, so their number must not grow.
+# Each part of an order without replacement reads all weights, so their number must not grow.
 _MOST_RACE_PARTS = 8
 # So many weights fit the processor's cache, where a plain binary search is the quickest.
 _FEW_WEIGHTS = 2**16

@@ -20,7 +20,7 @@ from loader._operators.sample.index_samplers import permutation
 from loader._operators.shuffle.order import buffered, exchange, held_before, slots_from
 
 _DRAINED_AT_ONCE = 1024
-# The oldest row in a buffer came so many times its size ago, give or take.
+# The oldest row in a buffer was read about so many buffers' worth of rows ago.
 _OLDEST_ROW = 8
 
 
