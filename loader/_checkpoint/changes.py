@@ -14,7 +14,7 @@ _MOST_FILES_NAMED = 3
 
 
 class Change(NamedTuple):
-    """One difference in a sentence, and whether the rows that follow are plainly right in spite of it."""
+    """One difference between two pipelines, in a sentence, and whether a resume is right in spite of it."""
 
     text: str
     is_harmless: bool = False

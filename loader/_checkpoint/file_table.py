@@ -15,7 +15,7 @@ from loader._operators.scan.node import Scan
 
 
 class FileTable(NamedTuple):
-    """It has a few bytes for each file.
+    """A corpus's files as a state records them, in a few bytes each.
 
     Attributes:
         checksum: That of all files' contents, in their order. A file that was moved or copied keeps it.

@@ -14,7 +14,7 @@ from loader._operators.lanes import LanesState
 
 
 class OldJob:
-    """Some states, as a rank of the job that goes on from them sees them.
+    """The saved states of a job's ranks, as one rank of the resumed job reads them.
 
     Args:
         states: One, or with `has_all` that of every old shard.

@@ -49,7 +49,7 @@ _KINDS: dict[type[Node], str] = {
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """One node, with the barriers that the planner puts in, and without its fusions.
+    """The stored description of one node and its inputs. It has the planner's barriers, but no fusions.
 
     Attributes:
         kind: How its position is laid out. "rows" has none, and "groups" and "other" are only compared.

@@ -45,7 +45,7 @@ _PLAIN_FIELDS = (
 
 @dataclass
 class Cursor:
-    """What has been consumed. Prefetched rows do not count.
+    """How far an iterator's loop has got, which is what a state stores. Prefetched rows do not count.
 
     Attributes:
         seeded: Whether the seed decides the order of a sharded pipeline too, since all ranks have it.

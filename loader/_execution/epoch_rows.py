@@ -19,7 +19,7 @@ from workers.executor import ExecutorError
 
 
 class EpochRows:
-    """Reads at the cursor, and tells it how to find its position.
+    """The rows of one epoch from the cursor on. It also tells the cursor how to find its position.
 
     Args:
         later: How many epochs may follow, into which the workers can run ahead.

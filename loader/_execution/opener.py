@@ -36,7 +36,7 @@ _REPLAY_CURE = (
 
 
 class Opener:
-    """The `Engine` of one run. Opening runs nothing."""
+    """What opens the streams of one run, as their `Engine`. Opening one runs nothing."""
 
     def __init__(
         self,

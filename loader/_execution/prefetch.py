@@ -20,7 +20,9 @@ _MOST_BYTES = 8 << 20
 
 
 class Prefetcher(Generic[T]):
-    """Holds up to `depth` items, and fewer if they `weigh` much. An exception follows the items before it.
+    """An iterator that runs a generator ahead of its consumer, on a thread.
+
+    Holds up to `depth` items, and fewer if they `weigh` much. An exception follows the items before it.
 
     They come in runs, whose items are taken to be of one size and wake the consumer together.
     The thread starts when the first item is asked for. A Ctrl-C in the consumer never reaches the generator.

@@ -44,7 +44,7 @@ class Snapshot(NamedTuple):
 
 
 class Progress:
-    """The engine behind an iterator. The run starts at the first row, and can be restarted at the cursor.
+    """What steps an iterator through its epochs. Its run starts at the first row, and can be restarted.
 
     The rank, the seed and the epoch are settled when they are first needed, since a process group may come
     after the iterator.

@@ -18,7 +18,7 @@ _MOST_RECORDED = 1000
 
 @dataclass(frozen=True)
 class SkippedRow:
-    """A row that was skipped or replaced. `index` is None, and `indices` is set, if it was a whole batch."""
+    """A row that the error mode left out. If it was a whole batch, `indices` is set in place of `index`."""
 
     epoch: int
     stage: str | None

@@ -87,7 +87,7 @@ class OpenEpoch(NamedTuple):
 
 
 class Run:
-    """A plan at work. A `serial` run uses only the calling thread."""
+    """A plan that is running, with its workers. A `serial` run uses only the calling thread."""
 
     def __init__(
         self,

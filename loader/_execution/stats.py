@@ -42,7 +42,7 @@ class IteratorStats:
 
 
 class Meter:
-    """Call `step` after each wait for data, and `watch` with each executor that serves the iterator."""
+    """The counters behind `stats()`. Call `step` after each wait for data, and `watch` with each executor."""
 
     def __init__(self) -> None:
         self._steps = self._rows = 0

@@ -35,7 +35,7 @@ class Watch:
 
 
 class Watchdog:
-    """It has no thread of its own: whoever is kept waiting calls `check`."""
+    """Notices user code that hangs on a thread. It has none of its own: whoever waits calls `check`."""
 
     def __init__(self, settings: Settings, locate: Locate) -> None:
         self._options, self._locate = options_for(settings, 0), locate

@@ -34,7 +34,7 @@ Frontier = tuple[int, int, Mapping[str, list[int]]]
 
 
 class Checkpoint(NamedTuple):
-    """That of one stream."""
+    """The checkpoint of one stream, as version 2 stored it."""
 
     start: int = 0
     pending: Array = np.arange(0)

@@ -82,7 +82,7 @@ class Calls(Protocol):
 
 
 class ThreadCallers:
-    """Daemon threads. One that takes a call wakes the next, or starts it if none is free.
+    """The threads that make a pool's calls. One that takes a call wakes the next, or starts another.
 
     Each waits for its turn at the interpreter to do so. So threads are added only while they find work there,
     and not once they would just queue for it.
@@ -153,7 +153,7 @@ class ThreadCallers:
 
 
 class AsyncCallers:
-    """A task for each try, so that a cancellation or a context variable reaches no other."""
+    """Makes a pool's calls on an event loop. Each try is its own asyncio task, and is cancelled alone."""
 
     threads = ()
 

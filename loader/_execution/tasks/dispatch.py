@@ -39,7 +39,7 @@ Outcome = StageResult | WorkerFailure
 
 
 class Dispatcher:
-    """A plan's compiled stages, with the places where they run. If `serial`, that is the calling thread."""
+    """Sends tasks through a plan's fused stages, each in its place or, if `serial`, in the calling thread."""
 
     def __init__(
         self, plan: Plan, runner: Runner, serial: bool, on_times: Callable[[TaskTimes], None] | None

@@ -76,7 +76,7 @@ class Phase(NamedTuple):
 
 @dataclass(frozen=True)
 class FusedStage:
-    """The compiled form of some stages.
+    """Neighbouring stages that run in one place, compiled into one call that turns a task into rows.
 
     Attributes:
         seeding_id: What seeds the global generators: the number of its last stage with user code.
