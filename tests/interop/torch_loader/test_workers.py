@@ -262,7 +262,7 @@ def test_a_script_exits_cleanly_with_live_iterators(tmp_path):
 
         class Stuck(torch.utils.data.IterableDataset):
             def __iter__(self):
-                yield np.ones(20000)
+                yield np.full(20000, 2.0 * torch.utils.data.get_worker_info().id)
                 time.sleep(1000)
 
         iterators = [
