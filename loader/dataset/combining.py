@@ -133,9 +133,16 @@ def note_cut(cut: Pipeline, side: str, count: int) -> None:
 
 def check_forgets(predicate: object) -> None:
     """Raise for the usual way to drop duplicates, which would keep some of them in workers."""
-    held = list(holdings.reachable(predicate))
-    adds = any(isinstance(each, types.FunctionType) and "add" in holdings.names_in(each) for each in held)
-    if adds and any(type(each) is set and not each for each in held):
+    # Only its own code and attributes count: further away, any program adds to some empty set.
+    owner = getattr(predicate, "__self__", predicate)
+    function = getattr(predicate, "__func__", predicate)
+    if not isinstance(function, types.FunctionType):
+        function = type(predicate).__call__
+    if not isinstance(function, types.FunctionType) or "add" not in holdings.names_in(function):
+        return
+    if any(
+        type(each) is set and not each for each in [*holdings.held_by(function), *holdings.held_by(owner)]
+    ):
         raise ValueError(
             "The predicate seems to remember rows in a set, of which each worker would have its own. Pass "
             "python_multiprocessing=False and num_parallel_workers=1 for one set, or True if it does no harm."
