@@ -90,7 +90,8 @@ def test_debug_mode_runs_everything_in_the_calling_thread():
 
     config.set_debug_mode(True)
     data = ten(num_parallel_workers=2).map(note, python_multiprocessing=False, num_parallel_workers=2)
-    data = data.filter(note, num_parallel_workers=2).batch(9, per_batch_map=note, python_multiprocessing=True)
+    data = data.filter(note, num_parallel_workers=2, python_multiprocessing=True)
+    data = data.batch(9, per_batch_map=note, python_multiprocessing=True)
     assert values(data) == [list(range(1, 10))]
     assert places == {(os.getpid(), threading.get_ident())}
 

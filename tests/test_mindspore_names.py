@@ -125,7 +125,7 @@ def rest(batches):
 
 
 def test_every_operator_hands_the_behaviour_down_and_keeps_its_class():
-    source = for_mindspore.NumpySlicesDataset({"a": [1, 2]})
+    source = for_mindspore.NumpySlicesDataset({"a": [1, 2]}, shuffle=False)
     derived = [
         source.batch(1),
         source.repeat(2),

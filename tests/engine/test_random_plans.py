@@ -12,6 +12,7 @@ import pytest
 import loader as ds
 from loader._core import settings
 from loader._execution.binding import Binding
+from loader._plan import sharding
 from loader.dataset import combining
 from loader.testing import check_resume
 from tests import plans, serial
@@ -38,6 +39,8 @@ def nothing_refused(monkeypatch):
     monkeypatch.setattr(combining, "note_cut", lambda *cut: None)
     monkeypatch.setattr(combining, "check_phases", lambda parts: None)
     monkeypatch.setattr(Binding, "check_steps", lambda binding, cursor: None)
+    # The interpreter runs one rank alone, so it evens rows and knows nothing of evened steps.
+    monkeypatch.setattr(sharding, "evened_once", lambda root: root)
 
 
 MODES = list(ds.ErrorSamplesMode)

@@ -47,8 +47,14 @@ def changing_stream():
     return ds.GeneratorDataset(lambda: iter(order), ["x"])
 
 
+def sampled():
+    return ds.GeneratorDataset(
+        range(6), ["x"], sampler=Order(), num_parallel_workers=1, python_multiprocessing=False
+    )
+
+
 PIPELINES = {
-    "sampler": lambda: ds.GeneratorDataset(range(6), ["x"], sampler=Order()).batch(2),
+    "sampler": lambda: sampled().batch(2),
     "stream": lambda: changing_stream().batch(2),
     "workers": lambda: ds.GeneratorDataset(range(6), ["x"], num_parallel_workers=2).batch(2),
 }
@@ -80,8 +86,8 @@ def test_an_interrupt_at_each_call_of_a_step(name, step):
 
 def failing_at(step, name):
     bad = list(Order())[step]
-    rows = changing_stream() if name == "stream" else ds.GeneratorDataset(range(6), ["x"], sampler=Order())
-    return rows.map(lambda x: x + 0 // (int(x) - bad))
+    rows = changing_stream() if name == "stream" else sampled()
+    return rows.map(lambda x: x + 0 // (int(x) - bad), python_multiprocessing=False, num_parallel_workers=1)
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -98,7 +104,8 @@ def test_an_interrupt_at_each_call_of_a_failing_step_keeps_its_error(name, step)
             assert len(list(itertools.islice(rows, step))) == step
             if not finish_despite_interrupt(number, fail):
                 break
-            assert list(rows) == []
+            with pytest.raises(ds.DatasetError, match="by zero"):
+                next(rows)
     assert number > 20
 
 
