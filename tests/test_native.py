@@ -3,7 +3,11 @@
 import os
 from pathlib import Path
 
+import numpy as np
+from hypothesis import given, strategies
+
 import loader as ds
+from loader._core import generators
 from loader._native import import_compiled, missing_modules
 
 ROOT = Path(ds.__file__).parents[1]
@@ -31,3 +35,11 @@ def test_explain_names_every_module_whose_twin_runs(monkeypatch):
 
 def test_a_module_that_is_not_built_is_none():
     assert import_compiled("loader._native.absent") is None
+
+
+@given(strategies.binary(min_size=16, max_size=16))
+def test_numpy_is_seeded_as_it_would_seed_itself(seed):
+    np.random.normal()  # which keeps a second draw back
+    generators.seed_numpy(seed)
+    expected = np.random.RandomState(np.frombuffer(seed, np.uint32))
+    assert np.random.normal(size=700).tolist() == expected.normal(size=700).tolist()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import numpy.random  # NumPy would load it on first use, which is in every worker
 
+from loader._core.compiled import seed_loops
 from loader._core.holdings import reachable
 
 
@@ -41,6 +42,12 @@ def twin_numbers(generators: Sequence[Any]) -> list[int]:
     """A number for each generator. Those that stand alike, such as an image's and its mask's, share one."""
     numbers: dict[bytes, int] = {}
     return [numbers.setdefault(pickle.dumps(state_of(each)), len(numbers)) for each in generators]
+
+
+def seed_numpy(seed: bytes) -> None:
+    """Seed `numpy.random` from 16 bytes. An int has 32 bits, which would repeat within 100,000 tasks."""
+    if not (seed_loops and seed_loops.seed_numpy(seed)):
+        np.random.seed(np.frombuffer(seed, np.uint32))
 
 
 def reseed(generator: Any, seed: bytes) -> None:

@@ -36,8 +36,7 @@ def seed_globals(*seed: object) -> None:
     """Seed `random`, `numpy.random` and, if it is loaded, torch, each with its own part of `seed`'s hash."""
     digest = _digest(*seed)
     random.seed(int.from_bytes(digest[:16]))
-    # An int seed has only 32 bits, which would repeat within a hundred thousand tasks.
-    np.random.seed(np.frombuffer(digest, np.uint32, 4, 16))
+    generators.seed_numpy(digest[16:32])
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(int.from_bytes(digest[32:]))
     cover_mindspore()

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.random import mtrand
 
+from loader._core.generators import seed_numpy
 from loader._core.randomness import globals_preserved
 from loader.torch import internals
 
@@ -56,8 +57,7 @@ def seed_as_pytorch(seeds: Seeds, worker_id: int) -> None:
 def seed_batch(seeds: Seeds, name: tuple[int, ...]) -> None:
     """Seed the generators for one batch. `torch.initial_seed()` stays, since datasets take seeds from it."""
     random.seed(int.from_bytes(_digest("random", seeds.random, name)))
-    # An int seed has only 32 bits, which would repeat within a hundred thousand batches.
-    np.random.seed(np.frombuffer(_digest("numpy", seeds.numpy, name), np.uint32))
+    seed_numpy(_digest("numpy", seeds.numpy, name))
     internals.reseed(torch.default_generator, int.from_bytes(_digest("torch", seeds.torch, name)[:8]))
 
 
