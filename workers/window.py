@@ -36,7 +36,7 @@ _LONGEST_STARVED_SECONDS = 0.032
 
 # For each worker, which looks at them all whenever it is woken.
 _FEWEST_OVERLAPPING_JOBS, _MOST_OVERLAPPING_JOBS = 8, 128
-_STALL_SECONDS, _MOST_STRETCH = 0.01, 8
+_STALL_SECONDS, _MOST_STRETCH, _FEWEST_JOBS_TO_JUDGE = 0.01, 32, 3
 _MOST_WAITS_IN_A_JOB = 64  # after crashes they are made one by one
 
 
@@ -304,7 +304,7 @@ class OverlappingWindow(Window[T]):
 
     def _was_held_up(self) -> bool:
         # Only a window that was filled since the last stretch shows whether that was enough.
-        if not _FEWEST_OVERLAPPING_JOBS <= len(self._slots) <= self._jobs_since_stretch:
+        if not _FEWEST_JOBS_TO_JUDGE <= len(self._slots) <= self._jobs_since_stretch:
             return False
         late = self._slots[3 * len(self._slots) // 4]
         return late.ticket is not None and self._executor.is_finished(late.ticket)

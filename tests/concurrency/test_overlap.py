@@ -271,7 +271,10 @@ def test_from_items_takes_concurrency(awaits):
         ds.from_items(iter([1]), retries=1)
 
 
-def test_the_window_stretches_past_rows_that_are_often_slow(tmp_path):
+@pytest.mark.parametrize("prefetch", [2, 16])
+def test_the_window_stretches_past_rows_that_are_often_slow(tmp_path, prefetch):
+    ds.config.set_prefetch_size(prefetch)
+
     def read(x):
         if x == 3400:  # further ahead than 16 rows for each call
             (tmp_path / "reached").touch()
