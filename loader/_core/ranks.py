@@ -98,12 +98,11 @@ def _in_mesh() -> tuple[int, int] | None:
 
 
 def _from_launcher() -> tuple[int, int]:
-    variables = dict(os.environ)
-    if "SLURM_JOB_ID" in variables and "SLURM_STEP_ID" not in variables:
-        # A batch script has its job's numbers, but it is one process unless srun starts it.
-        variables.pop("SLURM_NTASKS", None)
+    variables = os.environ
+    # A batch script has its job's numbers, but it is one process unless srun starts it.
+    is_batch_script = "SLURM_JOB_ID" in variables and "SLURM_STEP_ID" not in variables
     for size, own in _LAUNCHERS:
-        if size not in variables:
+        if size not in variables or (size == "SLURM_NTASKS" and is_batch_script):
             continue
         count, rank = variables[size], variables.get(own, "0" if variables[size] == "1" else "")
         if not (count.isdecimal() and rank.isdecimal() and int(rank) < int(count)):
