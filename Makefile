@@ -12,7 +12,7 @@ NATIVE := setup.py $(wildcard $(foreach kind,pyx pxd h,loader/_native/*.$(kind) 
 TWIN_TESTS := tests/test_native.py tests/formats/test_example.py tests/formats/test_parse_example.py \
 	tests/formats/test_tfrecord_files.py tests/sources/test_tfrecord_dataset.py \
 	tests/vision/test_antialiasing.py tests/vision/test_fusion.py tests/vision/test_pipelines.py \
-	tests/items/test_values.py tests/items/test_mix_and_pack.py \
+	tests/items/test_values.py tests/items/test_batching.py tests/items/test_mix_and_pack.py \
 	tests/test_batches.py tests/test_values.py tests/engine/test_errors.py tests/workers/test_arena.py
 # The tests that lean on a dependency's version. They run a second time, with the oldest that is allowed.
 OLDEST_TESTS := tests/formats/test_parquet.py tests/formats/test_mindrecord.py tests/formats/test_example.py \

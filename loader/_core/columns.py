@@ -240,7 +240,7 @@ def ensure_owned(row: Row, position: int) -> Any:
 def ensure_row_owned(row: Row) -> Row:
     """Apply `ensure_owned` to every column, in place."""
     if row_loops:
-        return row_loops.own_columns(row, ensure_owned)
+        return row_loops.own_columns(row, ensure_owned, copy_item_plainly)
     for position in range(len(row)):
         row[position] = ensure_owned(row, position)
     return row

@@ -9,14 +9,14 @@ from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.dict cimport PyDict_GetItem, PyDict_Next
 from cpython.list cimport PyList_GetItem
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport PyObject
+from cpython.object cimport Py_EQ, PyObject, PyObject_RichCompareBool, PyTypeObject
 from cpython.tuple cimport PyTuple_GetItem
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
 import numpy as np
 
-from loader._core.items import SCALARS, Item
+from loader._core.items import ITEM, SCALARS, Item
 
 cnp.import_array()
 
@@ -33,6 +33,7 @@ cdef extern from "Python.h":
     #define has_two_holders(object) (Py_REFCNT(object) == 2)
     #endif
     """
+    object PyType_GenericAlloc(PyTypeObject *kind, Py_ssize_t items)
     bint has_one_holder(PyObject *value)
     bint has_two_holders(PyObject *value)
     Py_UCS4 *PyUnicode_AsUCS4(object text, Py_UCS4 *buffer, Py_ssize_t length, int copy_null) except NULL
@@ -57,6 +58,13 @@ cdef frozenset immutable_types = SCALARS | number_types
 
 cdef inline bint is_array(value) noexcept:
     return type(value) is ndarray
+
+
+cdef inline object new_item(value):
+    """`Item(value)`, without the call of a Python function."""
+    item = PyType_GenericAlloc(<PyTypeObject *>Item, 0)
+    item.value = value
+    return item
 
 
 cdef inline bint holds_numbers(cnp.ndarray array) noexcept:
@@ -166,13 +174,19 @@ cdef object owned_value(PyObject *value, bint is_alone, copy_other, int depth):
             name = <object>key
             fields[name] = owned_value(member, is_alone and has_one_holder(member), copy_other, depth + 1)
         return fields
+    if kind is list and is_flat(held):
+        return held if is_alone else (<list>held)[:]
     for place in range(len(held)):
         member = PyList_GetItem(held, place) if kind is list else PyTuple_GetItem(held, place)
-        if type(<object>member) is int or type(<object>member) is str:
-            members.append(<object>member)
-        else:
-            members.append(owned_value(member, is_alone and has_one_holder(member), copy_other, depth + 1))
+        members.append(owned_value(member, is_alone and has_one_holder(member), copy_other, depth + 1))
     return members if kind is list else tuple(members)
+
+
+cdef bint is_flat(list values) noexcept:
+    for value in values:
+        if not (type(value) is int or type(value) is str or type(value) is float):
+            return False
+    return True
 
 
 def copy_item(value, copy_other):
@@ -208,14 +222,20 @@ cpdef Py_ssize_t weigh(weigh_other, value, int depth=0) except -1:
     return total
 
 
-def own_columns(list row, ensure_owned):
+cdef object owned_column(list row, Py_ssize_t position, ensure_owned, copy_other):
+    kind = type(row[position])
+    if kind is ndarray:
+        return owned(row, position)
+    if kind is Item:
+        return new_item(owned_item(row, position, copy_other))
+    return row[position] if kind in immutable_types else ensure_owned(row, position)
+
+
+def own_columns(list row, ensure_owned, copy_other):
     """The twin of `loader._core.columns.ensure_row_owned`."""
     cdef Py_ssize_t position
     for position in range(len(row)):
-        if is_array(row[position]):
-            row[position] = owned(row, position)
-        elif type(row[position]) is not int:
-            row[position] = ensure_owned(row, position)
+        row[position] = owned_column(row, position, ensure_owned, copy_other)
     return row
 
 
@@ -254,16 +274,20 @@ cdef class SourceRows(ReaderRows):
 
     cdef object read, data
     cdef Py_ssize_t width
+    cdef bint has_items
 
     def __init__(self, reader, refs, context, data):
         self.read, self.data, self.width = reader.source.read, data, len(reader.source.columns)
+        self.has_items = reader.source.columns == (ITEM,)
 
     def __next__(self):
         index = next(self.refs)
         self.fields.stage = self.stage
         self.fields.row = index
         try:
-            return self.read(index) if self.data is None else self.row_of(self.data[index])
+            if self.data is None:
+                return self.read(index)
+            return [new_item(self.data[index])] if self.has_items else self.row_of(self.data[index])
         except (Exception, SystemExit) as error:
             self.reader.fail(error, index)
 
@@ -321,7 +345,7 @@ cdef class MappedItems(ReaderRows):
         ref = next(self.refs)
         cdef list row = next(self.rows)
         cdef PyObject *member = NULL
-        cdef bint is_alone
+        cdef bint is_alone = False
         if row is not None and self.key is not None:
             fields = row[0].value
             member = PyDict_GetItem(fields, self.key) if type(fields) is dict else NULL
@@ -334,16 +358,18 @@ cdef class MappedItems(ReaderRows):
                 value = owned_item(row, 0, self.copy_other)
                 for call in self.calls:
                     value = call(value)
-                return [Item(value)]
+                return [new_item(value)]
             is_alone = has_one_holder(PyList_GetItem(row, 0)) and has_two_holders(<PyObject *>fields)
             value = (owned_value(member, is_alone and has_one_holder(member), self.copy_other, 0),)
             for call in self.calls:
                 value = call(*value) if isinstance(value, tuple) else call(value)
         except (Exception, SystemExit) as error:
             self.reader.fail(error, ref, call)
-        fields = (<dict>fields).copy()
-        fields[self.key] = value
-        return [Item(fields)]
+        if not is_alone:
+            fields = (<dict>fields).copy()
+            row = [new_item(fields)]
+        (<dict>fields)[self.key] = value
+        return row
 
 
 cdef class FilteredRows(ReaderRows):
@@ -447,8 +473,8 @@ cdef class ColumnWriter:
             self.look_at_stack()  # It has a new `out` when a float has come after ints.
 
 
-def gather(rows, stacks, list lists, ensure_owned):
-    """The twin of `loader._operators.batch.gathering.gather`."""
+def gather(rows, stacks, list lists, ensure_owned, copy_other):
+    """The loop of `loader._operators.batch.gathering._columns`."""
     cdef list writers = [ColumnWriter(position, stack) for position, stack in stacks]
     cdef list row
     cdef ColumnWriter writer
@@ -456,9 +482,37 @@ def gather(rows, stacks, list lists, ensure_owned):
         for writer in writers:
             writer.add(row[writer.position])
         for position, kept in lists:
-            kept.append(owned(row, position) if is_array(row[position]) else ensure_owned(row, position))
+            kept.append(owned_column(row, position, ensure_owned, copy_other))
     for writer in writers:
         writer.tell_stack()
+
+
+cdef bint has_keys(dict fields, tuple keys) except -1:
+    cdef Py_ssize_t place = 0
+    if len(fields) != len(keys):
+        return False
+    for key in fields:
+        if not PyObject_RichCompareBool(key, keys[place], Py_EQ):
+            return False
+        place += 1
+    return True
+
+
+def members_of(rows, keys, list unlike):
+    """The twin of `loader._operators.batch.gathering._members_of`."""
+    cdef bint are_dicts = type(keys) is tuple
+    cdef list row
+    for row in rows:
+        value = row[0].value
+        if are_dicts and type(value) is dict and has_keys(value, keys):
+            members = list((<dict>value).values())
+        elif not are_dicts and type(value) is tuple and len(value) == len(keys):
+            members = list(value)
+        else:
+            unlike.append(row)
+            return
+        row = value = None
+        yield members
 
 
 def stack_alike(values, allocate, Py_ssize_t largest_row):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from loader._core import checks
-from loader._core.columnar import Column
 from loader._core.columns import Row, copy_item
 from loader._core.items import ITEM, Item
 from loader._core.replay import replayable
@@ -15,7 +14,7 @@ from loader._formats.corpus import Corpus
 from loader._operators.scan.node import Scan
 from loader._operators.source.kinds import Source
 from loader._operators.source.node import Read
-from loader._operators.source.user_source import UserRows, UserStream
+from loader._operators.source.user_source import UserItems, UserStream
 from loader._plan import arguments
 from loader.dataset import Dataset
 from loader.dataset.calls import Call, suggests_names
@@ -23,14 +22,6 @@ from loader.sources.carried_state import may_carry_state
 from loader.sources.generator import has_random_access
 from loader.sources.shards import ShardCorpus, StreamCorpus
 from loader.sources.tables import records_of
-
-
-class _IndexedItems(UserRows):
-    def to_row(self, value: Any) -> Row:
-        return [Item(value)]
-
-    def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column] | None:
-        return super().read_many(indices, as_batch=False)  # a tuple is one item, not a row of columns
 
 
 class _StreamedItems(UserStream):
@@ -75,7 +66,7 @@ def from_items(
     processes = checks.boolean("python_multiprocessing", python_multiprocessing)
     rows: Source
     if has_random_access(source):
-        rows = _IndexedItems(records_of(source), (ITEM,), None)
+        rows = UserItems(records_of(source), (ITEM,), None)
     elif callable(source) or isinstance(source, Iterable):
         arguments.refuse_for_a_stream(concurrency, retries)
         rows = _StreamedItems(source, in_worker=processes and not may_carry_state(source))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import bisect
 import inspect
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from loader._core.columnar import Column, values_of
-from loader._core.columns import Deferred, Row, ensure_row_owned, to_column
+from loader._core.columns import Row, ensure_row_owned, to_column
 from loader._core.errors import DataError, user_error
 from loader._core.items import ITEM, Item
 from loader._core.table import Table
@@ -31,19 +30,15 @@ class BatchReader(GroupReader):
         super().__init__(spec.label, stage, source)
         self._spec, self._allocate, self._has_items = spec, allocate, spec.names == (ITEM,)
         self._padded = [place for place, name in enumerate(spec.names) if self._is_padded(name)]
+        if self._has_items and spec.padding:
+            self._padded = [0]  # whichever of its keys are named
 
     def _combined(self, rows: Rows | Block, ref: BatchRef, context: Context) -> Row:
-        keys: list[Any] = []
-        if self._has_items and not self._spec.padding and not isinstance(rows, Block):
-            keys, rows = _with_deferred_apart(cast(Iterator[Row], rows))
         columns = gathered(rows, len(ref.rows), self._allocate, self._padded)
         context.status.stage = self._stage
-        batch = [
+        return [
             self._batched(name, column, ref) for name, column in zip(self._spec.names, columns, strict=False)
         ]
-        for key, column in zip(keys, columns[1:], strict=False):
-            batch[0].value[key] = collated(str(key), column, None, self._allocate)
-        return batch
 
     def _batched(self, name: str, column: Column, ref: BatchRef) -> Any:
         allocate, padding = self._allocate, self._spec.padding
@@ -78,20 +73,6 @@ class BatchReader(GroupReader):
                 f"{boundaries[-1]}, but a row has length {length}."
             )
         return tuple(boundaries[bucket] - 1 if size is None else size for size in shape), fill
-
-
-def _with_deferred_apart(rows: Iterator[Row]) -> tuple[list[Any], Rows]:
-    """The keys at which the first item is deferred, and the rows with a further column for each of them."""
-    first = next(rows)
-    members = first[0].value.items() if type(first[0].value) is dict else ()
-    keys = [key for key, value in members if type(value) is Deferred]
-
-    def widened(row: Row) -> Row:
-        fields = named_fields(row[0].value, keys)
-        return [Item({**fields, **dict.fromkeys(keys)}), *(fields[key] for key in keys)]
-
-    rows = itertools.chain([first], rows)
-    return keys, map(widened, rows) if keys else rows
 
 
 class CollatorReader(GroupReader):

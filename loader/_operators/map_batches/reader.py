@@ -106,8 +106,14 @@ class MapBatchesReader(GroupReader):
     def _returned(self, result: Any, given: Block) -> Block | dict[str, None]:
         """The rows of the function's result, which it can no longer change."""
         columns: list[Column]
-        if self._names == (ITEM,):
-            columns = [_returned_items(result)]
+        if self._names == (ITEM,) and isinstance(result, Mapping) and result:
+            keys, values = list(result), list(result.values())
+            del result  # so that an array which nothing else holds is not copied
+            fields = {key: _returned_field(key, values, place) for place, key in enumerate(keys)}
+            _check_lengths(fields)
+            columns = [Table(fields)]
+        elif self._names == (ITEM,):
+            columns = [_returned_rows(result)]
         elif not isinstance(result, Mapping) or not result or not all(type(name) is str for name in result):
             raise DataError(f"The function must return a dict of columns by name, got {result!r:.80}.")
         elif self._outputs is None:
@@ -116,7 +122,7 @@ class MapBatchesReader(GroupReader):
             raise DataError(f"The function returned the columns {list(result)}, not {list(self._outputs)}.")
         else:
             values = [result[name] for name in self._outputs]
-            del result  # so that an array which nothing else holds is not copied
+            del result
             columns = [_returned_column(name, values, place) for place, name in enumerate(self._outputs)]
             _check_lengths(dict(zip(self._outputs, columns, strict=True)))
         if (count := len(columns[0])) == len(given):
@@ -133,6 +139,8 @@ def _origins(refs: Refs) -> Array | list[Origin]:
 
 def _given(name: object, field: Field) -> Any:
     """An array if the rows are numbers or arrays of one shape, and else their list."""
+    if isinstance(field, list) and field and type(field[0]) in (int, float):
+        field = field_of(field)
     if isinstance(field, np.ndarray):
         return field.copy()
     values = field_values(field)
@@ -176,23 +184,22 @@ def _returned_column(name: str, values: list[Any], place: int) -> Column:
     return ensure_row_owned(column) if type(column) is list and str not in map(type, column[:1]) else column
 
 
-def _returned_items(result: Any) -> Column:
-    if isinstance(result, Mapping) and result:
-        fields = {key: _returned_field(key, column) for key, column in result.items()}
-        _check_lengths(fields)
-        return Table(fields)
-    if isinstance(result, list | np.ndarray):
-        return columnar.joined(list(map(Item, field_values(_returned_field("", result)))))
-    raise DataError(f"The function must return a dict of columns or a list of rows, got {result!r:.80}.")
+def _returned_rows(result: Any) -> Column:
+    if not isinstance(result, list | np.ndarray):
+        raise DataError(f"The function must return a dict of columns or a list of rows, got {result!r:.80}.")
+    return columnar.joined(list(map(Item, field_values(_returned_field("", [result], 0)))))
 
 
-def _returned_field(key: object, column: Any) -> Field:
-    if isinstance(column, list | tuple):
-        field = field_of(list(column))
-        return copy_item(field) if isinstance(field, list) else field
-    _check_is_array(key, column)
-    array = to_array(column)
-    return array.copy() if is_number(array.dtype) else _returned_field(key, array.tolist())
+def _returned_field(key: object, values: list[Any], place: int) -> Field:
+    if not isinstance(values[place], list | tuple):
+        _check_is_array(key, values[place])
+        values[place] = to_array(values[place])
+        if is_number(values[place].dtype):
+            array: Field = ensure_owned(values, place)
+            return array
+        values[place] = values[place].tolist()
+    field = field_of(list(values[place]))
+    return copy_item(field) if isinstance(field, list) else field
 
 
 def _check_is_array(name: object, column: Any) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from loader._core.columnar import Column, converted
 from loader._core.columns import Row, copy_nested, is_empty_list, to_column
 from loader._core.dtypes import ColumnSpec, text_type, without_width
+from loader._core.items import Item
 from loader._core.operation import Specs
 from loader._core.replay import Recording, replayable
 from loader._operators.source.kinds import IndexedSource, Source, StreamSource
@@ -92,8 +93,20 @@ class UserRows(UserSource, IndexedSource):
         return list(map(list, zip(*map(self.to_row, values), strict=True)))
 
 
+class UserItems(UserRows):
+    """The same, whose values are items and stay as they are."""
+
+    def to_row(self, value: Any) -> Row:
+        return [Item(value)]
+
+    def read_many(self, indices: Sequence[int], as_batch: bool) -> list[Column] | None:
+        return super().read_many(indices, as_batch=False)  # a tuple is one item, not a row of columns
+
+
 def plain_data_of(source: Source) -> object:
     """The user's object, if reading a row is only indexing it and converting the values. Otherwise None."""
+    if type(source) is UserItems:
+        return source.data
     return source.data if type(source) is UserRows and not source.types else None
 
 
