@@ -33,6 +33,7 @@ class Recipe:
             (None from other loaders), and returns an array for each of `output_columns`.
         boundaries: If given, rows are bucketed by the length of the first column, which is padded with 0.
         keep: A predicate on the transformed first column; for recipes with `boundaries`.
+        dicts: The rows of `source` as dicts, for recipes with `transform_batch` or `boundaries`.
     """
 
     source: Any
@@ -44,6 +45,7 @@ class Recipe:
     output_columns: Sequence[str] = ()
     boundaries: Sequence[int] = ()
     keep: Callable[[Any], bool] | None = None
+    dicts: Any = None
 
     def __len__(self) -> int:
         return len(self.source)

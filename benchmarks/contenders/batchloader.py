@@ -1,18 +1,35 @@
-"""This library, written as a user would write it, with no tuning."""
+"""This library as a user would write it, with no tuning: on items, and on MindSpore's columns."""
 
 from benchmarks.model import Contender
 
 
 def pipeline(recipe, workers):
+    """The recipe on items. Unless a step needs keys, it reads the very dataset that PyTorch's loader does."""
     import loader as ds
 
-    columns = list(recipe.columns)
-    data = ds.GeneratorDataset(recipe.source, columns, shuffle=True, num_parallel_workers=workers)
+    ds.config.set_num_parallel_workers(workers)
+    if recipe.dicts is None:
+        collate_fn = recipe.collate and (lambda rows: recipe.batches(rows)[0])
+        return ds.from_items(recipe).shuffle().batch(recipe.batch_size, collate_fn=collate_fn)
+    data = ds.from_items(recipe.dicts).shuffle()
+    return batched(transformed(data, recipe), recipe)
+
+
+def pipeline_of_columns(recipe, workers):
+    import loader as ds
+
+    data = ds.GeneratorDataset(
+        recipe.source, list(recipe.columns), shuffle=True, num_parallel_workers=workers
+    )
+    return batched(transformed(data, recipe), recipe)
+
+
+def transformed(data, recipe):
     if recipe.transform:
-        data = data.map(recipe.transform, input_columns=columns[0])
+        data = data.map(recipe.transform, input_columns=recipe.columns[0])
     if recipe.transform_batch:
         data = data.map_batches(recipe.transform_batch, recipe.batch_size)
-    return batched(data, recipe)
+    return data
 
 
 def batched(data, recipe, **options):
@@ -40,4 +57,11 @@ def epochs(job):
     yield from epochs_of(pipeline(job.recipe, job.workers))
 
 
-CONTENDERS = [Contender("batchloader", epochs, role="ours", imports=("loader",))]
+def epochs_of_columns(job):
+    yield from epochs_of(pipeline_of_columns(job.recipe, job.workers))
+
+
+CONTENDERS = [
+    Contender("batchloader", epochs, role="ours", imports=("loader",)),
+    Contender("batchloader, columns", epochs_of_columns, role="reference", imports=("loader",)),
+]

@@ -61,6 +61,7 @@ def recipe(folder):
         transform=Tokenizer(corpus["pieces"]),
         keep=usable,
         boundaries=[32, 64, 128],
+        dicts=[{"text": line, "label": index % 2} for index, line in enumerate(corpus["lines"])],
     )
 
 

@@ -24,6 +24,11 @@ class Digits:
         return self.images[index % ROWS], index % 10
 
 
+class DigitDicts(Digits):
+    def __getitem__(self, index):
+        return {"image": self.images[index % ROWS], "label": index % 10}
+
+
 def scale(image):
     return image.astype(np.float32) / 255
 
@@ -34,6 +39,11 @@ def scale_batch(batch):
 
 def recipe(folder, rows=ROWS):
     return Recipe(Digits(rows), COLUMNS, BATCH_SIZE, transform=scale)
+
+
+def by_batch(folder):
+    source, dicts = Digits(4 * ROWS), DigitDicts(4 * ROWS)
+    return Recipe(source, COLUMNS, BATCH_SIZE, transform_batch=scale_batch, dicts=dicts)
 
 
 WINNERS = {
@@ -58,7 +68,7 @@ WORKLOADS = [
         "tiny-map-batches",
         "28x28 images, scaled a batch at a time",
         rows=4 * ROWS,
-        recipe=lambda folder: Recipe(Digits(4 * ROWS), COLUMNS, BATCH_SIZE, transform_batch=scale_batch),
+        recipe=by_batch,
         winners=BY_BATCH_WINNERS,
         position=1,
     ),
