@@ -9,6 +9,7 @@ import pytest
 from tokenizers import processors
 
 import loader as ds
+from loader._operators.scan import sizing
 from tests.items.corpora import plain, run
 from tests.tokens.samples import KINDS, PARAGRAPHS, random_texts, tokenizer
 
@@ -198,3 +199,12 @@ def test_a_run_goes_on_without_the_rows_of_a_bad_batch(tmp_path):
         batches.load_state_dict(state, strict=False)
         later = {place for _ in batches for place in batches.origins()}
     assert places and later == {(str(path), row) for row in range(60)} - places
+
+
+def test_a_shuffle_holds_few_ids_since_a_resume_tokenizes_them_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(sizing, "MEMORY_BYTES", 4 << 20)
+    path = write_lines(tmp_path / "a.jsonl", ["the cat sat " * 100] * 50)
+    data = ds.read_jsonl([path] * 200).shuffle().tokenize(tokenizer()).pack(1024, "ids").batch(16)
+    with data.iterator(num_workers=0) as batches:
+        held = max(batches.stats().buffered_bytes for _ in batches)
+    assert 1 << 20 <= held < 2 << 20

@@ -120,7 +120,8 @@ class Scan(Stage, Shuffle):
         """How it spends its memory as one of some shards, by default the one that it was built for."""
         # A global batch mixes the lanes, so together they shuffle as widely as a single one would.
         lanes = (shard or self.shard or (1, 0))[0] if self.share and self.shuffled else 1
-        return Sizing.of(cast(Corpus, self.layout), self.memory_share / lanes, bool(self.shuffled))
+        layout, share = cast(Corpus, self.layout), self.memory_share / lanes
+        return Sizing.of(layout, share, bool(self.shuffled), is_tokenized=self.conversion is not None)
 
     def stream(self, current: Pass, start: Position, engine: Engine) -> Stream:
         # Rows that were read under other weights of a mix are found again with the memory that they had.

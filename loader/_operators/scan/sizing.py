@@ -39,6 +39,7 @@ class Sizing(NamedTuple):
         width: How many blocks are open, and give a part each in turn.
         rounds: In about how many rounds a part gives its rows.
         bytes_ahead: How much each worker reads ahead. It changes no row.
+        stays_small: Whether the buffer stays as it starts. A resume would have to tokenize a full one again.
     """
 
     buffer_bytes: int
@@ -47,9 +48,10 @@ class Sizing(NamedTuple):
     width: int
     rounds: int
     bytes_ahead: int
+    stays_small: bool = False
 
     @classmethod
-    def of(cls, corpus: Corpus, share: float, is_shuffled: bool) -> Sizing:
+    def of(cls, corpus: Corpus, share: float, is_shuffled: bool, is_tokenized: bool) -> Sizing:
         """For a corpus that may use this `share` of the memory."""
         budget = max(_LEAST_BYTES, int(share * MEMORY_BYTES))
         ahead = int(share * _BYTES_AHEAD_PER_WORKER)
@@ -62,11 +64,12 @@ class Sizing(NamedTuple):
             max(_FEWEST_LARGE_BLOCKS, _OPEN_BYTES // (usual_block + 1)),
         )
         rounds = min(MOST_ROUNDS, part_bytes // _SMALLEST_SLICE_BYTES)
-        return cls(budget, part_bytes, MOST_PARTS, max(1, width), rounds, ahead)
+        return cls(budget, part_bytes, MOST_PARTS, max(1, width), rounds, ahead, is_tokenized)
 
     def bytes_in(self, number: int) -> int:
         """How full the buffer is in a round. It starts a quarter full, so that a pass begins soon."""
-        return min(self.buffer_bytes, self.buffer_bytes // 4 + number * self.buffer_bytes // self.rounds)
+        growth = 0 if self.stays_small else number * self.buffer_bytes // self.rounds
+        return min(self.buffer_bytes, self.buffer_bytes // 4 + growth)
 
     def rows_between_entries(self, sizes: Array, row_counts: Array) -> Array:
         """For each block, how far apart the places are at which a shuffle enters it."""
