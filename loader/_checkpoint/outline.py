@@ -22,11 +22,11 @@ from loader._operators.base.passes import Pass
 from loader._operators.base.positions import Position
 from loader._operators.batch.node import Batch
 from loader._operators.chain import Concat, Repeat
+from loader._operators.iterable_scan import IterableScan, with_iterable_scans
 from loader._operators.map_batches.node import Unbatch
 from loader._operators.mix import Mix
 from loader._operators.pack.node import Pack
 from loader._operators.shuffle.node import ShuffleBuffer
-from loader._operators.stream_split import Split, with_splits
 from loader._operators.take import Skip, Take
 from loader._operators.zip import Zip
 from loader._plan import rewrites
@@ -68,7 +68,7 @@ class Outline:
     def of(cls, pipeline: Node, mode: ErrorSamplesMode, with_facts: bool = True) -> Outline:
         """That of a pipeline. Facts take time, and reading a position needs none."""
         root = rewrites.share_memory(
-            rewrites.insert_barriers(with_splits(rewrites.tokenize_in_scans(pipeline)), mode)
+            rewrites.insert_barriers(with_iterable_scans(rewrites.tokenize_in_scans(pipeline)), mode)
         )
         outline = _outline(root, lane_of(root), with_facts)
         outline.numbers["mode"] = int(mode)
@@ -170,7 +170,7 @@ class Outline:
 
 def _outline(node: Node, lane: Node, with_facts: bool) -> Outline:
     numbers: dict[str, Any] = {"is_lane": True} if node is lane else {}
-    if isinstance(scan := scan_under(node), Split):
+    if isinstance(scan := scan_under(node), IterableScan):
         node, kind = scan.read, "other"
     elif scan is not None:
         node, kind = scan, "scan"

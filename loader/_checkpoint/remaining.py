@@ -18,6 +18,7 @@ from loader._operators.base.positions import BEGINNING, Pending, Position
 from loader._operators.batch.node import Batch
 from loader._operators.chain import Repeat
 from loader._operators.indexed import Dealt
+from loader._operators.iterable_scan import IterableScan
 from loader._operators.map_batches.node import Unbatch
 from loader._operators.mix import Mix
 from loader._operators.mix.timetable import MixState
@@ -26,7 +27,6 @@ from loader._operators.scan.buffer import ScanState
 from loader._operators.scan.node import Scan
 from loader._operators.scan.work import Work
 from loader._operators.shuffle.node import ShuffleBuffer
-from loader._operators.stream_split import Split
 from loader._operators.take import Take
 
 _LANES_IN_A_GROUP = 16
@@ -109,7 +109,7 @@ def obstacle(root: Node) -> str | None:
 
 
 def _obstacle_below(node: Node, repeats: int) -> str | None:
-    if isinstance(scan_under(node), Split):
+    if isinstance(scan_under(node), IterableScan):
         return "it has a generator or another source that can only be read in order"
     if _is_source(node):
         return None if shards_of(node) else "one of the parts of its mix is not sharded"

@@ -15,6 +15,7 @@ from loader._operators.cache import Cached
 from loader._operators.chain import Concat, Repeat
 from loader._operators.filter import Filter
 from loader._operators.fusion import flattened, fused, fusion_of
+from loader._operators.iterable_scan import with_iterable_scans
 from loader._operators.map import Map
 from loader._operators.map_batches.node import Unbatch
 from loader._operators.mix import Mix
@@ -24,7 +25,6 @@ from loader._operators.sample.user_sampler import UserSampler
 from loader._operators.scan.node import Scan
 from loader._operators.scan.part_reader import Conversion
 from loader._operators.source.node import Read
-from loader._operators.stream_split import with_splits
 from loader._operators.take import Skip, Take
 from loader._operators.tokenize.node import Tokenize
 from loader._operators.zip import Zip
@@ -33,11 +33,9 @@ from loader._plan.caching import sink_caches
 
 def rewritten(root: Node, mode: ErrorSamplesMode) -> Node:
     """A pipeline in the form that runs."""
-    return share_memory(
-        sink_caches(
-            insert_barriers(with_splits(count_tokens(fuse_operations(tokenize_in_scans(root)))), mode)
-        )
-    )
+    root = count_tokens(fuse_operations(tokenize_in_scans(root)))
+    root = insert_barriers(with_iterable_scans(root), mode)
+    return share_memory(sink_caches(root))
 
 
 def count_tokens(node: Node, column: str | None = None) -> Node:

@@ -19,7 +19,7 @@ from loader._operators.batch.node import Batch
 from loader._operators.batch.options import Collator
 from loader._operators.sample.user_sampler import PassCount, UserSampler
 from loader._operators.source.kinds import Source
-from loader._operators.source.user_source import Types, UserRows, UserStream
+from loader._operators.source.user_source import Types, UserIterable, UserRows
 from loader._plan import arguments
 from loader.dataset import Dataset
 from loader.samplers import BuiltinSampler, PKSampler, Sampler
@@ -126,7 +126,7 @@ class GeneratorDataset(SourceDataset):
                     "in order. Leave shuffle out, and call .shuffle(buffer_size) on the dataset."
                 )
             arguments.refuse_for_a_stream(concurrency, retries)
-            rows = UserStream(
+            rows = UserIterable(
                 source, columns, types, checks.optional_integer("num_samples", num_samples) or None
             )
         processes = checks.boolean("python_multiprocessing", python_multiprocessing)

@@ -14,17 +14,17 @@ from loader._formats.corpus import Corpus
 from loader._operators.scan.node import Scan
 from loader._operators.source.kinds import Source
 from loader._operators.source.node import Read
-from loader._operators.source.user_source import UserItems, UserStream
+from loader._operators.source.user_source import UserItems, UserIterable
 from loader._plan import arguments
 from loader.dataset import Dataset
 from loader.dataset.calls import Call, suggests_names
 from loader.sources.carried_state import may_carry_state
 from loader.sources.generator import has_random_access
-from loader.sources.shards import ShardCorpus, StreamCorpus
+from loader.sources.shards import IterableCorpus, ShardCorpus
 from loader.sources.tables import records_of
 
 
-class _StreamedItems(UserStream):
+class _StreamedItems(UserIterable):
     def __init__(self, data: Any, in_worker: bool) -> None:
         super().__init__(replayable(data, copy_item), (ITEM,), None, None)
         self._in_worker = in_worker
@@ -33,7 +33,7 @@ class _StreamedItems(UserStream):
         return [Item(value)]
 
     def as_corpus(self) -> Corpus | None:
-        return StreamCorpus(self) if self._in_worker else None
+        return IterableCorpus(self) if self._in_worker else None
 
 
 @suggests_names

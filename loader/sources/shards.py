@@ -22,7 +22,7 @@ from loader._core.randomness import Draws, HeldGenerators, seed_globals
 from loader._core.weights import weigh
 from loader._execution import failures
 from loader._formats.corpus import PART_BYTES, Corpus, Part, Position
-from loader._operators.source.kinds import StreamSource
+from loader._operators.source.kinds import IterableSource
 
 # Stored states hold the ends of parts, so this must never change.
 _PART_ROWS = 256
@@ -121,14 +121,14 @@ class ShardCorpus(_IteratedCorpus):
         yield from map(Item, self.function(copy_item(self.shards[block])))
 
 
-class StreamCorpus(_IteratedCorpus):
+class IterableCorpus(_IteratedCorpus):
     """One pass over an iterable of one column, as one block."""
 
     files, checksums = ("the stream",), (0,)
     sizes = np.array([2 * PART_BYTES])  # more than a part, so that one worker keeps it open
     most_open = 1  # an endless stream is never read to its end, where it would be closed
 
-    def __init__(self, source: StreamSource) -> None:
+    def __init__(self, source: IterableSource) -> None:
         super().__init__(getattr(source, "data", source))
         self._source, self.user_code = source, source.user_code
 

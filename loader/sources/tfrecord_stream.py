@@ -21,9 +21,9 @@ from loader._formats.records import example_columns, tfrecord
 from loader._formats.records.example_columns import Feature
 from loader._formats.storage.data_file import DataFile
 from loader._formats.storage.locations import Location
-from loader._operators.source.kinds import StreamSource
+from loader._operators.source.kinds import IterableSource
 from loader.samplers import Shuffle
-from loader.sources.shards import StreamCorpus
+from loader.sources.shards import IterableCorpus
 
 _BUFFER_RECORDS = 65_536
 _BUFFER_BYTES = 256 * 2**20
@@ -33,7 +33,7 @@ Located = dict[str, Any]
 """A record's "bytes", with its "path" and "number" for errors."""
 
 
-class RecordStream(StreamSource):
+class RecordStream(IterableSource):
     """A source of `Located` records. With `equal_rows`, a shard is a run of the rows of all `files`."""
 
     columns = ("record",)
@@ -54,7 +54,7 @@ class RecordStream(StreamSource):
         self._mode, self._limit, self._equal_rows = mode, limit, equal_rows
 
     def as_corpus(self) -> Corpus | None:
-        return StreamCorpus(self) if (self._workers or settings.current.num_parallel_workers) > 1 else None
+        return IterableCorpus(self) if (self._workers or settings.current.num_parallel_workers) > 1 else None
 
     def length(self) -> int | None:
         return min(self._share, self._limit or self._share) if self._equal_rows else None

@@ -18,7 +18,7 @@ import numpy as np
 from loader._checkpoint.migrations.fingerprints import check_fingerprint
 from loader._checkpoint.migrations.owed_rows import groups_of, owed_rows
 from loader._checkpoint.migrations.sources import indexed_state, unread_work
-from loader._checkpoint.migrations.version_2 import Checkpoint, Old, part_of, read, replayed_a_split
+from loader._checkpoint.migrations.version_2 import Checkpoint, Old, part_of, read, replayed_an_iterable
 from loader._checkpoint.remaining import InHand, Standing, gather_in_hand, with_in_hand
 from loader._checkpoint.sealing import check_sealed
 from loader._checkpoint.state import VERSION, Cursor, dump, reading_a_checkpoint
@@ -143,7 +143,7 @@ def _read(plan: Plan, source: Sequence[str]) -> Old:
 
 def _is_replayed(plan: Plan) -> bool:
     """Whether to count steps instead: that runs the user's generator once, and gives the same rows."""
-    has_replay = plan.root.has_replay or any(map(replayed_a_split, plan.nodes))
+    has_replay = plan.root.has_replay or any(map(replayed_an_iterable, plan.nodes))
     return has_replay and not any(scan.shuffled for scan in plan.scans)
 
 
@@ -187,7 +187,7 @@ class _Converter:
         if node.positional is not None:
             dealt = indexed_state(old)
             return Position(at.start, dealt if dealt.history else ())
-        if replayed_a_split(node):
+        if replayed_an_iterable(node):
             with contextlib.closing(self._engine.open(node, old.current, BEGINNING)) as stream:
                 stream.drop(at.start)
                 return stream.mark()()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loader._checkpoint.migrations.sources import indexed_state, windows_in
-from loader._checkpoint.migrations.version_2 import Checkpoint, Old, replayed_a_split
+from loader._checkpoint.migrations.version_2 import Checkpoint, Old, replayed_an_iterable
 from loader._core.dtypes import Array
 from loader._operators.barrier import chunks
 from loader._operators.barrier.node import Barrier, scan_under
@@ -43,7 +43,7 @@ def owed_rows(old: Old, engine: Engine) -> list[RowRef]:
         return []
     if node.positional is not None:
         return dealt(node.positional, indexed_state(old), old.current.shard).order(old.current)(at.pending)
-    if scan_under(node) or node.is_replayed or replayed_a_split(node):
+    if scan_under(node) or node.is_replayed or replayed_an_iterable(node):
         pending = tuple(_read_again(old))
         with contextlib.closing(engine.open(node, old.current, Position(pending=pending))) as stream:
             return list(stream.take(len(at.pending)).rows)
@@ -118,7 +118,7 @@ def _of_parts(old: Old, inputs: list[list[RowRef]]) -> list[RowRef]:
 
 def _read_again(old: Old) -> Iterator[Pending]:
     numbers = old.checkpoint.pending
-    if (scan := scan_under(old.node)) is None or replayed_a_split(old.node):
+    if (scan := scan_under(old.node)) is None or replayed_an_iterable(old.node):
         yield Pending(BEGINNING, tuple(numbers.tolist()))
         return
     for first, portion in windows_in(scan.corpus, old.checkpoint.fields):

@@ -20,10 +20,10 @@ from loader._operators.base.node import Node, RowWise, shards_of
 from loader._operators.base.passes import Pass
 from loader._operators.batch.node import Batch
 from loader._operators.chain import Concat, Repeat
+from loader._operators.iterable_scan import IterableScan
 from loader._operators.lanes import Lanes
 from loader._operators.sample.node import Sample
 from loader._operators.shuffle.node import ShuffleBuffer
-from loader._operators.stream_split import Split
 from loader._operators.take import Take
 
 PART_BYTES = 2 << 20
@@ -125,7 +125,7 @@ def read(root: Node, current: Pass, replaces: bool, checkpoint: str, handover: s
 
 def laid_out(node: Node, current: Pass, at: Checkpoint, history: Sequence[Any]) -> Old:
     """The streams of a node with no handover above it."""
-    if node.positional is not None or scan_under(node) or node.is_replayed or replayed_a_split(node):
+    if node.positional is not None or scan_under(node) or node.is_replayed or replayed_an_iterable(node):
         return Old(node, current, at, history=history)
     if not node.has_stream or isinstance(node, Lanes):
         return laid_out(node.input, node.input_pass(0, current), at, history)
@@ -142,10 +142,10 @@ def laid_out(node: Node, current: Pass, at: Checkpoint, history: Sequence[Any]) 
     return Old(node, current, at, inputs, history)
 
 
-def replayed_a_split(node: Node) -> bool:
+def replayed_an_iterable(node: Node) -> bool:
     """Whether a node was replayed from its beginning, because of a stream that is now a split."""
     below = node.walk() if node.is_replayed or isinstance(node, Repeat | Concat) else [node]
-    return any(isinstance(scan_under(each), Split) for each in below)
+    return any(isinstance(scan_under(each), IterableScan) for each in below)
 
 
 def part_of(node: Node, current: Pass, part: int, at: Checkpoint, history: Sequence[Any]) -> Old:

@@ -59,7 +59,7 @@ class IndexedSource(Source):
         raise DataError(f"PKSampler needs a dataset whose column '{column}' holds class labels.")
 
 
-class StreamSource(Source):
+class IterableSource(Source):
     """A source that can only be read in order, as an iterable is. One worker, or the trainer, reads it."""
 
     shards: tuple[int, int] | None = None

@@ -22,7 +22,7 @@ from loader._operators.base.orders import Order
 from loader._operators.base.passes import Pass
 from loader._operators.base.readers import BulkCall, Context, Reader, ReaderSetup, Rows, came_from
 from loader._operators.base.refs import Block, LoadedRow, Refs, RowRef
-from loader._operators.source.kinds import IndexedSource, Source, StreamSource
+from loader._operators.source.kinds import IndexedSource, IterableSource, Source
 from loader._operators.source.user_source import plain_data_of
 from workers.executor import TaskStatus
 
@@ -54,7 +54,7 @@ class Read(Stage):
 
     @cached_property
     def length(self) -> int | None:
-        if isinstance(self.source, StreamSource):
+        if isinstance(self.source, IterableSource):
             return self._ask(self.source.length)
         assert isinstance(self.source, IndexedSource)
         length = self._ask(self.source.__len__)
@@ -88,7 +88,7 @@ class Read(Stage):
 
     @property
     def shard(self) -> tuple[int, int] | None:
-        return self.source.shards if isinstance(self.source, StreamSource) else None
+        return self.source.shards if isinstance(self.source, IterableSource) else None
 
     @property
     def is_replayed(self) -> bool:
@@ -99,7 +99,7 @@ class Read(Stage):
 
     def replay(self, current: Pass, engine: Engine) -> Generator[RowRef, None, None]:
         source, stage = self.source, engine.stage_of(self)
-        assert isinstance(source, StreamSource)
+        assert isinstance(source, IterableSource)
         context = Context((current.seed, "stream", stage), TaskStatus(stage))
         watch = engine.watching(context.status)
         rows = None

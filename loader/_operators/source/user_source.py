@@ -14,7 +14,7 @@ from loader._core.dtypes import ColumnSpec, text_type, without_width
 from loader._core.items import Item
 from loader._core.operation import Specs
 from loader._core.replay import Recording, replayable
-from loader._operators.source.kinds import IndexedSource, Source, StreamSource
+from loader._operators.source.kinds import IndexedSource, IterableSource, Source
 
 Types = Sequence[np.dtype[Any] | None]
 
@@ -122,7 +122,7 @@ def has_own_getitems(data: object) -> bool:
     return False
 
 
-class UserStream(UserSource, StreamSource):
+class UserIterable(UserSource, IterableSource):
     """The source over an iterable, or over a function that returns one."""
 
     def __init__(self, data: Any, columns: tuple[str, ...], types: Types | None, limit: int | None) -> None:

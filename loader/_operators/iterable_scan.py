@@ -1,4 +1,4 @@
-"""`Split`: a source that can only be read in order, read by one worker as a corpus of one block."""
+"""`IterableScan`: a source that can only be read in order, read by one worker as a corpus of one block."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from loader._operators.base.passes import Pass
 from loader._operators.base.readers import Reader, ReaderSetup
 from loader._operators.cache import Cached
 from loader._operators.scan.node import Scan
-from loader._operators.source.kinds import StreamSource
+from loader._operators.source.kinds import IterableSource
 from loader._operators.source.node import Read
 
 
 @dataclass(frozen=True, eq=False)
-class Split(Scan):
-    """The scan by which one worker reads an iterable. It has nothing to do with `Dataset.split`.
+class IterableScan(Scan):
+    """The scan by which one worker reads an iterable.
 
     Only the planner makes one, in place of the node `read`, so states know it as that node.
 
     Attributes:
-        number: Its place among the plan's splits, which sets its draws apart from theirs.
+        number: Its place among the plan's others, which sets its draws apart from theirs.
     """
 
     read: Read = field(kw_only=True)
@@ -71,8 +71,8 @@ class Split(Scan):
         return int(bits.seed_seq.entropy)
 
 
-def with_splits(root: Node) -> Node:
-    """Move each stream that a worker can read there. A cache knows a stream's rows only in the trainer."""
+def with_iterable_scans(root: Node) -> Node:
+    """Move each iterable that a worker can read there. A cache knows its rows only in the trainer."""
     numbers = itertools.count()
 
     def change(node: Node) -> Node:
@@ -80,10 +80,10 @@ def with_splits(root: Node) -> Node:
             return node
         if (
             isinstance(node, Read)
-            and isinstance(node.source, StreamSource)
+            and isinstance(node.source, IterableSource)
             and (corpus := node.source.as_corpus())
         ):
-            return Split((), corpus, node.name, request=node.request, read=node, number=next(numbers))
+            return IterableScan((), corpus, node.name, request=node.request, read=node, number=next(numbers))
         return node.over(*map(change, node.inputs))
 
     return change(root)
