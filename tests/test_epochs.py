@@ -1,5 +1,6 @@
 """Ordinary loops get a new epoch each time, and the rows of the source as it is then."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -100,6 +101,20 @@ def test_a_default_source_and_map_repeat_and_leave_the_trainers_draws_alone():
         return [x.tolist() for (x,) in data], np.random.rand()
 
     assert run() == run() and run()[1] == np.random.RandomState(0).rand()
+
+
+def test_a_filter_that_remembers_rows_through_another_function_is_refused():
+    seen = set()
+
+    def is_new(row, known=seen):
+        return row not in known and not known.add(row)
+
+    def is_new_in(known, row):
+        return row not in known and not known.add(row)
+
+    for predicate in (is_new, lambda row: is_new(row), functools.partial(is_new_in, seen)):
+        with pytest.raises(ValueError, match="remember rows"):
+            ds.from_items([1, 1]).filter(predicate)
 
 
 def test_a_filter_that_remembers_rows_can_stay_in_the_trainer():

@@ -51,6 +51,13 @@ def test_take_and_skip_of_a_shuffle_that_is_built_twice_are_refused():
         ds.from_items(range(51)).shuffle(seed=42).skip(len(held_out))
 
 
+def test_take_and_skip_of_a_source_that_shuffles_by_default_and_is_built_twice_are_refused():
+    held_out = ds.NumpySlicesDataset(np.arange(53)).take(10).batch(5)
+    assert len(held_out) == 2
+    with pytest.raises(ValueError, match=r"split\(\)"):
+        ds.NumpySlicesDataset(np.arange(53)).skip(10)
+
+
 def test_take_and_skip_before_the_shuffle_stay_apart():
     data = ds.from_items(range(50))
     assert not set(run(data.take(10).shuffle())[0]) & set(run(data.skip(10).shuffle())[0])

@@ -133,7 +133,7 @@ def with_pyarrow(workers, state):
 
 TORCHDATA = ("torchdata.stateful_dataloader", "pyarrow.parquet")
 CONTENDERS = [
-    Resumable("batchloader", "64 MiB of ids from up to 128 row groups", with_loader, ("loader", "pyarrow.parquet")),
+    Resumable("batchloader", "64 MiB from up to 128 row groups", with_loader, ("loader", "pyarrow.parquet")),
     Resumable(
         "Hugging Face", "1,000 rows from a worker's files", with_hugging_face, (*TORCHDATA, "datasets")
     ),

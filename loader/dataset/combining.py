@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import types
 import weakref
@@ -110,15 +111,14 @@ def _endless_sources(node: Node) -> Iterator[int]:
 def note_cut(cut: Pipeline, side: str, count: int) -> None:
     """Hear of a `take` or a `skip`, and raise if two of them divide rows that change places in each epoch."""
     _, *lineage = _lineage(cut)
-    has_call = any(each._is_shuffle_call for each in lineage)
-    if not (has_call or any(each._shuffles_itself for each in lineage)):
+    if not any(each._is_shuffle_call or each._shuffles_itself for each in lineage):
         return
     rows, source = lineage[0]._node(), lineage[-1]
     if rows.length == ENDLESS:
         return  # its epochs go on
     order = repr([(node.signature, node.details) for node in rows.walk() if not isinstance(node, RowWise)])
     # Another dataset that only looks the same is taken for the other half if it is cut at the same row.
-    alike = (each for each in list(_shuffled_cuts.values()) if has_call and each[1] == count)
+    alike = (each for each in list(_shuffled_cuts.values()) if each[1] == count)
     for other_side, other_count, other_order in (*source._cuts, *alike):
         counts = {side: count, other_side: other_count}
         if other_order == order and len(counts) == 2 and counts["take"] <= counts["skip"]:
@@ -127,26 +127,33 @@ def note_cut(cut: Pipeline, side: str, count: int) -> None:
                 "each epoch has another order. Use split() to hold rows out, or peek() to look at some."
             )
     source._cuts |= {(side, count, order)}
-    if has_call:
-        _shuffled_cuts[cut] = side, count, order
+    _shuffled_cuts[cut] = side, count, order
 
 
 def check_forgets(predicate: object) -> None:
     """Raise for the usual way to drop duplicates, which would keep some of them in workers."""
-    # Only its own code and attributes count: further away, any program adds to some empty set.
-    owner = getattr(predicate, "__self__", predicate)
-    function = getattr(predicate, "__func__", predicate)
-    if not isinstance(function, types.FunctionType):
-        function = type(predicate).__call__
-    if not isinstance(function, types.FunctionType) or "add" not in holdings.names_in(function):
-        return
-    if any(
-        type(each) is set and not each for each in [*holdings.held_by(function), *holdings.held_by(owner)]
-    ):
+    # Only it and what it names directly count: further away, any program adds to some empty set.
+    named = [each for each in holdings.held_by(predicate) if callable(each) and not isinstance(each, type)]
+    if any(map(_adds_to_an_empty_set, [predicate, *named])):
         raise ValueError(
             "The predicate seems to remember rows in a set, of which each worker would have its own. Pass "
             "python_multiprocessing=False and num_parallel_workers=1 for one set, or True if it does no harm."
         )
+
+
+def _adds_to_an_empty_set(callee: object) -> bool:
+    held: list[object] = []
+    if isinstance(callee, functools.partial):
+        held += [*callee.args, *callee.keywords.values()]
+        callee = callee.func
+    function = getattr(callee, "__func__", callee)
+    if not isinstance(function, types.FunctionType):
+        function = type(callee).__call__
+    if not isinstance(function, types.FunctionType) or "add" not in holdings.names_in(function):
+        return False
+    held += [*holdings.held_by(function), *holdings.held_by(getattr(callee, "__self__", callee))]
+    held += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return any(type(each) is set and not each for each in held)
 
 
 def _lineage(dataset: Pipeline) -> Iterator[Pipeline]:

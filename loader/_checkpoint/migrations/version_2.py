@@ -143,7 +143,7 @@ def laid_out(node: Node, current: Pass, at: Checkpoint, history: Sequence[Any]) 
 
 
 def replayed_an_iterable(node: Node) -> bool:
-    """Whether a node was replayed from its beginning, because of a stream that is now a split."""
+    """Whether a node was replayed from its beginning, because of an iterable that is now scanned."""
     below = node.walk() if node.is_replayed or isinstance(node, Repeat | Concat) else [node]
     return any(isinstance(scan_under(each), IterableScan) for each in below)
 
