@@ -14,6 +14,9 @@ class ReaderRows(Iterator[_Row | None]):
 class SourceRows(ReaderRows):
     def __init__(self, reader: object, refs: Iterable[object], context: object, data: object) -> None: ...
 
+class LoadedRows(ReaderRows):
+    def __init__(self, reader: object, refs: Iterable[object], context: object) -> None: ...
+
 class MappedRows(ReaderRows):
     def __init__(
         self, reader: object, refs: Iterable[object], context: object, rows: Iterator[_Row | None]
@@ -33,6 +36,17 @@ class MappedItems(ReaderRows):
 class FilteredRows(ReaderRows):
     def __init__(
         self, reader: object, refs: Iterable[object], context: object, rows: Iterator[_Row | None]
+    ) -> None: ...
+
+class FilteredItems(ReaderRows):
+    def __init__(
+        self,
+        reader: object,
+        refs: Iterable[object],
+        context: object,
+        rows: Iterator[_Row | None],
+        keys: tuple[str, ...] | None,
+        copy_other: Callable[[Any], Any],
     ) -> None: ...
 
 def copy_item(value: object, copy_other: Callable[[Any], Any]) -> Any: ...

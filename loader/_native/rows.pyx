@@ -304,6 +304,17 @@ cdef class SourceRows(ReaderRows):
         return row
 
 
+cdef class LoadedRows(ReaderRows):
+    """`LoadedReader.read` for each ref."""
+
+    def __next__(self):
+        ref = next(self.refs)
+        origin, row = ref.origin, ref.row
+        if type(origin) is int:
+            self.fields.row = origin
+        return row and row[:]
+
+
 cdef class MappedRows(ReaderRows):
     """`MapReader.apply` for each row, where the user's code replaces one column."""
 
@@ -392,6 +403,34 @@ cdef class FilteredRows(ReaderRows):
         self.fields.stage = self.stage
         try:
             return row if self.predicate(*[copy_of(row[position]) for position in self.positions]) else None
+        except (Exception, SystemExit) as error:
+            self.reader.fail(error, ref)
+
+
+cdef class FilteredItems(ReaderRows):
+    """`FilterReader.apply` for each row, where the predicate gets an item or the values of a dict's `keys`."""
+
+    cdef object rows, predicate, copy_other
+    cdef tuple keys
+
+    def __init__(self, reader, refs, context, rows, keys, copy_other):
+        self.rows, self.predicate, self.keys, self.copy_other = rows, reader.predicate, keys, copy_other
+
+    def __next__(self):
+        ref = next(self.refs)
+        cdef list row = next(self.rows)
+        if row is None:
+            return None
+        value = row[0].value
+        given = [value]
+        if self.keys is not None:
+            given = [value[key] for key in self.keys if key in value] if type(value) is dict else []
+            if len(given) != len(self.keys):
+                return self.reader.apply(ref, row, self.context)
+        self.fields.stage = self.stage
+        try:
+            copies = [owned_value(<PyObject *>each, False, self.copy_other, 0) for each in given]
+            return row if self.predicate(*copies) else None
         except (Exception, SystemExit) as error:
             self.reader.fail(error, ref)
 

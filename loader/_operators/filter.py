@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from loader._core.columns import Row
+from loader._core.columns import Row, copy_item_plainly
 from loader._core.compiled import row_loops
 from loader._core.errors import pipeline_error
 from loader._core.operation import is_async, name_of
@@ -15,7 +15,7 @@ from loader._operators.base.column_mapping import ColumnMapping
 from loader._operators.base.node import ENDLESS, RowWise, Stage, signature_of
 from loader._operators.base.readers import Context, Reader, ReaderSetup, Rows, RowWiseReader, copied
 from loader._operators.base.refs import Refs, RowRef
-from loader._operators.item_steps import KeyMapping, mapping_over
+from loader._operators.item_steps import WHOLE, KeyMapping, mapping_over
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,4 +87,7 @@ class FilterReader(RowWiseReader):
     def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
         if row_loops and isinstance(self._mapping, ColumnMapping):
             return row_loops.FilteredRows(self, refs, context, rows)
+        if row_loops:
+            keys = None if self._mapping.names == WHOLE else self._mapping.names
+            return row_loops.FilteredItems(self, refs, context, rows, keys, copy_item_plainly)
         return super()._applied(refs, rows, context)

@@ -71,6 +71,8 @@ def described(value):
         return value.dtype, value.dtype.metadata, value.shape, repr(value.tolist())
     if isinstance(value, columnar.Ragged):
         return "ragged", described(columnar.values_of(value))
+    if isinstance(value, dict):
+        return {key: described(member) for key, member in value.items()}
     return list(map(described, value)) if isinstance(value, list | tuple) else repr(value)
 
 
@@ -102,6 +104,24 @@ def test_a_pipeline_gives_the_same_rows_and_errors(first, second, through, batch
         return list(one_epoch(data.batch(3) if batched else data)), seen
 
     ds.config.set_debug_mode(True)
+    assert_like_twin(work)
+
+
+@settings(max_examples=200)
+@given(columns(), columns(), st.sampled_from(["dicts", "tuples", "mixed"]), st.sampled_from([None, "a", "b"]))
+def test_items_give_the_same_batches_and_errors(first, second, form, key):
+    def item(index):
+        is_dict = form == "dicts" or (form == "mixed" and index != 4)
+        return {"a": first[index], "b": second[index]} if is_dict else (first[index], second[index])
+
+    def work():
+        seen = []
+        data = ds.from_items(Rows(5, item))
+        kept = data.filter(lambda value: seen.append(described(value)) or len(seen) != 2, key)
+        return [
+            list(each.batch(3).iterator(num_workers=0)) for each in (data, kept.map(lambda row: row))
+        ], seen
+
     assert_like_twin(work)
 
 

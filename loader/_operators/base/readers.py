@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 import numpy as np
 
 from loader._core.columns import Deferred, Row, copy_nested
+from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
 from loader._core.errors import DataError, Origin, user_error
 from loader._core.randomness import Draws
@@ -114,6 +115,8 @@ class Reader(ABC):
 class LoadedReader(Reader):
     """The reader of rows that exist already, from an iterable, a barrier or an earlier fused stage."""
 
+    stage = -1  # it is none
+
     def read(self, ref: RowRef, context: Context) -> Row | None:
         assert isinstance(ref, LoadedRow)
         context.note_row(ref.origin)
@@ -121,7 +124,9 @@ class LoadedReader(Reader):
 
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
         if not as_batch:
-            return super().read_many(refs, context)
+            return (
+                row_loops.LoadedRows(self, refs, context) if row_loops else super().read_many(refs, context)
+            )
         if isinstance(refs, Block) and refs.is_private:
             return refs
         if isinstance(refs, Block):

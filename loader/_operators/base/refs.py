@@ -7,9 +7,10 @@ take, skip and shuffle never load a row.
 from __future__ import annotations
 
 import array
+import functools
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple, TypeGuard, cast
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class LoadedRow(NamedTuple):
     row: Row | None
     checksum: int
     identity: object = None
+
+
+# Several times quicker than calling the class, whose `__new__` is written in Python.
+_loaded_row = functools.partial(tuple.__new__, LoadedRow)
 
 
 class Block:
@@ -64,8 +69,13 @@ class Block:
             np.array(values) if type(values[0]) is int else columnar.joined(values)  # ints are lengths
             for values in zip(*rows, strict=True)
         ]
-        if set(map(type, refs)) <= {int}:
+        kinds = set(map(type, refs))
+        if kinds <= {int}:
             return cls(columns, np.array(refs, np.int64))
+        if kinds == {LoadedRow} and not with_identities:
+            loaded_origins, _, checksums, _ = zip(*cast(Sequence[LoadedRow], refs), strict=True)
+            if loaded_origins == checksums:  # as for the rows of a corpus
+                return cls(columns, np.array(checksums, np.int64))
         origins = list(map(origin_of, refs))
         marks = [(checksum_of_ref(ref), identity_of(ref) if with_identities else None) for ref in refs]
         return cls(columns, np.array(origins) if set(map(type, origins)) == {int} else origins, marks)
@@ -96,8 +106,8 @@ class Block:
         return block
 
     def __iter__(self) -> Iterator[LoadedRow]:
-        rows = zip(self.origin_list(), self.rows(), self.mark_list(), strict=True)
-        return (LoadedRow(origin, row, *mark) for origin, row, mark in rows)
+        fields = zip(self.origin_list(), self.rows(), *zip(*self.mark_list(), strict=True), strict=True)
+        return map(_loaded_row, fields)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Block, (self.columns, self.origins, self.marks)
