@@ -32,13 +32,16 @@ def speed(stretches: Stretches) -> float:
 
 
 def ratio(first: Stretches, second: Stretches) -> Ratio:
+    """Of all rows over all seconds. A mean of the turns' speeds would favour whoever delivers in bursts."""
     rounds = min(len(first), len(second))
-    above, below = (
-        np.array([speed(block) for block in np.array_split(np.array(stretches[:rounds]), BLOCKS)])
-        for stretches in (first, second)
-    )
-    if not (above.any() and below.any()):
-        return Ratio(math.inf if above.any() else 0.0, math.inf)
-    differences = above / above.mean() - below / below.mean()
-    error = STUDENTS_T * differences.std(ddof=1) / math.sqrt(BLOCKS)
-    return Ratio(float(above.mean() / below.mean()), float(error))
+    above, below = speed(first[:rounds]), speed(second[:rounds])
+    if not (above and below):
+        return Ratio(math.inf if above else 0.0, math.inf)
+    differences = _deviations(first[:rounds]) - _deviations(second[:rounds])
+    return Ratio(above / below, float(STUDENTS_T * differences.std(ddof=1) / math.sqrt(BLOCKS)))
+
+
+def _deviations(stretches: Stretches) -> np.ndarray:
+    """For each block, how many more rows it has than its time would give, as a share of a block's rows."""
+    rows, seconds = np.array([block.sum(0) for block in np.array_split(np.array(stretches), BLOCKS)]).T
+    return rows / rows.mean() - seconds / seconds.mean()

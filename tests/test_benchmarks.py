@@ -38,6 +38,10 @@ def test_each_ratio_is_over_the_rounds_that_both_ran():
     assert "2.00x to 2.00x" in text
 
 
+def test_bursts_do_not_pass_for_speed():
+    assert ratio([(100, 0.1), (100, 1.9)] * 4, [(100, 1.0)] * 8).value == pytest.approx(1)
+
+
 def test_an_interval_holds_the_true_ratio_19_times_in_20():
     random, held = np.random.default_rng(0), 0
     for _ in range(400):
