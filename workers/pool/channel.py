@@ -20,7 +20,8 @@ _LENGTH = struct.Struct("=Q")
 _READ_BYTES = 1 << 16
 _BEAT_SECONDS = 0.25
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * 4)
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+# Plain ints, since combining enum members runs Python code.
+_NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 _DESCRIPTORS_CUT = int(socket.MSG_CTRUNC)
