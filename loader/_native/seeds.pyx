@@ -4,9 +4,12 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
-from numpy.random cimport bitgen_t
 
 from numpy.random import MT19937, mtrand
+
+cdef extern from "numpy/random/bitgen.h":
+    ctypedef struct bitgen_t:
+        void *state
 
 cdef enum:
     WORDS = 624
@@ -35,7 +38,7 @@ cdef inline uint32_t after(uint32_t *key, uint32_t place) noexcept:
 
 
 def seed_numpy(bytes seed):
-    """What `np.random.seed` does with these 16 bytes as four words. False if another kind of generator is set."""
+    """What `np.random.seed` does with these 16 bytes as four words. False for another kind of generator."""
     bits = mtrand.get_bit_generator()
     if type(bits) is not MT19937 or len(seed) != 16:
         return False

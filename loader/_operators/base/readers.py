@@ -115,7 +115,7 @@ class Reader(ABC):
 class LoadedReader(Reader):
     """The reader of rows that exist already, from an iterable, a barrier or an earlier fused stage."""
 
-    stage = -1  # it is none
+    stage = -1  # the compiled loops ask every reader for one
 
     def read(self, ref: RowRef, context: Context) -> Row | None:
         assert isinstance(ref, LoadedRow)
@@ -123,10 +123,10 @@ class LoadedReader(Reader):
         return ref.row and ref.row.copy()
 
     def read_many(self, refs: Refs, context: Context, as_batch: bool = False) -> Rows | Block:
+        if row_loops and not as_batch:
+            return row_loops.LoadedRows(self, refs, context)
         if not as_batch:
-            return (
-                row_loops.LoadedRows(self, refs, context) if row_loops else super().read_many(refs, context)
-            )
+            return super().read_many(refs, context)
         if isinstance(refs, Block) and refs.is_private:
             return refs
         if isinstance(refs, Block):
