@@ -10,8 +10,8 @@ import torch
 
 import loader as ds
 from loader.device_queue import cuda
-from tests.held_batches import assert_intact, numbered_batches
-from tests.processes import run_script, start_script
+from tests.held_batches import BATCH, WIDTH, assert_intact, numbered_batches
+from tests.processes import Rows, run_script, start_script
 
 pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
@@ -165,3 +165,16 @@ def test_cuda_goes_on_while_another_iterator_forks():
             if step % 10 == 5:
                 assert len(list(numbered_batches(3).to_device("cuda"))) == 3
     assert_intact([image.cpu().numpy() for image in held], 40)
+
+
+@needs_cuda
+def test_a_users_own_copy_of_a_host_column_outlives_its_batch():
+    copies = []
+    rows = Rows(400, lambda index: (np.full(WIDTH, index, np.float32),) * 2)
+    data = ds.GeneratorDataset(rows, ["sent", "kept"], shuffle=False, num_parallel_workers=2).batch(BATCH)
+    with data.to_device("cuda", host_columns="kept") as batches, torch.cuda.stream(torch.cuda.Stream()):
+        for _, kept in batches:
+            torch.cuda._sleep(5_000_000)
+            copies.append(torch.from_numpy(kept).to("cuda", non_blocking=True))
+    torch.cuda.synchronize()
+    assert_intact([copy.cpu().numpy() for copy in copies], 100)
