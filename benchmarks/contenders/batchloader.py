@@ -61,7 +61,6 @@ def epochs_of_columns(job):
     yield from epochs_of(pipeline_of_columns(job.recipe, job.workers))
 
 
-CONTENDERS = [
-    Contender("batchloader", epochs, role="ours", imports=("loader",)),
-    Contender("batchloader, columns", epochs_of_columns, role="reference", imports=("loader",)),
-]
+CONTENDERS = [Contender("batchloader", epochs, role="ours", imports=("loader",))]
+# For the workloads whose rows are so cheap that the two kinds of row may differ.
+ON_COLUMNS = Contender("batchloader, columns", epochs_of_columns, role="reference", imports=("loader",))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks.contenders.batchloader import ON_COLUMNS
 from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
@@ -52,6 +53,7 @@ WORKLOADS = [
         "Images of many sizes, padded and masked by a Python collator",
         rows=ROWS,
         recipe=recipe,
+        contenders=[ON_COLUMNS],
         winners=WINNERS,
         position=3,
     )

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from benchmarks.contenders.batchloader import ON_COLUMNS
 from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
@@ -77,6 +78,7 @@ WORKLOADS = [
         rows=lambda job: read_corpus(job.folder)["kept"],
         recipe=recipe,
         prepare=write_corpus,
+        contenders=[ON_COLUMNS],
         winners=WINNERS,
         position=6,
     )

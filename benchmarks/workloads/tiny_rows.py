@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks.contenders.batchloader import ON_COLUMNS
 from benchmarks.model import Workload
 from benchmarks.recipe import Recipe
 
@@ -61,6 +62,7 @@ WORKLOADS = [
         "28x28 images, scaled one by one",
         rows=ROWS,
         recipe=recipe,
+        contenders=[ON_COLUMNS],
         winners=WINNERS,
         position=1,
     ),
@@ -69,6 +71,7 @@ WORKLOADS = [
         "28x28 images, scaled a batch at a time",
         rows=4 * ROWS,
         recipe=by_batch,
+        contenders=[ON_COLUMNS],
         winners=BY_BATCH_WINNERS,
         position=1,
     ),
