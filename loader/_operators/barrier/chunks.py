@@ -62,15 +62,17 @@ class Pace:
         self._rows_per_task = 1
         self._rows = 0
 
-    def rows_for_a_task(self, rows_left: int | None) -> int:
-        """Tasks shrink towards the end of a pass, so that the workers finish together."""
-        share = self._rows_per_task if rows_left is None else rows_left // (2 * self._workers)
-        return max(1, min(self._rows_per_task, share))
+    def rows_for_a_task(self, rows_left: int | None, rows_asked: int) -> int:
+        """Tasks are shorter where a pass starts, for its first batch, and ends, so no worker idles."""
+        share = rows_asked if rows_left is None else min(rows_asked, rows_left // (2 * self._workers))
+        return max(1, self._rows_per_task // 4, min(self._rows_per_task, share))
 
     def note(self, rows: int, seconds: float, nbytes: int) -> None:
         """Hear what a task cost. Tasks grow with the rows delivered, so that a short run wastes little."""
         self._rows += rows
         if rows < self._rows_per_task // 4 and seconds < _TASK_SECONDS and nbytes < _TASK_BYTES:
             return  # the fixed costs of a pass's first and last tasks would make its rows look dear
-        fitting = rows * min(_TASK_SECONDS / (seconds or 1e-9), _TASK_BYTES / (nbytes or 1))
+        # Any task can stall, so one slow task only halves the next.
+        by_time = max(rows * _TASK_SECONDS / (seconds or 1e-9), self._rows_per_task / 2)
+        fitting = min(by_time, rows * _TASK_BYTES / (nbytes or 1))
         self._rows_per_task = max(1, min(int(fitting), self._rows // FIRST_ROWS, _MOST_TASK_ROWS))

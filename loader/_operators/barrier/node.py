@@ -214,7 +214,7 @@ class BarrierStream(GeneratedStream):
     def _tasks(self, limit: int | None) -> Tasks:
         (source,), single = self.inputs, self._single
         while self._asked != limit:
-            rows = self._pace.rows_for_a_task(source.rows_left)
+            rows = self._pace.rows_for_a_task(source.rows_left, self._asked)
             rows = rows if limit is None else min(rows, limit - self._asked)
             numbers = self._asked + np.arange(rows + chunks.LARGEST)
             count = chunks.rows_to_fill(numbers, rows, single)
