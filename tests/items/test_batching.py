@@ -76,3 +76,17 @@ def test_map_batches_may_refill_what_it_returned():
 
     batch = batch_of([{"n": n} for n in range(6)], then=lambda data: data.map_batches(into_buffer, 2))
     assert batch["x"][:, -1].tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_buckets_measure_the_sequence_under_a_key(kind):
+    rows = [{"ids": kind(range(length)), "n": length} for length in (1, 5, 2, 6, 3, 7)]
+    data = ds.from_items(rows).filter(lambda row: row["n"] != 2).bucket_batch_by_length("ids", [4], [2, 3])
+    assert [batch["n"].tolist() for batch in data] == [[1, 3], [5, 6, 7]]
+
+
+@pytest.mark.parametrize("row", [{"ids": np.array(3)}, {"ids": 3}, {"text": [3]}, [3]])
+def test_buckets_name_a_row_that_has_no_length(row):
+    with pytest.raises(ds.DatasetError) as caught:
+        list(ds.from_items([{"ids": [1]}, row]).bucket_batch_by_length("ids", [4], [2, 2]))
+    assert (caught.value.stage, caught.value.index) == ("length(ids)", 1)
