@@ -27,6 +27,9 @@ class Operation(ABC):
     random = False
     """Whether it draws random numbers. It must take them from `self.rng`."""
 
+    reads_epoch = False
+    """Whether it asks for `current_epoch`."""
+
     _stream: int | None = None
 
     def __call__(self, *values: Any) -> Any:
@@ -133,6 +136,12 @@ def is_async(function: object) -> bool:
 def runs_user_code(steps: Iterable[Callable[..., Any]]) -> bool:
     """Whether any of `steps` is, or contains, a function of the user's."""
     return any(not isinstance(step, Operation) or runs_user_code(step.members) for step in steps)
+
+
+def reads_epoch(steps: Iterable[Callable[..., Any]]) -> bool:
+    """Whether any of `steps` is, or contains, an operation that depends on the epoch."""
+    operations = (step for step in steps if isinstance(step, Operation))
+    return any(step.reads_epoch or reads_epoch(step.members) for step in operations)
 
 
 def infer_steps(steps: Iterable[Callable[..., Any]], specs: Specs | None) -> Specs | None:

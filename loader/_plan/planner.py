@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from loader._core.errors import Origin
+from loader._core.errors import Origin, pipeline_error
+from loader._core.operation import reads_epoch
 from loader._core.settings import Settings
 from loader._operators.barrier.node import Barrier, inputs_in_subplan, walk_subplan
 from loader._operators.base.node import Node, Stage, shards_of
@@ -21,6 +22,7 @@ from loader._operators.project import Project
 from loader._operators.scan.node import Scan
 from loader._operators.scan.origins import are_ambiguous, resolved
 from loader._operators.source.node import Read
+from loader._operators.take import Take
 from loader._operators.zip import Zip
 from loader._plan import rewrites
 from loader._plan.lanes import can_have_lanes, in_lanes
@@ -65,6 +67,7 @@ class Plan:
             _ = node.columns, node.length
         self.settings = settings
         self.root = rewrites.rewritten(root, settings.error_samples_mode)
+        _refuse_stuck_schedules(self.root)
         ranks, asked = max(shards_of(root), default=(1, 0))[0], lanes_asked(root)
         counts = (asked, lanes) if can_have_lanes(self.root) else ()
         self.lanes = next((count for count in counts if count and not count % ranks), ranks)
@@ -181,6 +184,19 @@ class Plan:
                 fused = fused_stages.index(place, max(fused, 0))
             fused_stage_of[node] = fused
         return Subplan(number, root, tuple(fused_stages), fused_stage_of)
+
+
+def _refuse_stuck_schedules(root: Node) -> None:
+    """Below a `take` that carries on, a barrier has one pass for all epochs, which is that of the first."""
+    takes = (node for node in root.walk() if isinstance(node, Take) and node.carries_on)
+    barriers = (node for take in takes for node in take.walk() if isinstance(node, Barrier))
+    for node in (node for barrier in barriers for node in barrier.walk()):
+        if isinstance(node, Map) and reads_epoch(node.steps):
+            raise pipeline_error(
+                "ByEpoch cannot tell the epoch here: this endless dataset makes its rows before take() "
+                "divides them into epochs. Move this map, and the steps after it, behind the take().",
+                node.label,
+            )
 
 
 def _does_work(node: Node) -> bool:

@@ -19,8 +19,8 @@ class ByEpoch(Container):
     """Run the operations that a schedule has for the epoch, such as crops that grow as training goes on.
 
     The epoch is the iterator's, so the passes of a `repeat` belong to one. Operations fuse only within a
-    period, so put the decoding there too. Under `repeat().take(n)`, a schedule before a filter, `pack` or
-    `map_batches` stays in the first epoch.
+    period, so put the decoding there too. Under `repeat().take(n)`, a filter, `pack`, `map_batches` or `SKIP`
+    can have rows made before their epoch is known. It then raises, and belongs after the `take`.
 
     Args:
         schedule: For the first epoch of each period, an operation, a function or a list of them. Epochs
@@ -29,6 +29,7 @@ class ByEpoch(Container):
 
     # Its results differ between epochs, so they cannot be cached.
     random = True
+    reads_epoch = True
 
     def __init__(self, schedule: Mapping[int, Transform | list[Transform]]) -> None:
         if not isinstance(schedule, Mapping):

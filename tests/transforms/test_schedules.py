@@ -64,3 +64,36 @@ def test_what_has_no_epoch_is_refused():
         ByEpoch({0: np.negative})(np.ones(2))
     with pytest.raises(RuntimeError, match="random"):
         list(ds.NumpySlicesDataset([3], ["a"]).map(ByEpoch({0: np.negative})).cache())
+
+
+def negated_later(data):
+    return data.map(ByEpoch({0: [], 1: np.negative}))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda data: negated_later(data).repeat().take(2),
+        lambda data: negated_later(data.filter(bool).repeat()).take(2),
+        lambda data: negated_later(data.repeat().take(2)).filter(bool),
+    ],
+    ids=["indexed", "after the repeat", "after the take"],
+)
+def test_epochs_of_an_endless_dataset_follow_the_schedule(build):
+    with build(ds.from_items([1, 2, 3])).iterator() as iterator:
+        assert [list(iterator), list(iterator)] == [[1, 2], [-3, -1]]
+
+
+@pytest.mark.parametrize(
+    ("then", "mode"),
+    [
+        (lambda data: data.filter(bool), "RETURN"),
+        (lambda data: data.map_batches(abs, 2), "RETURN"),
+        (lambda data: data, "SKIP"),
+    ],
+    ids=["filter", "map_batches", "skip"],
+)
+def test_a_schedule_that_would_stay_in_the_first_epoch_is_refused(then, mode):
+    ds.config.set_error_samples_mode(ds.config.ErrorSamplesMode[mode])
+    with pytest.raises(RuntimeError, match=r"behind the take\(\)"):
+        list(then(negated_later(ds.from_items([1, 2, 3]))).repeat().take(2))
