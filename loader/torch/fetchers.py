@@ -187,12 +187,24 @@ class IndexedFetcher(Fetcher[IndexedTask]):
         is_set_up_apart = work.saves_state or bool(work.worker_init_fn or work.settings.worker_init_fn)
         return is_set_up_apart or inspection.copies_may_differ(work.dataset, work.collate_fn)
 
+    def run(self, task: IndexedTask | Question, status: TaskStatus) -> Fetched:
+        if isinstance(task, Question) or self._set_up_failure is not None:
+            return super().run(task, status)
+        return self._sliced(task) or self._fetch(task, status)
+
     def run_here(self, task: IndexedTask) -> Fetched:
-        return self._stand_ins.run(task.seeds, lambda: self._fetch(task, TaskStatus()))
+        return self._sliced(task) or self._stand_ins.run(task.seeds, lambda: self._fetch(task, TaskStatus()))
 
     def answer(self) -> Seeds:
         """How `worker_init_fn` has seeded the generators."""
         return seeding.next_draws()
+
+    def _sliced(self, task: IndexedTask) -> Fetched | None:
+        """A batch that needs none of the user's code, and so no seeds."""
+        work = self.work
+        is_default = work.batched and work.collate_fn is torch.utils.data.default_collate
+        batch = tensors.sliced(work.dataset, task.indices) if is_default else None
+        return None if batch is None else TaskResult([batch], None, BatchNotes(len(task.indices)))
 
     def _fetch(self, task: IndexedTask, status: TaskStatus) -> Fetched:
         work, dataset, indices = self.work, self.work.dataset, task.indices

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import Subset, TensorDataset
 
 from loader._core.compiled import row_loops
 from loader._core.dtypes import Array
@@ -29,6 +30,41 @@ def install() -> None:
 def quickest(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`collate_fn` or, for PyTorch's default, its like with those functions, which needs no `install`."""
     return _default_collate if collate_fn is torch.utils.data.default_collate else collate_fn
+
+
+def sliced(dataset: Any, indices: Any) -> list[torch.Tensor] | None:
+    """What `default_collate` makes of a `TensorDataset`'s rows, in one step for each tensor.
+
+    None for any other dataset, and for indices that PyTorch must read, or refuse, one by one.
+    """
+    try:
+        while type(dataset) is Subset and type(dataset.indices) in (list, range, np.ndarray):
+            dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+        if type(dataset) is not TensorDataset or not _can_be_sliced(dataset.tensors):
+            return None
+        if not set(map(type, indices)) <= {int, np.int64}:
+            return None
+        index = torch.from_numpy(np.array(indices))
+        return [
+            torch.index_select(tensor, 0, index, out=_pooled((len(index), *tensor.shape[1:]), tensor.dtype))
+            for tensor in dataset.tensors
+        ]
+    except (IndexError, RuntimeError, TypeError, ValueError):
+        return None
+
+
+def _can_be_sliced(tensors: Sequence[torch.Tensor]) -> bool:
+    is_stacked = _functions().get(torch.Tensor) is _stack_tensors
+    return is_stacked and all(
+        type(tensor) is torch.Tensor and _is_plain(tensor) and not tensor.requires_grad for tensor in tensors
+    )
+
+
+def _pooled(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor | None:
+    """In a worker, an empty tensor in the memory that its batches travel in."""
+    if not torch.utils.data.get_worker_info():
+        return None
+    return torch.from_numpy(empty_result(shape, np.dtype(_CARRIERS[dtype.itemsize]))).view(dtype)
 
 
 def _default_collate(rows: Any) -> Any:
@@ -58,8 +94,7 @@ def _stack_tensors(rows: Sequence[torch.Tensor], *, collate_fn_map: Any = None) 
     first = rows[0]
     if not torch.utils.data.get_worker_info() or type(first) is not torch.Tensor or not _is_plain(first):
         return internals.collate_tensors(rows, collate_fn_map=collate_fn_map)
-    batch = empty_result((len(rows), *first.shape), np.dtype(_CARRIERS[first.itemsize]))
-    return torch.stack(rows, out=torch.from_numpy(batch).view(first.dtype))
+    return torch.stack(rows, out=_pooled((len(rows), *first.shape), first.dtype))
 
 
 def _stack_arrays(rows: Sequence[Array], *, collate_fn_map: Any = None) -> torch.Tensor:
