@@ -435,27 +435,6 @@ cdef class FilteredItems(ReaderRows):
             self.reader.fail(error, ref)
 
 
-cdef class MeasuredItems(ReaderRows):
-    """`MeasureReader.apply` for each row, where the length is that of a dict's array or list under `key`."""
-
-    cdef object rows, key
-
-    def __init__(self, reader, refs, context, rows, key):
-        self.rows, self.key = rows, key
-
-    def __next__(self):
-        ref = next(self.refs)
-        cdef list row = next(self.rows)
-        if row is None:
-            return None
-        fields = row[0].value
-        value = (<dict>fields).get(self.key) if type(fields) is dict else None
-        if type(value) is list or (is_array(value) and (<cnp.ndarray>value).ndim):
-            row.append(len(value))
-            return row
-        return self.reader.apply(ref, row, self.context)
-
-
 def read_items(data, indices, status):
     """`data[index]` for each index. `status.row` counts them."""
     cdef TaskStatus *fields = fields_of(status)

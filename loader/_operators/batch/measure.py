@@ -9,13 +9,12 @@ from typing import Any
 
 from loader._core import checks
 from loader._core.columns import Row, to_column
-from loader._core.compiled import row_loops
 from loader._core.operation import name_of
 from loader._operators.base.column_mapping import ColumnMapping
 from loader._operators.base.node import RowWise, Stage, signature_of
-from loader._operators.base.readers import Context, Reader, ReaderSetup, Rows, RowWiseReader, borrowed, copied
-from loader._operators.base.refs import Refs, RowRef
-from loader._operators.item_steps import WHOLE, KeyMapping, mapping_over
+from loader._operators.base.readers import Context, Reader, ReaderSetup, RowWiseReader, borrowed, copied
+from loader._operators.base.refs import RowRef
+from loader._operators.item_steps import KeyMapping, mapping_over
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +80,3 @@ class MeasureReader(RowWiseReader):
         except (Exception, SystemExit) as error:
             self.fail(error, ref)
         return row
-
-    def _applied(self, refs: Refs, rows: Rows, context: Context) -> Rows:
-        mapping = self._mapping
-        has_one_key = isinstance(mapping, KeyMapping) and len(mapping.names) == 1 and mapping.names != WHOLE
-        if row_loops and has_one_key and self._function is None:
-            return row_loops.MeasuredItems(self, refs, context, rows, mapping.names[0])
-        return super()._applied(refs, rows, context)
